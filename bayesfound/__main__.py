@@ -1,0 +1,3 @@
+from bayesfound.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,161 @@
+"""The expressions inside a formula: a small tree, and its evaluation on a table."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.data.functions import ELEMENTWISE, LEARNED
+from bayesfound.data.table import Table, name_rows
+from bayesfound.errors import BayesfoundError
+
+
+@dataclass(frozen=True)
+class Column:
+    text: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    text: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Call:
+    text: str
+    function: str
+    arguments: tuple["Expression", ...] = ()
+    keywords: Mapping[str, "Expression"] = field(default_factory=dict)
+
+    def map(self, change: Callable[["Expression"], "Expression"]) -> "Call":
+        return replace(
+            self,
+            arguments=tuple(map(change, self.arguments)),
+            keywords={name: change(value) for name, value in self.keywords.items()},
+        )
+
+
+Expression: TypeAlias = Column | Constant | Call
+"""Every node's `text` is its label: a column's name, or the call as formulaic spells it."""
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    if isinstance(expression, Call):
+        for child in (*expression.arguments, *expression.keywords.values()):
+            yield from walk(child)
+
+
+def columns_in(*expressions: Expression) -> tuple[str, ...]:
+    nodes = (node for expression in expressions for node in walk(expression))
+    return tuple(dict.fromkeys(node.text for node in nodes if isinstance(node, Column)))
+
+
+def constant(expression: Expression, owner: str) -> Any:
+    """Return the value of an option, such as the 10 of ``k=10`` or the pair ``(0, 2 * pi)``."""
+    if isinstance(expression, Constant):
+        return expression.value
+    if columns_in(expression):
+        raise BayesfoundError(
+            f"In {owner}, {expression.text} must be written out as a value. A formula cannot see "
+            "Python variables: put the value in with an f-string, and quotes around text."
+        )
+    if isinstance(expression, Call) and expression.function == "list":
+        return tuple(constant(item, owner) for item in expression.arguments)
+    return float(evaluate(expression, Table({}, {}, pd.RangeIndex(1))))
+
+
+def freeze(expression: Expression, table: Table, counts: Array) -> Expression:
+    """Replace each transform that learns, such as scale(x), by one that holds what it learned."""
+    if not isinstance(expression, Call):
+        return expression
+    call = expression.map(lambda child: freeze(child, table, counts))
+    if call.function not in LEARNED:
+        return call
+    if not call.arguments:
+        raise BayesfoundError(f"{call.text} needs a column as its first argument.")
+    x, *options = call.arguments
+    values = numbers(x, table)
+    positional = [constant(option, call.text) for option in options]
+    named = {name: constant(option, call.text) for name, option in call.keywords.items()}
+    function, learned = _apply(call, LEARNED[call.function], values, counts, *positional, **named)
+    return Call(call.text, function, (x,), {k: Constant(k, v) for k, v in learned.items()})
+
+
+def evaluate(expression: Expression, table: Table) -> Any:
+    """Return a frozen expression's values: numbers, truth values or labels."""
+    if isinstance(expression, Column):
+        return table.columns[expression.text]
+    if isinstance(expression, Constant):
+        return expression.value
+    function = expression.function
+    if function in ("I", "C") and expression.arguments:
+        return evaluate(expression.arguments[0], table)
+    if function not in ELEMENTWISE:
+        raise BayesfoundError(f"{expression.text} cannot be used as a value. Move or remove it.")
+    values = [evaluate(argument, table) for argument in expression.arguments]
+    if function in ("==", "!=") and any(isinstance(value, str) for value in values):
+        if any(isinstance(value, np.ndarray) for value in values):
+            raise BayesfoundError(f"{expression.text} compares numbers with text. Drop the quotes.")
+        values = [np.asarray(value, object) for value in values]
+    elif function == "==" and all(isinstance(value, pd.Categorical) for value in values):
+        values = [np.asarray(value, object) for value in values]
+    else:
+        values = [_as_float(*pair) for pair in zip(expression.arguments, values, strict=True)]
+    named = {name: evaluate(value, table) for name, value in expression.keywords.items()}
+    return _apply(expression, ELEMENTWISE[function], *values, **named)
+
+
+def number_columns(expression: Expression, table: Table) -> Array:
+    """Return finite float64 values of shape (rows, columns), for rows with nothing missing."""
+    values = _as_float(expression, evaluate(expression, table))
+    if values.ndim == 0:
+        values = np.full(len(table), values)
+    if values.ndim == 1:
+        values = values[:, None]
+    if not isinstance(expression, Column) and not np.isfinite(values).all():
+        rows = name_rows(table.index, ~np.isfinite(values).all(axis=1))
+        raise BayesfoundError(
+            f"{expression.text} is infinite or undefined in {rows}. "
+            "Remove those rows, or use a transform that covers their values."
+        )
+    return values
+
+
+def numbers(expression: Expression, table: Table) -> Array:
+    """Return one finite number for each row."""
+    values = number_columns(expression, table)
+    if values.shape[1] != 1:
+        raise BayesfoundError(
+            f"{expression.text} gives {values.shape[1]} columns where one is needed. "
+            "Use it as a term of its own."
+        )
+    return values[:, 0]
+
+
+def _as_float(expression: Expression, values: Any) -> Array:
+    try:
+        if isinstance(values, pd.Categorical):  # Codes such as 01, 02 are numbers when asked to be.
+            return np.array([float(label) for label in values.categories])[values.codes]
+        return np.asarray(values, float)
+    except (ValueError, OverflowError) as error:
+        raise BayesfoundError(
+            f"{expression.text} must hold numbers here ({error}). "
+            "Correct its values, or use it as a factor."
+        ) from None
+
+
+def _apply(call: Call, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments, **keywords)
+    except TypeError as error:
+        raise BayesfoundError(
+            f"{call.text} has the wrong arguments. See the table of functions in docs/formulas.md."
+        ) from error
+    except (ValueError, ArithmeticError) as error:
+        raise BayesfoundError(f"Cannot compute {call.text}: {str(error).rstrip('.')}.") from error

@@ -1,0 +1,176 @@
+"""From whatever the user holds (pandas, polars, Arrow, a dict, a path) to a `Table`."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from pandas.api import types as dtypes
+
+from bayesfound.data.files import File, read_file
+from bayesfound.data.table import ColumnType, Kind, Table, Values, name_rows
+from bayesfound.data.text import Spelling, days, read_text
+from bayesfound.errors import BayesfoundError, listing, suggestion
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An opened table whose columns are converted only when they are asked for."""
+
+    frame: pd.DataFrame | nw.DataFrame[Any]
+    names: list[str]
+    spelling: Spelling | None = None
+
+    def table(
+        self,
+        names: Collection[str],
+        factors: Collection[str] = (),
+        trained: Mapping[str, ColumnType] | None = None,
+    ) -> Table:
+        """Read these columns, with their training types if given."""
+        self.require(names)
+        series = {name: self._series(name) for name in names}
+        columns, types = {}, {}
+        for name, values in series.items():
+            known = trained[name] if trained else None
+            kind, columns[name] = _convert(name, values, self.spelling, known, name in factors)
+            labels = tuple(pd.Categorical(columns[name]).categories) if kind == "label" else ()
+            types[name] = known or ColumnType(kind, labels)
+        keeps_index = isinstance(self.frame, pd.DataFrame) and self.spelling is None
+        index = self.frame.index if keeps_index else pd.RangeIndex(len(self.frame))  # type: ignore[union-attr]
+        return Table(columns, types, index, series)
+
+    def require(self, names: Collection[str]) -> None:
+        known = pd.Index(self.names)
+        repeated = set(known[known.duplicated()])
+        for name in names:
+            if name not in known:
+                raise BayesfoundError(
+                    f"The data has no column {name!r}.{suggestion(name, self.names)} "
+                    f"Its columns are: {listing(self.names, 12) or 'none'}."
+                )
+            if name in repeated:
+                raise BayesfoundError(
+                    f"The data has more than one column named {name!r}. Rename or drop one."
+                )
+
+    def _series(self, name: str) -> pd.Series:
+        if isinstance(self.frame, pd.DataFrame):
+            return self.frame[name]
+        column = self.frame[name]
+        # These categoricals list their levels as they were met, which row order would change.
+        return (column.cast(nw.String) if column.dtype == nw.Categorical else column).to_pandas()
+
+
+def open_source(data: object, wanted: Collection[str]) -> Source:
+    """Open a table. `wanted` names the columns by which a file's header is found."""
+    if isinstance(data, str | os.PathLike):
+        data = File(data)
+    if isinstance(data, File):
+        frame, spelling = read_file(data, wanted)
+        return Source(frame, list(frame.columns), spelling)
+    if isinstance(data, Mapping):
+        data = _frame_from_mapping(data)
+    if isinstance(data, pd.DataFrame):
+        names = [str(name) for name in data.columns.tolist()]
+        is_text = data.columns.dtype == "str"
+        return Source(data if is_text else data.set_axis(names, axis=1), names)
+    native = nw.from_native(data, pass_through=True)
+    if isinstance(native, nw.LazyFrame):
+        native = native.collect()
+    if not isinstance(native, nw.DataFrame):
+        raise BayesfoundError(
+            f"The data is a {type(data).__name__}. Pass a pandas, polars or Arrow table, "
+            "a dict of columns, or the path of a file."
+        )
+    return Source(native, native.columns)
+
+
+def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    """Join columns by position: aligning Series on their indexes would shift rows."""
+    columns = {}
+    for name, values in data.items():
+        if isinstance(values, pd.Series):
+            values = values.array
+        elif hasattr(values, "__array__") and not dtypes.is_extension_array_dtype(values):
+            values = np.asanyarray(values)[()]
+        if getattr(values, "ndim", 1) > 1:
+            raise BayesfoundError(
+                f"Column {name!r} has shape {values.shape}. Give each column as its own 1-D array."
+            )
+        columns[str(name)] = values
+    lengths = {name: len(v) for name, v in columns.items() if dtypes.is_list_like(v)}
+    if len(set(lengths.values())) > 1:
+        sizes = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise BayesfoundError(f"The columns must be equally long, but {sizes}.")
+    return pd.DataFrame(columns, index=pd.RangeIndex(max(lengths.values(), default=1)))
+
+
+def _convert(
+    name: str,
+    series: pd.Series,
+    spelling: Spelling | None,
+    trained: ColumnType | None,
+    is_factor: bool,
+) -> tuple[Kind, Values]:
+    kind, values = _by_dtype(name, series, spelling, trained, is_factor)
+    if kind == "label":
+        return kind, values
+    if np.isinf(values).any():
+        raise BayesfoundError(
+            f"Column {name!r} is infinite in {name_rows(series.index, np.isinf(values))}. "
+            "Correct those values or mark them as missing."
+        )
+    if trained and (kind == "date") != (trained.kind == "date") and not np.isnan(values).all():
+        was = "dates" if trained.kind == "date" else "numbers"
+        raise BayesfoundError(f"Column {name!r} held {was} in training. Give {was} here too.")
+    return kind, values
+
+
+def _by_dtype(
+    name: str,
+    series: pd.Series,
+    spelling: Spelling | None,
+    trained: ColumnType | None,
+    is_factor: bool,
+) -> tuple[Kind, Values]:
+    if series.dtype == np.float64 and not (trained and trained.kind == "label"):
+        return "number", series.to_numpy()
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        if trained is None:
+            labels = series.array.remove_unused_categories()
+            return "label", pd.Categorical(labels.map(_label, na_action="ignore"))
+        series = series.astype(object)
+    if series.dtype == object and spelling is not None:
+        series = series.mask(series == "")
+    content = dtypes.infer_dtype(series.dropna() if series.dtype == object else series)
+    wants_labels = trained is not None and trained.kind == "label"
+    too_long = is_factor and content == "integer" and series.abs().max() > 2**53
+    if not (wants_labels or too_long):
+        if content in ("datetime", "datetime64", "date"):
+            return "date", days(pd.to_datetime(series, utc=True))
+        if content in ("timedelta", "timedelta64"):
+            span = pd.to_timedelta(series) / pd.Timedelta(days=1)
+            return "number", span.to_numpy(float, na_value=np.nan)
+        kinds: dict[str, Kind] = {"boolean": "boolean", "integer": "integer"}
+        if content in (*kinds, "floating", "mixed-integer-float", "decimal", "empty"):
+            return kinds.get(content, "number"), series.to_numpy(float, na_value=np.nan)
+        if content == "period":
+            return "date", days(series.dt.to_timestamp())
+        if content not in ("string", "mixed", "mixed-integer", "categorical"):
+            raise BayesfoundError(
+                f"Column {name!r} holds {content} values. Convert it to numbers, dates or text."
+            )
+    if content != "string":
+        series = series.astype(object).map(_label, na_action="ignore")
+        if spelling is not None:  # A workbook's own numbers were just written with a point.
+            spelling = replace(spelling, marks=spelling.marks - {","})
+    return read_text(name, series.astype("str"), spelling, trained, is_factor)
+
+
+def _label(value: object) -> str:
+    """Spell a level, so that 2 and 2.0 are one."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

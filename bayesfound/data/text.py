@@ -1,0 +1,228 @@
+"""Reading a column of text as numbers, dates or labels, without guessing."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.data.table import ColumnType, Kind, Values, name_rows
+from bayesfound.errors import BayesfoundError
+
+_NOT_A_LABEL = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"]
+_NOT_A_NUMBER = [*_NOT_A_LABEL, "none", "n.a.", ".", "..", "-", "--", "–", "—", "?"]
+_GROUPING = "[ '’\u00a0\u202f]"
+_EXPONENT = r"([eE][+-]?\d+)?"
+_NUMBER = {
+    ".": rf"[+-]?((\d{{1,3}}({_GROUPING}\d{{3}})+|[1-9]\d{{0,2}}(,\d{{3}})+|\d+)(\.\d*)?|\.\d+)",
+    ",": rf"[+-]?((\d{{1,3}}({_GROUPING}\d{{3}})+|[1-9]\d{{0,2}}(\.\d{{3}})+|\d+)(,\d*)?|,\d+)",
+}
+_DECORATED = r"[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*[%$€£¥)]"
+_DECORATED += r"|[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*|[+-]?\d+[.,]\d+ ?[A-Za-z°]{1,4}"
+_CODE = r"0\d+"
+_TIME = r"([T ,]+\d{1,2}:\d{2}.*)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}"
+_YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d{{4}}|\d{{2}}){_TIME}"
+_NAMED_MONTH = (
+    rf"([A-Za-z]+, )?(\d{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} \d{{1,2}}),?[- ]?(\d{{4}}|\d{{2}}){_TIME}"
+)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What is known of how a file writes numbers and dates.
+
+    `decimal` and `dayfirst` are the user's word. `marks` holds the decimal marks that the
+    file's own unambiguous cells show.
+    """
+
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    marks: frozenset[str] = frozenset()
+
+
+def decimal_marks(cells: pd.Series) -> frozenset[str]:
+    """Return the decimal marks that some cell can only be read with."""
+    point, comma = (_is_number(cells.str.strip(), mark) for mark in ".,")
+    shown = {".": (point & ~comma).any(), ",": (comma & ~point).any()}
+    return frozenset(mark for mark, found in shown.items() if found)
+
+
+def read_text(
+    name: str,
+    text: pd.Series,
+    spelling: Spelling | None,
+    trained: ColumnType | None,
+    is_factor: bool,
+) -> tuple[Kind, Values]:
+    """Read a column of text.
+
+    `spelling` is None for a table in memory, where text that looks like whole numbers was made
+    text on purpose. `is_factor` says that the formula asks for levels, whatever they look like.
+    """
+    in_file = spelling is not None
+    spelling = spelling or Spelling()
+    stripped = text.str.strip()
+    labels = stripped if in_file else text
+    if trained and trained.kind == "label":
+        return "label", _labels(labels, in_file, trained.labels)
+
+    present = (stripped.notna() & ~stripped.str.lower().isin(_NOT_A_NUMBER)).to_numpy()
+    cells = stripped[present]
+    if cells.empty:
+        if not (in_file or trained):
+            return "label", _labels(labels, in_file)
+        return (trained.kind if trained else "number"), np.full(len(text), np.nan)
+
+    values = np.full(len(text), np.nan)
+    if in_file or trained:
+        lowered = cells.str.lower()
+        if lowered.isin(["true", "false"]).all():
+            values[present] = (lowered == "true").to_numpy()
+            return "boolean", values
+        is_code = not trained and _are_codes(cells)
+        numbers = None if is_code else _numbers(name, cells, spelling)
+        if numbers is not None:
+            values[present] = numbers
+            whole = (numbers == np.round(numbers)).all()
+            return ("integer" if whole else "number"), values
+    if not is_factor or trained:
+        distinct = cells.drop_duplicates()
+        is_date = distinct.str.fullmatch(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}").to_numpy()
+        if is_date.all():
+            values[present] = _dates(name, cells, spelling.dayfirst)
+            return "date", values
+        if is_date.mean() > 0.5 or (trained and trained.kind == "date"):
+            raise _stray(name, distinct, ~is_date, "dates")
+        _refuse_damaged_numbers(name, distinct, trained is not None, in_file)
+    return "label", _labels(labels, in_file)
+
+
+def days(times: pd.Series) -> Array:
+    """Return days since 1970-01-01 UTC, the same from any resolution or time zone."""
+    stamps = (times.dt.tz_convert(None) if times.dt.tz else times).to_numpy()
+    midnight = stamps.astype("datetime64[D]")
+    day = np.timedelta64(1, "D")
+    return (midnight - np.datetime64("1970-01-01")) / day + (stamps - midnight) / day
+
+
+def _labels(text: pd.Series, in_file: bool, known: tuple[str, ...] = ()) -> pd.Categorical:
+    labels = pd.Categorical(text)
+    absent = {""} & set(labels.categories)
+    if in_file:
+        absent = {label for label in labels.categories if label.lower() in _NOT_A_LABEL}
+        others = [label for label in labels.categories if label not in absent]
+        # Among codes such as EU and US, NA is North America or Namibia.
+        if not known and others and all(re.fullmatch("[A-Z]{2,5}", label) for label in others):
+            absent.discard("NA")
+    return labels.remove_categories(sorted(absent - set(known)))
+
+
+def _are_codes(cells: pd.Series) -> bool:
+    """Whole numbers with leading zeros, or too long for a float, name things."""
+    return bool(cells.str.fullmatch(rf"{_CODE}|\d{{20,}}").any() and cells.str.isdigit().all())
+
+
+def _is_number(cells: pd.Series, mark: str) -> Array:
+    pattern = f"{_NUMBER[mark]}{_EXPONENT}|[+-]?(?i:inf|infinity)"
+    return cells.str.replace("−", "-").str.fullmatch(pattern).to_numpy(bool)
+
+
+def _to_float(cells: pd.Series) -> Array:
+    # Arrow rounds correctly; pandas' own reader can be off in the last digit.
+    return cells.astype("float64[pyarrow]").to_numpy(float)
+
+
+def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
+    if spelling.decimal != "," and "," not in spelling.marks:
+        try:
+            return _to_float(cells)
+        except ValueError:
+            pass
+    readings = {
+        mark: _to_float(
+            cells.str.replace("−", "-")
+            .str.replace(f"{_GROUPING}|[{grouping}]", "", regex=True)
+            .str.replace(",", ".")
+        )
+        for mark, grouping in (".,", ",.")
+        if spelling.decimal in (None, mark) and _is_number(cells, mark).all()
+    }
+    if len(readings) < 2 or np.array_equal(readings["."], readings[","]):
+        return next(iter(readings.values()), None)
+    first = int(np.argmax(readings["."] != readings[","]))
+    mark = "," if "," in cells.iloc[first] else "."
+    if spelling.marks == {mark}:
+        return readings[mark]
+    raise BayesfoundError(
+        f"Column {name!r} holds {cells.iloc[first]!r} in row {cells.index[first]}, which could be "
+        f"{readings['.'][first]:g} or {readings[','][first]:g}. Name the decimal mark: "
+        "bf.File(path, decimal=',') or decimal='.', or --decimal on the command line."
+    )
+
+
+def _dates(name: str, cells: pd.Series, dayfirst: bool | None) -> Array:
+    codes, uniques = pd.factorize(cells)
+    spelled = pd.Series(uniques)
+    parts = spelled.str.extract(r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})(.*)$")
+    year_last = parts[0].notna()
+    if year_last.any():
+        first, separator, second, year, time = (parts.loc[year_last, i] for i in range(5))
+        if dayfirst is None:
+            dayfirst = _is_day_first(name, first, separator, second, spelled)
+        day, month = (first, second) if dayfirst else (second, first)
+        century = np.where(year.str.len() == 4, "", np.where(year < "69", "20", "19"))
+        # Spelled year first, since pandas swaps day and month where the order asked for fails.
+        spelled[year_last] = year.radd(century.astype(object)) + "-" + month + "-" + day + time
+    parsed = pd.to_datetime(spelled, format="mixed", errors="coerce", utc=True)
+    invalid = parsed.isna().to_numpy()
+    if invalid.any():
+        raise _stray(name, cells, invalid[codes], "dates")
+    return days(parsed)[codes]
+
+
+def _is_day_first(
+    name: str, first: pd.Series, separator: pd.Series, second: pd.Series, spelled: pd.Series
+) -> bool:
+    first, second = first.astype(int), second.astype(int)
+    if (second > 12).any():
+        return False
+    if (first > 12).any() or (separator == ".").all() or (first == second).all():
+        return True
+    raise BayesfoundError(
+        f"Column {name!r} holds the date {spelled[(first != second).idxmax()]!r}, which could be "
+        "day first or month first. Write dates as 2024-03-31, or say which: "
+        "bf.File(path, dayfirst=True) or dayfirst=False, or --dates on the command line."
+    )
+
+
+def _refuse_damaged_numbers(name: str, distinct: pd.Series, required: bool, in_file: bool) -> None:
+    """Stop a column of numbers from becoming a factor because of a word or a unit in it."""
+    point, comma = (_is_number(distinct, mark) for mark in ".,")
+    is_number = point if point.sum() >= comma.sum() else comma
+    is_code = distinct.str.fullmatch(_CODE).to_numpy()
+    near_number = (is_number | distinct.str.fullmatch(_DECORATED).to_numpy()) & ~is_code
+    if required or near_number.mean() > 0.5:
+        if not is_number.all():
+            raise _stray(name, distinct, ~is_number, "numbers")
+        if in_file and not is_code.any():
+            raise BayesfoundError(
+                f"Column {name!r} holds numbers that do not have the decimal mark that was given. "
+                "Give the other one."
+            )
+        if len(distinct) > 10 and not distinct.str.isdigit().all():
+            raise BayesfoundError(
+                f"Column {name!r} holds numbers as text, such as {distinct.iloc[0]!r}. Convert it "
+                f"to numbers, or write C({name}) to make it a factor."
+            )
+
+
+def _stray(name: str, cells: pd.Series, bad: Array, expected: str) -> BayesfoundError:
+    first = np.arange(len(cells)) == np.argmax(bad)
+    return BayesfoundError(
+        f"Column {name!r} should hold {expected}, but has {cells[first].iloc[0]!r} in "
+        f"{name_rows(cells.index, first)}. Correct or empty such cells, or fit it as a factor "
+        f"with C({name})."
+    )

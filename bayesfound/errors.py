@@ -1,0 +1,54 @@
+"""The package's exception and warning, and the phrases that its messages share."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from itertools import islice
+from numbers import Integral
+
+
+class BayesfoundError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class BayesfoundWarning(UserWarning):
+    """Something that a reader of the result must know, such as rows that were left out."""
+
+
+def warn(message: str) -> None:
+    """Issue a `BayesfoundWarning` that points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayesfound."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BayesfoundWarning, stacklevel=level)
+
+
+def listing(values: Collection[object], most: int = 8) -> str:
+    """Join the first few values, and count the rest."""
+    shown = ", ".join(repr(str(v)) if isinstance(v, str) else str(v) for v in islice(values, most))
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or nothing."""
+    folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def require_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise BayesfoundError(f"{argument}={value!r} is not available. Use {listing(choices)}.")
+
+
+def require_integer(argument: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise BayesfoundError(
+            f"{argument} must be a whole number of at least {least}, not {value!r}."
+        )
+    return int(value)

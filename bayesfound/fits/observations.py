@@ -1,0 +1,37 @@
+"""The training observations one by one, where a row with frequency weight 5 is five of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesfound import limits
+from bayesfound.arrays import Array
+from bayesfound.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """`rows` gives each observation's training row.
+
+    A fractional weight is split evenly among its ceiling's worth of observations, each of which
+    counts for its `share`. Whole weights have shares of 1.
+    """
+
+    rows: Array
+    shares: Array
+    labels: pd.Index
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Observations":
+        counts = spec.design.counts(spec.rows)
+        copies = np.ceil(counts).astype(int)
+        limits.check_array(
+            8 * int(copies.sum()),
+            "Listing every observation that the frequency weights stand for",
+            "If the weights are not counts, pass them as var_weights.",
+        )
+        rows = np.repeat(np.arange(len(counts)), copies)
+        labels = spec.rows.index[rows]
+        is_usable = labels.is_unique and labels.nlevels == 1
+        return cls(rows, (counts / copies)[rows], labels if is_usable else pd.RangeIndex(len(rows)))

@@ -1,0 +1,135 @@
+"""Fits that are made of draws."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
+from bayesfound.fits.loo import psis_loo, refuse_groups
+from bayesfound.inference.draws import Draws, Mixing, convergence
+from bayesfound.inference.map import approximate, other_priors
+from bayesfound.inference.target import Target
+from bayesfound.numerics.runtime import computing
+from bayesfound.predictive.mixture import summarise
+from bayesfound.predictive.rows import RowBlock
+from bayesfound.program import site_values
+from bayesfound.spec import Spec
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+
+_EDF_DRAWS = 250
+
+
+class Sampled(Fit):
+    """A fit whose estimates are means over draws, and whose intervals are their quantiles."""
+
+    def __init__(self, spec: Spec, draws: Draws, seed: int) -> None:
+        super().__init__(spec, seed)
+        self._draws = draws
+        self._latent = draws.latent.mean(axis=(0, 1))
+        self._scale_draws = np.concatenate(draws.scales)
+        self._row_cost = len(self._scale_draws)
+        self._remarks = []
+
+    def samples(self, group_by_chain: bool = False) -> dict[str, Array]:
+        """Return the draws under the program's site names, as NumPyro's `Predictive` takes them."""
+        sites = site_values(self.spec, self._draws.latent, self._draws.scales)
+        return {
+            name: v.copy() if group_by_chain else np.concatenate(v) for name, v in sites.items()
+        }
+
+    @cached_property
+    def _edf(self) -> Array:  # type: ignore[override]
+        spec, scales = self.spec, self._scale_draws
+        # Evenly through the draws in order of suppleness, which removes most of the noise.
+        order = np.argsort(np.log(scales / scales[:, :1]).sum(axis=1))
+        picks = order[((np.arange(_EDF_DRAWS) + 0.5) * len(order) / _EDF_DRAWS).astype(int)]
+        picks = picks if spec.layout.size < 300 and spec.layout.penalised else picks[5::10]
+        with computing(spec.design.width):
+            target = approximate(spec, True, 1e-3)[0] if other_priors(spec) else Target.of(spec)
+            thetas = np.log(scales[np.ix_(picks, target.learned)])
+            return np.nanmean(
+                [target.degrees_of_freedom(target.conditional(t)) for t in thetas], axis=0
+            )
+
+    def _parameter_draws(self, scales: list[int]) -> Array:
+        base, matrix = self.spec.coef_map
+        coef = base + self._draws.latent @ matrix.T
+        return np.concatenate([coef, self._draws.scales[..., scales]], axis=-1)
+
+    def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
+        values = np.concatenate(self._parameter_draws(scales)).T.copy()
+        return pd.DataFrame(summarise(values, prob), columns=SUMMARY_COLUMNS)
+
+    def _predict(self, block: RowBlock, kind: str, prob: float) -> Array:
+        if kind == "observation":
+            return self._mixture.observation_summary(block, prob)
+        predictor = self._mixture.predictor(block)
+        return summarise(predictor if kind == "link" else self.spec.family.mean(predictor), prob)
+
+    def _log_density(self, block: RowBlock) -> Array:
+        return self._mixture.log_density(block)
+
+
+class Posterior(Sampled):
+    """Draws from the full posterior.
+
+    Attributes
+    ----------
+    engine
+        The sampler that made the draws: ``"collapsed"`` or ``"nuts"``.
+    problems
+        Why the draws cannot be trusted; empty if R-hat, ESS and divergences are in order.
+    seed
+        The seed that repeats the run, also when none was given.
+    """
+
+    def __init__(
+        self, spec: Spec, draws: Draws, seed: int, mixing: Mixing, notes: Sequence[str]
+    ) -> None:
+        super().__init__(spec, draws, seed)
+        self.engine, self.problems = draws.engine, tuple(mixing.problems)
+        chains, length = draws.scales.shape[:2]
+        self._heading = f"Posterior ({chains} × {length:,} draws, {self.engine} engine)"
+        self.verdict = _verdict(mixing)
+        self._remarks = [*notes, self.verdict]
+
+    def loo(self, group: str | None = None) -> "ELPDData":
+        """Return ArviZ's Pareto-smoothed leave-one-out result, computed a block at a time."""
+        refuse_groups(group)
+        return psis_loo(self._draws, self._mixture)
+
+    def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
+        bulk, tail, r_hat = convergence(self._parameter_draws(scales))
+        return super()._summary(prob, scales).assign(ess_bulk=bulk, ess_tail=tail, r_hat=r_hat)
+
+
+class PriorDraws(Sampled):
+    """Independent draws from the prior. Its predictions are the prior predictive distribution."""
+
+    def __init__(self, spec: Spec, draws: Draws, seed: int) -> None:
+        super().__init__(spec, draws, seed)
+        self._heading = f"Prior ({len(self._scale_draws):,} draws)"
+
+    def loo(self) -> None:
+        raise BayesfoundError("Draws from the prior have no leave-one-out score. Use sample().")
+
+
+def _verdict(mixing: Mixing) -> str:
+    if not mixing.problems:
+        return (
+            f"The chains mixed well: R-hat is at most {mixing.r_hat:.3f}, and the effective "
+            f"sample size at least {mixing.ess:,.0f}."
+        )
+    remedy = "Take more draws"
+    if mixing.divergences:
+        remedy = "Raise target_accept toward 0.99"
+    if mixing.divergences or mixing.is_poor:
+        remedy += ", use tighter priors, or remove terms that duplicate each other"
+    return f"These draws cannot be trusted: {'; '.join(mixing.problems)}. {remedy}."

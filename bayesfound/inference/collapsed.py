@@ -1,0 +1,156 @@
+"""The collapsed engine: Metropolis on the scales' marginal, then exact draws of the coefficients.
+
+Proposals do not depend on the chain's state, so all of them are evaluated in batches first,
+and the accept–reject pass is a scan over numbers.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesfound.arrays import Array
+from bayesfound.inference.draws import Draws
+from bayesfound.inference.modes import overlapping
+from bayesfound.inference.proposals import Mixture, Proposal, fit_mixture, profile_mixture
+from bayesfound.inference.target import Local, Target
+
+_MODE_WINDOW = 10.0
+_GOOD_EFFICIENCY = 0.6
+_MOST_STEPS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Draws from a proposal, with the target's log density and the log importance weights."""
+
+    proposal: Proposal
+    thetas: Array
+    density: Array
+    log_weights: Array
+
+    @classmethod
+    def run(
+        cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
+    ) -> "Trial":
+        thetas = proposal.sample(rng, count)
+        density = target.evaluate(thetas)[0]
+        return cls(proposal, thetas, density, density - proposal.log_density(thetas))
+
+    @property
+    def weights(self) -> Array:
+        return special.softmax(np.maximum(self.log_weights, -1e300))
+
+    @property
+    def efficiency(self) -> float:
+        return 1 / float(np.square(self.weights).sum()) / len(self.thetas)
+
+
+def warm_up(target: Target, modes: Sequence[Local], rng: np.random.Generator) -> Trial:
+    """Choose the proposal. It is fixed from here on, so the chains are exact."""
+    first = profile_mixture(target, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
+    best = Trial.run(target, first, 256, rng)
+    size = len(modes[0].point)
+    # A region that a proposal never visits costs it no efficiency, so overlap is reason enough.
+    must_explore = bool(overlapping(target))
+    if best.efficiency > (_GOOD_EFFICIENCY if size <= 6 else 0.2) and not must_explore:
+        return best
+
+    trials = [Trial.run(target, first, 1024, rng)]
+    for _ in range(4):
+        pooled = _pool(trials)
+        capped = np.minimum(pooled.weights, 1 / math.sqrt(len(pooled.thetas)))
+        refit = fit_mixture(pooled.thetas, capped / capped.sum(), rng)
+        trials.append(Trial.run(target, Mixture([first, refit], np.array([0.2, 0.8])), 1024, rng))
+        if len(trials) > 2 and trials[-1].efficiency > _GOOD_EFFICIENCY:
+            break
+    # Judged on all the trials' draws: E[w] under the target is 1/efficiency.
+    pooled = _pool(trials)
+    seen = pooled.weights > 0
+
+    def cost(trial: Trial) -> float:
+        log_weights = pooled.density[seen] - trial.proposal.log_density(pooled.thetas[seen])
+        return float(special.logsumexp(log_weights, b=pooled.weights[seen]))
+
+    return min(trials, key=cost)
+
+
+def _pool(trials: Sequence[Trial]) -> Trial:
+    mixture = Mixture([trial.proposal for trial in trials], np.full(len(trials), 1 / len(trials)))
+    thetas = np.concatenate([trial.thetas for trial in trials])
+    density = np.concatenate([trial.density for trial in trials])
+    return Trial(mixture, thetas, density, density - mixture.log_density(thetas))
+
+
+def steps_per_draw(trial: Trial) -> int:
+    """Return how many proposals to spend on each draw that is kept."""
+    return min(_MOST_STEPS, math.ceil(_GOOD_EFFICIENCY / trial.efficiency))
+
+
+def run_collapsed(
+    target: Target, trial: Trial, draws: int, chains: int, steps: int, rng: np.random.Generator
+) -> Draws:
+    total, size = chains * draws, target.spec.layout.size
+    proposed = trial.proposal.sample(rng, total * steps)
+    is_kept_slot = np.arange(total * steps) % steps == steps - 1
+    density = np.empty(total * steps)
+    density[~is_kept_slot] = target.evaluate(proposed[~is_kept_slot])[0]
+    noise = rng.standard_normal((total, size))
+    density[is_kept_slot], _, latent = target.evaluate(proposed[is_kept_slot], noise)
+    log_weights = density - trial.proposal.log_density(proposed)
+
+    # The chains start apart, at warm-up draws picked by their weights; those are listed last.
+    starts = rng.choice(len(trial.thetas), chains, p=trial.weights)
+    thetas = np.concatenate([proposed, trial.thetas[starts]])
+    density = np.append(density, trial.density[starts])
+    states = _metropolis(np.append(log_weights, trial.log_weights[starts]), chains, rng)
+    accepted = states == np.arange(total * steps)
+    kept = states[is_kept_slot]
+
+    # A draw whose own proposal was rejected needs fresh coefficients at the state it stayed in.
+    stale = ~accepted[is_kept_slot]
+    noise = rng.standard_normal((int(stale.sum()), size))
+    latent[stale] = target.evaluate(thetas[kept[stale]], noise)[2]
+    rate = accepted.reshape(total, steps).mean(axis=1)
+    return _as_draws(target, chains, thetas[kept], latent, density[kept], rate)
+
+
+def run_exact(target: Target, draws: int, chains: int, rng: np.random.Generator) -> Draws:
+    """Draw independently from the Gaussian posterior of a model whose scales are all fixed."""
+    thetas = np.empty((chains * draws, 0))
+    noise = rng.standard_normal((len(thetas), target.spec.layout.size))
+    density, _, latent = target.evaluate(thetas, noise)
+    return _as_draws(target, chains, thetas, latent, density, np.ones(len(thetas)))
+
+
+def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
+    """Return the state after each proposal. The last `chains` weights are the starts'."""
+    count = len(log_weights) - chains
+    weights = log_weights.tolist()
+    thresholds = (log_weights[:count] + rng.standard_exponential(count)).tolist()
+    states, length = [], count // chains
+    for chain in range(chains):
+        state = count + chain
+        for i in range(chain * length, (chain + 1) * length):
+            if thresholds[i] > weights[state]:
+                state = i
+            states.append(state)
+    return np.array(states)
+
+
+def _as_draws(
+    target: Target, chains: int, thetas: Array, latent: Array, density: Array, rate: Array
+) -> Draws:
+    def by_chain(values: Array) -> Array:
+        return values.reshape(chains, len(values) // chains, *values.shape[1:])
+
+    statistics = {"lp": density, "acceptance_rate": rate, "diverging": np.zeros(len(rate), bool)}
+    scales = np.exp(target.log_scales(thetas))
+    return Draws(
+        "collapsed",
+        by_chain(latent),
+        by_chain(scales),
+        {name: by_chain(values) for name, values in statistics.items()},
+    )

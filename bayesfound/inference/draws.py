@@ -1,0 +1,99 @@
+"""What every sampler returns, and the check of whether it can be trusted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfound.arrays import Array
+
+GREATEST_R_HAT = 1.01
+LEAST_ESS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Arrays whose leading axes are (chain, draw)."""
+
+    engine: str
+    latent: Array
+    scales: Array
+    statistics: Mapping[str, Array]
+
+
+def convergence(values: Array) -> Array:
+    """Return ArviZ's bulk ESS, tail ESS and R-hat of (chain, draw, k) values, shape (3, k).
+
+    They are NaN for a value that is constant or NaN. A single chain is compared with itself,
+    half against half.
+    """
+    from arviz_stats.base import array_stats
+
+    result = np.full((3, values.shape[-1]), np.nan)
+    varies = np.ptp(values, axis=(0, 1)) > 0
+    if varies.any() and values.shape[1] >= 8:
+        series = np.moveaxis(values[..., varies], -1, 0)
+        halves = (
+            series[..., : series.shape[-1] // 2 * 2].reshape(len(series), 2, -1)
+            if len(values) == 1
+            else series
+        )
+        with np.errstate(all="ignore"):
+            result[0, varies] = array_stats.ess(series, method="bulk")
+            result[1, varies] = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
+            result[2, varies] = array_stats.rhat(halves)
+    return result
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The worst diagnostics of a run, with the parameters that have them."""
+
+    ess: float
+    ess_of: str
+    r_hat: float
+    r_hat_of: str
+    divergences: int
+    total: int
+
+    @classmethod
+    def of(cls, draws: Draws, watched: Mapping[str, Array]) -> "Mixing":
+        names = list(watched)
+        bulk, tail, r_hat = convergence(np.stack(list(watched.values()), axis=-1))
+        ess, r_hat = np.nan_to_num(np.minimum(bulk, tail)), np.nan_to_num(r_hat, nan=np.inf)
+        diverging = draws.statistics["diverging"]
+        worst_ess, worst_r_hat = int(ess.argmin()), int(r_hat.argmax())
+        return cls(
+            float(ess[worst_ess]),
+            names[worst_ess],
+            float(r_hat[worst_r_hat]),
+            names[worst_r_hat],
+            int(diverging.sum()),
+            diverging.size,
+        )
+
+    @property
+    def is_poor(self) -> bool:
+        """Whether the engine is at fault, rather than a run too short to show anything."""
+        if self.total < 200:
+            return False
+        return self.ess < min(LEAST_ESS, 0.1 * self.total) or self.r_hat > max(
+            GREATEST_R_HAT, 1 + 40 / self.total
+        )
+
+    @property
+    def problems(self) -> list[str]:
+        found = []
+        if self.r_hat > GREATEST_R_HAT:
+            found.append(
+                f"the chains disagree (R-hat {self.r_hat:.3f} for {self.r_hat_of}; "
+                f"it should be at most {GREATEST_R_HAT})"
+            )
+        if self.ess < LEAST_ESS:
+            found.append(
+                f"there are too few effective draws ({self.ess:.0f} for {self.ess_of}; "
+                f"there should be {LEAST_ESS})"
+            )
+        if self.divergences:
+            found.append(f"{self.divergences} of the transitions diverged")
+        return found

@@ -1,0 +1,25 @@
+"""Sizes past which input is refused before anything is allocated."""
+
+from bayesfound.errors import BayesfoundError
+
+FORMULA_CHARACTERS = 100_000
+FORMULA_NESTING = 50
+FORMULA_TERMS = 20_000
+COLUMNS = 6_000
+POLYNOMIAL_DEGREE = 50
+ARRAY_BYTES = 4 * 2**30
+
+
+def check_columns(count: int, owner: str, remedy: str) -> None:
+    if count > COLUMNS:
+        raise BayesfoundError(
+            f"{owner} needs {count:,} columns, and the limit is {COLUMNS:,}. {remedy}"
+        )
+
+
+def check_array(values: int, what: str, remedy: str) -> None:
+    if 8 * values > ARRAY_BYTES:
+        raise BayesfoundError(
+            f"{what} would take {8 * values / 2**30:,.1f} GiB, and the limit for one array is "
+            f"{ARRAY_BYTES // 2**30} GiB. {remedy}"
+        )

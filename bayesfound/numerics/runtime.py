@@ -1,0 +1,112 @@
+"""Precision, threads and progress for the numerical work, with the user's settings left alone."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import scipy.linalg  # noqa: F401  Loads the BLAS that JAX's LAPACK calls use, so that it is found.
+from threadpoolctl import ThreadpoolController
+from tqdm.auto import tqdm
+
+from bayesfound.arrays import Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+PROGRESS_DELAY_SECONDS = 2.0
+# Narrower factorisations run up to three times faster on one BLAS thread than on two.
+_THREADED_BLAS_WIDTH = 600
+_show_progress = ContextVar("show_progress", default=True)
+
+
+class _SerialBlas:
+    """Hold BLAS to one thread while any caller is inside. The setting is process-wide."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._limit = _blas().limit(limits=1, user_api="blas")
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._limit.restore_original_limits()
+
+
+_blas = cache(ThreadpoolController)
+_serial_blas = _SerialBlas()
+
+
+@contextmanager
+def computing(width: int, progress: bool = True) -> Iterator[None]:
+    """Enter float64, with BLAS threads to suit matrices of this width."""
+    token = _show_progress.set(progress)
+    try:
+        with jax.enable_x64(True), _serial_blas if width < _THREADED_BLAS_WIDTH else nullcontext():
+            yield
+    finally:
+        _show_progress.reset(token)
+
+
+def progress_bar(total: int, task: str | None) -> tqdm:
+    """Return a bar on standard error that appears only if the work turns out to be long."""
+    return tqdm(
+        total=total,
+        desc=task,
+        delay=PROGRESS_DELAY_SECONDS,
+        leave=False,
+        disable=task is None or not _show_progress.get(),
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
+    )
+
+
+def in_parallel(
+    function: Callable[[Item], Result], items: Sequence[Item], task: str | None
+) -> Iterator[Result]:
+    """Yield ``function(item)`` in order, computed in float64 on every core.
+
+    Only a few results are held at once, so a consumer that folds them uses constant memory.
+    `task` names the progress bar; None shows none.
+    """
+
+    def run(item: Item) -> Result:
+        with jax.enable_x64(True):  # A new thread starts in float32.
+            return function(item)
+
+    if len(items) <= 1:
+        yield from map(run, items)
+        return
+    with _serial_blas, ThreadPoolExecutor(CORES) as pool, progress_bar(len(items), task) as bar:
+        pending: deque[Future[Result]] = deque()
+        for position, item in enumerate(items, 1):
+            pending.append(pool.submit(run, item))
+            while pending and (len(pending) > 2 * CORES or position == len(items)):
+                yield pending.popleft().result()
+                bar.update()
+
+
+def slices(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def padded(values: Array, size: int) -> Array:
+    """Repeat the last row up to `size` rows, so that a kernel sees one shape and compiles once."""
+    if len(values) == size:
+        return values
+    return np.concatenate([values, np.repeat(values[-1:], size - len(values), axis=0)])

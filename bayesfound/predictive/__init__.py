@@ -1,0 +1,1 @@
+"""Predictions from draws of the linear predictor."""

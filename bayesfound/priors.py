@@ -1,0 +1,210 @@
+"""Priors: the defaults, the user's choices, and their densities for the fast engines."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.tree_util import Partial
+from numpyro.distributions import constraints
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.names import resolve
+from bayesfound.numerics.runtime import padded, slices
+
+DEFAULT_WIDTH = 2.5
+_SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic, dist.Normal, dist.StudentT)
+_BATCH = 1024
+
+
+class Jeffreys(dist.ImproperUniform):
+    """The improper density 1/x on the positive numbers."""
+
+    def __init__(self) -> None:
+        super().__init__(constraints.positive, (), ())
+
+    def log_prob(self, value: AnyArray) -> AnyArray:
+        return -jnp.log(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The prior of one parameter: parameter / `unit` ~ ``build()``, between `bounds`.
+
+    `build` is a pytree that makes the distribution inside a trace, in that trace's precision.
+    A default prior on a coefficient has none, because those coefficients share a joint prior.
+    """
+
+    kind: Literal["default", "flat", "jeffreys", "fixed", "given"]
+    text: str
+    build: Any = None
+    unit: float = 1.0
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    value: float = math.nan
+    normal: tuple[float, float] | None = None
+
+    @property
+    def is_proper(self) -> bool:
+        return self.kind not in ("flat", "jeffreys")
+
+
+DEFAULT = Prior("default", "default")
+FLAT = Prior("flat", "flat")
+_HALF_T = Partial(lambda: dist.FoldedDistribution(dist.StudentT(3.0)))
+_FLAT_SCALE = Partial(lambda: dist.ImproperUniform(constraints.positive, (), ()))
+_JEFFREYS = Partial(Jeffreys)
+_POSITIVE = (0.0, math.inf)
+
+
+class PriorChoices:
+    """The `priors` argument, matched with the model's names."""
+
+    def __init__(self, priors: object, known: Mapping[str, str]) -> None:
+        if isinstance(priors, str):
+            priors = {"*": priors}
+        if not isinstance(priors, Mapping | None):
+            raise BayesfoundError(
+                "priors must be 'flat' or a dict, such as {'x': Normal(0, 1), 'sigma': 'jeffreys'}."
+            )
+        given = dict(priors or {})
+        self._rest = given.pop("*", None)
+        self._named = {resolve(name, known, "priors"): choice for name, choice in given.items()}
+
+    def names(self, *labels: str) -> bool:
+        return any(label in self._named for label in labels)
+
+    def for_coefficient(self, name: str, *terms: str) -> Prior:
+        """Return the prior given for this name, else for its term, else for the rest."""
+        choice = self._choice(name, *terms)
+        if choice is None:
+            return DEFAULT
+        if _is_word(choice, "flat") or (
+            _is_word(choice, "jeffreys") and not self.names(name, *terms)
+        ):
+            return FLAT
+        return _given(name, choice, is_scale=False)
+
+    def for_basis(self) -> Prior:
+        """Return the prior of a smooth's unpenalised part, which has no name or units."""
+        return FLAT if _is_word(self._rest, "flat", "jeffreys") else DEFAULT
+
+    def for_scale(self, size: float, name: str, *terms: str) -> Prior:
+        """Return a scale's prior; by default half-Student-t(3, 2.5·size)."""
+        choice = self._choice(name, *terms)
+        if choice is None:
+            width = DEFAULT_WIDTH * size
+            return Prior("default", f"HalfStudentT(3, {width:.4g})", _HALF_T, width, _POSITIVE)
+        if _is_word(choice, "flat"):
+            return Prior("flat", "flat", _FLAT_SCALE, bounds=_POSITIVE)
+        if _is_word(choice, "jeffreys"):
+            if terms:
+                raise BayesfoundError(
+                    f"A 'jeffreys' prior on the scale of {terms[0]} gives an improper posterior. "
+                    "Give it 'flat' or a distribution."
+                )
+            return Prior("jeffreys", "jeffreys", _JEFFREYS, bounds=_POSITIVE)
+        return _given(name, choice, is_scale=True)
+
+    def _choice(self, *names: str) -> object:
+        return next((self._named[name] for name in names if name in self._named), self._rest)
+
+
+def log_prior(priors: list[Prior], values: Array) -> Array:
+    """Return log densities and their first two derivatives, shape (3, rows, len(priors)).
+
+    They come from the NumPyro distributions that the program samples, up to a constant.
+    """
+    result = np.empty((3, *values.shape))
+    shared: dict[int, list[int]] = {}
+    for j, prior in enumerate(priors):
+        shared.setdefault(id(prior.build), []).append(j)
+    for members in shared.values():
+        units = np.array([priors[j].unit for j in members])
+        flat = (values[:, members] / units).ravel()
+        found = np.empty((3, len(flat)))
+        for part in slices(len(flat), _BATCH):
+            batch = _expand_density(priors[members[0]].build, padded(flat[part], _BATCH))
+            found[:, part] = np.asarray(batch)[:, : part.stop - part.start]
+        result[:, :, members] = found.reshape(3, -1, len(members)) / units ** np.c_[:3][:, None]
+    lower, upper = np.reshape([prior.bounds for prior in priors], (-1, 2)).T
+    result[0][(values < lower) | (values > upper) | np.isnan(result[0])] = -np.inf
+    return result
+
+
+@jax.jit
+def _expand_density(build: Any, values: AnyArray) -> AnyArray:
+    ones = jnp.ones_like(values)
+
+    def with_slope(x: AnyArray) -> tuple[AnyArray, AnyArray]:
+        return jax.jvp(build().log_prob, (x,), (ones,))
+
+    (density, slope), (_, curvature) = jax.jvp(with_slope, (values,), (ones,))
+    return jnp.stack([density, slope, curvature])
+
+
+def _is_word(choice: object, *words: str) -> bool:
+    if isinstance(choice, dist.ImproperUniform) and _bounds(choice)[0] == -math.inf:
+        choice = "flat"
+    return isinstance(choice, str) and choice.lower() in words
+
+
+def _bounds(distribution: dist.Distribution) -> tuple[float, float]:
+    support = getattr(distribution.support, "base_constraint", distribution.support)
+    lower, upper = (getattr(support, f"{end}_bound", None) for end in ("lower", "upper"))
+    return -math.inf if lower is None else float(lower), math.inf if upper is None else float(upper)
+
+
+def _given(name: str, choice: object, is_scale: bool) -> Prior:
+    if isinstance(choice, Real) and not isinstance(choice, bool):
+        value = float(choice)
+        if not math.isfinite(value) or (is_scale and value <= 0):
+            raise BayesfoundError(
+                f"{name} cannot be fixed at {value}. Use a finite{' positive' * is_scale} number."
+            )
+        return Prior("fixed", f"fixed at {value:g}", value=value)
+    if not isinstance(choice, dist.Distribution) or isinstance(choice, dist.ImproperUniform):
+        raise BayesfoundError(
+            f"The prior of {name} is {choice!r}. Use a proper NumPyro distribution, 'flat', a "
+            "number that fixes it, or 'jeffreys' for sigma."
+        )
+    if choice.shape() != () or choice.is_discrete or isinstance(choice, dist.Delta):
+        raise BayesfoundError(
+            f"The prior of {name} must be a continuous distribution of one number. "
+            "Name each coefficient to give it its own, or give a number to fix it."
+        )
+    bounds, text = _bounds(choice), _describe(choice)
+    if not is_scale or bounds[0] >= 0:
+        is_normal = type(choice) is dist.Normal
+        normal = (float(choice.loc), float(choice.scale)) if is_normal else None  # type: ignore[attr-defined]
+        return Prior("given", text, Partial(_unchanged, choice), bounds=bounds, normal=normal)
+    if not isinstance(choice, _SYMMETRIC):
+        raise BayesfoundError(
+            f"The prior of {name}, {text}, allows negative values. Use one on the positive "
+            "numbers, such as HalfNormal."
+        )
+    restrict = dist.FoldedDistribution if float(choice.loc) == 0 else _truncated
+    return Prior("given", f"{text}, above 0", Partial(restrict, choice), bounds=_POSITIVE)
+
+
+def _unchanged(distribution: dist.Distribution) -> dist.Distribution:
+    return distribution
+
+
+def _truncated(distribution: Any) -> dist.Distribution:
+    return dist.TruncatedDistribution(distribution, low=0.0)
+
+
+def _describe(distribution: dist.Distribution) -> str:
+    base = getattr(distribution, "base_dist", None)
+    values = [
+        f"{name}={float(v):.4g}" for name, v in distribution.get_args().items() if np.ndim(v) == 0
+    ]
+    if base is not None and type(distribution).__name__.endswith("Distribution"):
+        values.insert(0, _describe(base))
+    return f"{type(distribution).__name__}({', '.join(values)})"

@@ -1,0 +1,124 @@
+"""The contract that every term meets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.data.expressions import Call, Expression, constant, freeze
+from bayesfound.data.table import Table
+from bayesfound.errors import BayesfoundError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What a term may learn from: the rows, their frequency weights, and the formula's calls."""
+
+    table: Table
+    counts: Array
+    calls: tuple[Call, ...]
+
+    def freeze(self, expression: Expression) -> Expression:
+        return freeze(expression, self.table, self.counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Coefficients β that enter the predictor as (the term's columns) @ `transform` @ β.
+
+    A block with a penalty has J = ‖β‖², weighed by `lam`, or by a learned amount if that is None.
+    """
+
+    label: str
+    transform: Array
+    has_penalty: bool = False
+    lam: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """Rows along which a term's contribution can be drawn.
+
+    `x` holds numbers, dates or labels. Rows with the same entry in `groups` form one curve.
+    """
+
+    axis: str
+    x: Array
+    inputs: Array
+    groups: Array | None = None
+    centred: bool = False
+
+
+class Term(Protocol):
+    """A part of the predictor. Its state is learned once, from a `Training`, and then frozen."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def description(self) -> str:
+        """A few words for the model's print-out."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+
+    @property
+    def width(self) -> int:
+        """The number of its columns."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its columns' names if their coefficients belong in `coef`; else empty."""
+
+    @property
+    def basis(self) -> Callable[[AnyArray], AnyArray] | None:
+        """A pytree that maps inputs to columns inside compiled code; None if they are the same."""
+
+    def inputs(self, table: Table) -> Array:
+        """Return an array with one row for each row of a table that has nothing missing."""
+
+    def blocks(self, root: Array, ones: Array) -> list[Block]:
+        """Split the columns into blocks, unpenalised first, given their training moments.
+
+        `root` (any, width) and `ones` (any,) stand for the columns and the constant: their inner
+        products are the weighted means of products over the training rows.
+        """
+
+    def sweep(self, table: Table) -> Sweep | None:
+        """Return rows to draw the term along, or None to draw its coefficients instead."""
+
+
+def options(call: Call, defaults: Mapping[str, Any], symbolic: tuple[str, ...] = ()) -> dict:
+    """Return a call's keyword values over their defaults; `symbolic` ones stay expressions."""
+    values = dict(defaults)
+    for name, value in call.keywords.items():
+        if name not in defaults:
+            raise BayesfoundError(
+                f"{call.text} has no option {name!r}. Its options are {listing(defaults)}."
+            )
+        values[name] = value if name in symbolic else constant(value, call.text)
+    return values
+
+
+def check_lam(call: Call, lam: object) -> float | None:
+    if lam is None:
+        return None
+    if isinstance(lam, bool) or not isinstance(lam, int | float) or not lam >= 0:
+        raise BayesfoundError(
+            f"In {call.text}, lam must be a number of at least 0. Leave it out to have it learned."
+        )
+    return float(lam)
+
+
+def grid(lower: float, upper: float) -> Array:
+    return np.linspace(lower, upper, 200)
+
+
+def axis_values(x: Array, name: str, table: Table) -> Array:
+    """Turn days back into dates if `name` is a column of dates."""
+    if name in table.types and table.types[name].kind == "date":
+        return np.round(x * 86_400_000).astype("datetime64[ms]")
+    return x

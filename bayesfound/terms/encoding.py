@@ -1,0 +1,162 @@
+"""One factor of a formula as columns: its numbers, or a coding of its levels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfound import limits
+from bayesfound.arrays import Array
+from bayesfound.data.expressions import (
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    constant,
+    evaluate,
+    number_columns,
+)
+from bayesfound.data.functions import CONTRASTS
+from bayesfound.data.table import Table
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.terms.base import Training
+
+_FEWEST_ROWS_OF_AN_IDENTIFIER = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The levels that a categorical expression took in training, in order."""
+
+    expression: Expression
+    values: pd.Index
+
+    @classmethod
+    def learn(cls, expression: Expression, table: Table) -> "Levels":
+        observed = evaluate(expression, table)
+        if isinstance(observed, pd.Categorical):
+            values = observed.remove_unused_categories().categories
+        else:
+            values = pd.Index(np.unique(number_columns(expression, table)))
+            values = values.astype(_level_type(expression, table, observed))
+        name = expression.text
+        remedy = "If it identifies rows, leave it out; if it holds numbers, convert it."
+        limits.check_columns(len(values), f"The factor {name}", remedy)
+        if len(values) == len(table) >= _FEWEST_ROWS_OF_AN_IDENTIFIER:
+            raise BayesfoundError(f"The factor {name} has another level in every row. {remedy}")
+        return cls(expression, values)
+
+    def codes(self, table: Table) -> Array:
+        """Return each row's position among the levels."""
+        observed = evaluate(self.expression, table)
+        if isinstance(observed, pd.Categorical):
+            codes = self.values.get_indexer(observed.categories)[observed.codes]
+        else:
+            observed = number_columns(self.expression, table)[:, 0]
+            codes = self.values.astype(float).get_indexer(observed)
+        if (codes < 0).any():
+            raise BayesfoundError(
+                f"{self.expression.text} has the level {listing(pd.unique(observed[codes < 0]))}, "
+                f"which the model has not seen. The known levels are {listing(self.values, 20)}. "
+                "Correct those rows, or refit with data that includes the level."
+            )
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The columns of one factor. `coding` has a row for each level."""
+
+    expression: Expression
+    names: tuple[str, ...]
+    levels: Levels | None = None
+    coding: Array | None = None
+
+    def __call__(self, table: Table) -> Array:
+        if self.levels is None or self.coding is None:
+            return number_columns(self.expression, table)
+        return self.coding[self.levels.codes(table)]
+
+
+def is_categorical(expression: Expression, table: Table) -> bool:
+    if isinstance(expression, Call):
+        if expression.function == "I":
+            return is_categorical(expression.arguments[0], table)
+        return expression.function == "C"
+    return isinstance(expression, Column) and table.types[expression.text].kind == "label"
+
+
+def is_boolean(expression: Expression, table: Table) -> bool:
+    observed = evaluate(expression, table.take(slice(1)))
+    return _level_type(expression, table, observed) is bool
+
+
+def encode(factor: Expression, training: Training, drop_level: bool) -> Encoding:
+    """Learn a factor's columns, named as formulaic names them."""
+    if not columns_in(factor):
+        raise BayesfoundError(f"The term {factor.text} uses no column. Remove it.")
+    expression = training.freeze(factor)
+    if is_categorical(expression, training.table):
+        return _encode_levels(expression, training.table, drop_level)
+    if isinstance(expression, Column):
+        return Encoding(expression, (factor.text,))
+    sample = training.table.take(slice(1))
+    width = number_columns(expression, sample).shape[1]
+    if np.ndim(evaluate(expression, sample)) < 2:
+        return Encoding(expression, (factor.text,))
+    from_zero = isinstance(expression, Call) and (
+        expression.function == "frozen powers"
+        or getattr(expression.keywords.get("include_intercept"), "value", False)
+    )
+    return Encoding(
+        expression, tuple(f"{factor.text}[{i + (not from_zero)}]" for i in range(width))
+    )
+
+
+def _level_type(expression: Expression, table: Table, observed: Any) -> type:
+    while isinstance(expression, Call) and expression.function in ("C", "I"):
+        expression = expression.arguments[0]
+    if isinstance(expression, Column):
+        return {"boolean": bool, "integer": int}.get(table.types[expression.text].kind, float)
+    return bool if np.asarray(observed).dtype == bool else float
+
+
+def _encode_levels(expression: Expression, table: Table, drop_level: bool) -> Encoding:
+    levels = Levels.learn(expression, table)
+    settings: dict[str, Expression] = {}
+    if isinstance(expression, Call) and expression.function == "C":
+        extra = expression.arguments[1:]
+        settings = dict(zip(("contrasts", "levels"), extra, strict=False)) | {**expression.keywords}
+        if len(extra) > 2 or not {"contrasts", "levels"}.issuperset(settings):
+            raise BayesfoundError(f"{expression.text} takes a column, contrasts and levels only.")
+    if "levels" in settings:
+        levels = _reordered(levels, constant(settings["levels"], expression.text))
+    scheme = settings.get("contrasts", Call("contr.treatment", "contr.treatment"))
+    if not isinstance(scheme, Call) or scheme.function not in CONTRASTS:
+        raise BayesfoundError(f"In {expression.text}, contrasts are one of {listing(CONTRASTS)}.")
+    arguments = [constant(argument, expression.text) for argument in scheme.arguments]
+    keywords = {name: constant(value, expression.text) for name, value in scheme.keywords.items()}
+    values = levels.values.tolist()
+    try:
+        contrasts = CONTRASTS[scheme.function](*arguments, **keywords)
+        coding = contrasts.get_coding_matrix(values, reduced_rank=drop_level)
+    except (TypeError, ValueError) as error:
+        raise BayesfoundError(
+            f"The contrasts of {expression.text} do not suit its levels, {listing(values)}: {error}"
+        ) from error
+    spelling = contrasts.get_factor_format(values, reduced_rank=drop_level)
+    names = tuple(spelling.format(name=expression.text, field=field) for field in coding.columns)
+    return Encoding(expression, names, levels, coding.to_numpy(float))
+
+
+def _reordered(levels: Levels, order: object) -> Levels:
+    seen = levels.values.tolist()
+    given = (
+        [level for level in dict.fromkeys(order) if level in seen] if type(order) is tuple else []
+    )
+    if len(given) != len(seen):
+        raise BayesfoundError(
+            f"In {levels.expression.text}, levels must list all of {listing(seen, 20)}."
+        )
+    return Levels(levels.expression, pd.Index(given))

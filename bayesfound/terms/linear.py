@@ -1,0 +1,92 @@
+"""Unpenalised terms: numbers, factors, transforms and their interactions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from bayesfound import limits
+from bayesfound.arrays import Array
+from bayesfound.data.expressions import columns_in
+from bayesfound.data.formula import Product, full_rank_codings
+from bayesfound.data.table import Table, Values
+from bayesfound.errors import counted
+from bayesfound.terms.base import Block, Sweep, Training, axis_values, grid
+from bayesfound.terms.encoding import Encoding, encode, is_categorical
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Each entry of `groups` gives the products of its encodings' columns, the first fastest."""
+
+    label: str
+    variables: tuple[str, ...]
+    names: tuple[str, ...]
+    groups: tuple[tuple[Encoding, ...], ...]
+    basis: None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def description(self) -> str:
+        return counted(self.width, "column")
+
+    def inputs(self, table: Table) -> Array:
+        parts = [reduce(_interact, (encoding(table) for encoding in g)) for g in self.groups]
+        return parts[0] if len(parts) == 1 else np.hstack([np.empty((len(table), 0)), *parts])
+
+    def blocks(self, root: Array, ones: Array) -> list[Block]:
+        return [Block(self.label, np.eye(self.width))]
+
+    def sweep(self, table: Table) -> Sweep | None:
+        if len(self.variables) != 1:
+            return None
+        (name,) = self.variables
+        values: Values = table.columns[name]
+        discrete = table.types[name].kind == "boolean" or any(
+            encoding.levels for group in self.groups for encoding in group
+        )
+        if discrete or isinstance(values, pd.Categorical):
+            _, first = np.unique(pd.Categorical(values).codes, return_index=True)
+            rows = table.take(first)
+            labels = [f"{v:g}" if isinstance(v, float) else v for v in rows.columns[name]]
+            return Sweep(name, np.array(labels), self.inputs(rows))
+        # Observed values, since a transform such as 1/x may be undefined between them.
+        x = np.unique(np.quantile(values, grid(0, 1), method="nearest"))
+        rows = Table({name: x}, table.types, pd.RangeIndex(len(x)))
+        return Sweep(name, axis_values(x, name, table), self.inputs(rows), centred=True)
+
+
+def learn_linear(products: Sequence[Product], intercept: bool, training: Training) -> list[Linear]:
+    """Learn all the linear terms together, since each one's coding depends on those before it."""
+    factors = list({factor.text: factor for term in products for factor in term}.values())
+    number = {factor.text: i for i, factor in enumerate(factors)}
+    codings = full_rank_codings(
+        intercept,
+        tuple(tuple(number[factor.text] for factor in term) for term in products),
+        frozenset(i for i, factor in enumerate(factors) if is_categorical(factor, training.table)),
+    )
+    encoded = cache(lambda i, drop_level: encode(factors[i], training, drop_level))
+    terms = []
+    for term, coding in zip(products, codings, strict=True):
+        label = ":".join(factor.text for factor in term)
+        groups = tuple(tuple(encoded(*entry) for entry in group) for group in coding if group)
+        width = sum(math.prod(len(encoding.names) for encoding in group) for group in groups)
+        limits.check_columns(width, f"The term {label}", "Merge levels, or drop the interaction.")
+        names = tuple(
+            ":".join(reversed(parts))
+            for group in groups
+            for parts in product(*(encoding.names for encoding in reversed(group)))
+        )
+        terms.append(Linear(label, columns_in(*term), names, groups))
+    return terms
+
+
+def _interact(fast: Array, slow: Array) -> Array:
+    return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), slow.shape[1] * fast.shape[1])
