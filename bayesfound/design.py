@@ -171,17 +171,18 @@ def learn_design(
     source = open_source(data, dict.fromkeys([*formula.named_columns, *weights]))
     source.require([*formula.named_columns, *weights])
     response, intercept, products = formula.expand([n for n in source.names if n not in weights])
-    predictors = columns_in(*(factor for product in products for factor in product))
-    used = dict.fromkeys([*columns_in(response), *predictors, *weights])
+    factors = tuple(factor for product in products for factor in product)
+    used = dict.fromkeys([*columns_in(response, *factors), *weights])
     if any(product == (response,) for product in products):
         raise BayesfoundError(f"{response.text} is on both sides of the formula. Remove one.")
     table, notes = _usable_rows(source.table(used, formula.factor_columns), weights, missing)
 
     calls = _term_calls(formula, products)
-    training = Training(table, _weights(freq_weights, table), tuple(calls.values()))
+    training = Training(table, _weights(freq_weights, table), factors)
     plain = [product for i, product in enumerate(products) if i not in calls]
     linear = iter(learn_linear(plain, intercept, training))
-    terms, offsets, spelled = [], {}, {}
+    terms: list[Term] = []
+    offsets, spelled = {}, {}
     for i in range(len(products)):
         if i not in calls:
             terms.append(next(linear))

@@ -16,6 +16,7 @@ from scipy import linalg
 from bayesfound.arrays import Array
 from bayesfound.design import INTERCEPT, Design
 from bayesfound.numerics.aliasing import find_aliased
+from bayesfound.numerics.triangular import invert, triangular_factor
 from bayesfound.priors import Prior, PriorChoices
 from bayesfound.terms.base import Block, Term
 
@@ -32,7 +33,7 @@ class Unpenalised:
 
 @dataclass(frozen=True, eq=False)
 class Penalised:
-    """A block of latent coordinates that are N(0, τ²) and orthogonal over the data.
+    """A block of latent coordinates that are N(0, τ²) and orthogonal over the data, largest first.
 
     τ is the prior root mean square of the block's contribution, and λ = (σ·`size`/τ)².
     """
@@ -181,10 +182,8 @@ def _independent_coordinates(
         slopes = [i for i in by_kind[kind] if columns[i].name != INTERCEPT]
         if slopes:
             # R's first row is the constant's, so leaving it out centres the columns.
-            factor = np.linalg.qr(moments[int(design.intercept) :, slopes], mode="r")
-            factor *= np.sign(np.diag(factor))[:, None]
-            inverse = linalg.solve_triangular(factor, np.eye(len(slopes)), check_finite=False)
-            mixing[np.ix_(slopes, [order.index(i) for i in slopes])] = inverse
+            factor = triangular_factor(moments[int(design.intercept) :, slopes])
+            mixing[np.ix_(slopes, [order.index(i) for i in slopes])] = invert(factor)
     shift = np.zeros(total)
     shift[by_kind["fixed"]] = [columns[i].prior.value for i in by_kind["fixed"]]
     return order, mixing, shift

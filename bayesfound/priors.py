@@ -1,7 +1,7 @@
 """Priors: the defaults, the user's choices, and their densities for the fast engines."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -33,6 +33,23 @@ class Jeffreys(dist.ImproperUniform):
         return -jnp.log(value)
 
 
+class Half(dist.Distribution):
+    """The positive half of a distribution that is symmetric about zero."""
+
+    support = constraints.positive
+    pytree_data_fields = ("whole",)
+
+    def __init__(self, whole: dist.Distribution) -> None:
+        self.whole = whole
+        super().__init__(validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> AnyArray:
+        return jnp.abs(self.whole.sample(key, sample_shape))
+
+    def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
+        return self.whole.log_prob(value) + math.log(2)
+
+
 @dataclass(frozen=True, eq=False)
 class Prior:
     """The prior of one parameter: parameter / `unit` ~ ``build()``, between `bounds`.
@@ -54,10 +71,14 @@ class Prior:
         return self.kind not in ("flat", "jeffreys")
 
 
+def _half_t() -> dist.Distribution:
+    return Half(dist.StudentT(3.0, validate_args=False))
+
+
 DEFAULT = Prior("default", "default")
 FLAT = Prior("flat", "flat")
-_HALF_T = Partial(lambda: dist.FoldedDistribution(dist.StudentT(3.0)))
-_FLAT_SCALE = Partial(lambda: dist.ImproperUniform(constraints.positive, (), ()))
+_HALF_T = Partial(_half_t)
+_FLAT_SCALE = Partial(dist.ImproperUniform, constraints.positive, (), ())
 _JEFFREYS = Partial(Jeffreys)
 _POSITIVE = (0.0, math.inf)
 
@@ -115,26 +136,30 @@ class PriorChoices:
         return next((self._named[name] for name in names if name in self._named), self._rest)
 
 
-def log_prior(priors: list[Prior], values: Array) -> Array:
-    """Return log densities and their first two derivatives, shape (3, rows, len(priors)).
+class PriorDensity:
+    """The log densities of several priors, from the distributions that the program samples."""
 
-    They come from the NumPyro distributions that the program samples, up to a constant.
-    """
-    result = np.empty((3, *values.shape))
-    shared: dict[int, list[int]] = {}
-    for j, prior in enumerate(priors):
-        shared.setdefault(id(prior.build), []).append(j)
-    for members in shared.values():
-        units = np.array([priors[j].unit for j in members])
-        flat = (values[:, members] / units).ravel()
-        found = np.empty((3, len(flat)))
-        for part in slices(len(flat), _BATCH):
-            batch = _expand_density(priors[members[0]].build, padded(flat[part], _BATCH))
-            found[:, part] = np.asarray(batch)[:, : part.stop - part.start]
-        result[:, :, members] = found.reshape(3, -1, len(members)) / units ** np.c_[:3][:, None]
-    lower, upper = np.reshape([prior.bounds for prior in priors], (-1, 2)).T
-    result[0][(values < lower) | (values > upper) | np.isnan(result[0])] = -np.inf
-    return result
+    def __init__(self, priors: Sequence[Prior]) -> None:
+        self.lower, self.upper = np.reshape([prior.bounds for prior in priors], (-1, 2)).T
+        self._units = np.array([prior.unit for prior in priors])
+        self._factors = self._units ** -np.arange(3.0)[:, None, None]
+        self._groups: dict[Any, list[int]] = {}
+        for j, prior in enumerate(priors):
+            self._groups.setdefault(prior.build, []).append(j)
+
+    def __call__(self, values: Array) -> Array:
+        """Map (rows, priors) values to (3, rows, priors): up to a constant, and two derivatives."""
+        result, standardised = np.empty((3, *values.shape)), values / self._units
+        for build, members in self._groups.items():
+            flat = standardised[:, members].ravel()
+            batches = [
+                _expand_density(build, padded(flat[part], _BATCH))
+                for part in slices(len(flat), _BATCH)
+            ]
+            found = np.concatenate([np.asarray(batch) for batch in batches], axis=1)
+            result[:, :, members] = found[:, : len(flat)].reshape(3, -1, len(members))
+        result[0][(values < self.lower) | (values > self.upper) | np.isnan(result[0])] = -np.inf
+        return result * self._factors
 
 
 @jax.jit
@@ -188,7 +213,7 @@ def _given(name: str, choice: object, is_scale: bool) -> Prior:
             f"The prior of {name}, {text}, allows negative values. Use one on the positive "
             "numbers, such as HalfNormal."
         )
-    restrict = dist.FoldedDistribution if float(choice.loc) == 0 else _truncated
+    restrict = Half if float(choice.loc) == 0 else _truncated
     return Prior("given", f"{text}, above 0", Partial(restrict, choice), bounds=_POSITIVE)
 
 

@@ -141,7 +141,7 @@ def run_program(spec: Spec, table: Table | None = None) -> None:
     base = np.full(len(rows), np.nan)
     base[complete] = design.offset(part) + columns[complete] @ spec.layout.base_weights
 
-    observed = None
+    observed: AnyArray = None
     if table is None:
         observed = design.observed(rows)
         # Moving both sides leaves the density as it is, and keeps the noise visible in float32.

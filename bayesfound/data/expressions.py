@@ -98,11 +98,7 @@ def evaluate(expression: Expression, table: Table) -> Any:
     if function not in ELEMENTWISE:
         raise BayesfoundError(f"{expression.text} cannot be used as a value. Move or remove it.")
     values = [evaluate(argument, table) for argument in expression.arguments]
-    if function in ("==", "!=") and any(isinstance(value, str) for value in values):
-        if any(isinstance(value, np.ndarray) for value in values):
-            raise BayesfoundError(f"{expression.text} compares numbers with text. Drop the quotes.")
-        values = [np.asarray(value, object) for value in values]
-    elif function == "==" and all(isinstance(value, pd.Categorical) for value in values):
+    if function in ("==", "!=") and all(isinstance(v, str | pd.Categorical) for v in values):
         values = [np.asarray(value, object) for value in values]
     else:
         values = [_as_float(*pair) for pair in zip(expression.arguments, values, strict=True)]
@@ -118,7 +114,7 @@ def number_columns(expression: Expression, table: Table) -> Array:
     if values.ndim == 1:
         values = values[:, None]
     if not isinstance(expression, Column) and not np.isfinite(values).all():
-        rows = name_rows(table.index, ~np.isfinite(values).all(axis=1))
+        rows = name_rows(table.index, ~np.isfinite(values.sum(axis=1)))
         raise BayesfoundError(
             f"{expression.text} is infinite or undefined in {rows}. "
             "Remove those rows, or use a transform that covers their values."

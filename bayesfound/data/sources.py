@@ -1,6 +1,7 @@
 """From whatever the user holds (pandas, polars, Arrow, a dict, a path) to a `Table`."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -44,15 +45,14 @@ class Source:
         return Table(columns, types, index, series)
 
     def require(self, names: Collection[str]) -> None:
-        known = pd.Index(self.names)
-        repeated = set(known[known.duplicated()])
+        uses = Counter(self.names)
         for name in names:
-            if name not in known:
+            if not uses[name]:
                 raise BayesfoundError(
                     f"The data has no column {name!r}.{suggestion(name, self.names)} "
                     f"Its columns are: {listing(self.names, 12) or 'none'}."
                 )
-            if name in repeated:
+            if uses[name] > 1:
                 raise BayesfoundError(
                     f"The data has more than one column named {name!r}. Rename or drop one."
                 )

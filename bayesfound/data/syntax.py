@@ -22,7 +22,7 @@ _CONSTANTS = {
     **{"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None},
     **{"np.pi": math.pi, "np.e": math.e, "np.inf": math.inf, "inf": math.inf, "Inf": math.inf},
 }
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//"},
     **{ast.Mod: "%", ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},

@@ -53,7 +53,7 @@ class MapFit(Fit):
                 variance = 1 / precision + (sd / noise) ** 2 / (1 - leverage)
                 # σ is estimated again without the row, which is exact for least squares.
                 lost = share * precision * residual**2 * (1 - leverage) / noise**2
-                shrink = np.maximum(1 + (share - lost) / (self._freedom - share), 0)
+                shrink = np.maximum(1 + (share - lost) / (self._freedom - share), 1e-16)
                 scale = noise * np.sqrt(variance * shrink)
                 held_out = _log_student(residual, scale, self._freedom - share)
             return np.column_stack([held_out, self._log_density(block), leverage])

@@ -11,10 +11,11 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
 from bayesfound.fits.loo import psis_loo, refuse_groups
-from bayesfound.inference.draws import Draws, Mixing, convergence
+from bayesfound.inference.draws import Draws, Mixing
 from bayesfound.inference.map import approximate, other_priors
 from bayesfound.inference.target import Target
-from bayesfound.numerics.runtime import computing
+from bayesfound.numerics.convergence import convergence
+from bayesfound.numerics.runtime import computing, slices
 from bayesfound.predictive.mixture import summarise
 from bayesfound.predictive.rows import RowBlock
 from bayesfound.program import site_values
@@ -106,7 +107,9 @@ class Posterior(Sampled):
         return psis_loo(self._draws, self._mixture)
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
-        bulk, tail, r_hat = convergence(self._parameter_draws(scales))
+        series = np.moveaxis(self._parameter_draws(scales), -1, 0)
+        parts = [convergence(series[part]) for part in slices(len(series), 16)]
+        bulk, tail, r_hat = np.hstack(parts)
         return super()._summary(prob, scales).assign(ess_bulk=bulk, ess_tail=tail, r_hat=r_hat)
 
 

@@ -128,16 +128,16 @@ def run_exact(target: Target, draws: int, chains: int, rng: np.random.Generator)
 def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
     """Return the state after each proposal. The last `chains` weights are the starts'."""
     count = len(log_weights) - chains
-    weights = log_weights.tolist()
-    thresholds = (log_weights[:count] + rng.standard_exponential(count)).tolist()
-    states, length = [], count // chains
-    for chain in range(chains):
-        state = count + chain
-        for i in range(chain * length, (chain + 1) * length):
-            if thresholds[i] > weights[state]:
-                state = i
-            states.append(state)
-    return np.array(states)
+    thresholds = (log_weights[:count] + rng.standard_exponential(count)).reshape(chains, -1)
+    states = np.arange(count).reshape(chains, -1)
+    # A threshold above every weight is accepted from any state, so only the rest need a look.
+    for chain, doubtful in enumerate(thresholds <= log_weights.max()):
+        own = states[chain]
+        for i in np.flatnonzero(doubtful).tolist():
+            previous = own[i - 1] if i else count + chain
+            if not thresholds[chain, i] > log_weights[previous]:
+                own[i] = previous
+    return states.ravel()
 
 
 def _as_draws(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfound.arrays import Array
+from bayesfound.numerics.convergence import convergence
 
 GREATEST_R_HAT = 1.01
 LEAST_ESS = 400
@@ -19,30 +20,6 @@ class Draws:
     latent: Array
     scales: Array
     statistics: Mapping[str, Array]
-
-
-def convergence(values: Array) -> Array:
-    """Return ArviZ's bulk ESS, tail ESS and R-hat of (chain, draw, k) values, shape (3, k).
-
-    They are NaN for a value that is constant or NaN. A single chain is compared with itself,
-    half against half.
-    """
-    from arviz_stats.base import array_stats
-
-    result = np.full((3, values.shape[-1]), np.nan)
-    varies = np.ptp(values, axis=(0, 1)) > 0
-    if varies.any() and values.shape[1] >= 8:
-        series = np.moveaxis(values[..., varies], -1, 0)
-        halves = (
-            series[..., : series.shape[-1] // 2 * 2].reshape(len(series), 2, -1)
-            if len(values) == 1
-            else series
-        )
-        with np.errstate(all="ignore"):
-            result[0, varies] = array_stats.ess(series, method="bulk")
-            result[1, varies] = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
-            result[2, varies] = array_stats.rhat(halves)
-    return result
 
 
 @dataclass(frozen=True)
@@ -59,7 +36,7 @@ class Mixing:
     @classmethod
     def of(cls, draws: Draws, watched: Mapping[str, Array]) -> "Mixing":
         names = list(watched)
-        bulk, tail, r_hat = convergence(np.stack(list(watched.values()), axis=-1))
+        bulk, tail, r_hat = convergence(np.stack(list(watched.values())))
         ess, r_hat = np.nan_to_num(np.minimum(bulk, tail)), np.nan_to_num(r_hat, nan=np.inf)
         diverging = draws.statistics["diverging"]
         worst_ess, worst_r_hat = int(ess.argmin()), int(r_hat.argmax())

@@ -9,7 +9,8 @@ from bayesfound.arrays import Array
 from bayesfound.inference.modes import find_modes
 from bayesfound.inference.newton import maximise, near_zero
 from bayesfound.inference.target import Local, Target
-from bayesfound.priors import log_prior
+from bayesfound.numerics.triangular import triangular_factor
+from bayesfound.priors import PriorDensity
 from bayesfound.spec import Spec
 
 _TOLERANCE = 1e-11
@@ -65,7 +66,8 @@ def approximate(
     the normal that gives the same mode and curvature (Laplace's method), until nothing moves.
     """
     target, others = Target.of(spec), other_priors(spec)
-    modes, cornered = find_modes(target, jacobian, tolerance), []
+    modes = find_modes(target, jacobian, tolerance)
+    cornered: list[int] = []
     for _ in range(50 * bool(others)):
         previous = modes[0].point
         target, cornered = _match_priors(target, previous, others)
@@ -79,20 +81,19 @@ def approximate(
 def _match_priors(target: Target, theta: Array, others: list[int]) -> tuple[Target, list[int]]:
     from scipy.optimize import LinearConstraint, minimize
 
-    priors = [target.spec.layout.column(j).prior for j in others]
+    priors = PriorDensity([target.spec.layout.column(j).prior for j in others])
     fit = target.conditional(theta)
     centre = target.to_latent(fit.mean)[others]
-    root = np.linalg.qr(target.covariance_root(fit)[:, others], mode="r")
+    root = triangular_factor(target.covariance_root(fit)[:, others])
     sd = np.linalg.norm(root, axis=0)
-    lower, upper = np.transpose([prior.bounds for prior in priors])
-    lower, upper = lower + 1e-10 * sd, upper - 1e-10 * sd
+    lower, upper = priors.lower + 1e-10 * sd, priors.upper - 1e-10 * sd
 
     def expand(z: Array) -> tuple[Array, Array, Array, Array]:
         """At centre + z·root: the value, the true log prior, and the stand-in's log and slope."""
         value = np.clip(centre + z @ root, lower, upper)
         slope = -target.precision[others] * (value - target.mean[others])
         stand_in = 0.5 * slope @ (value - target.mean[others])
-        return value, log_prior(priors, value[None])[:, 0], stand_in, slope
+        return value, priors(value[None])[:, 0], stand_in, slope
 
     def loss(z: Array) -> tuple[float, Array]:
         _, true, stand_in, slope = expand(z)

@@ -1,5 +1,6 @@
 """The maxima of the scales' marginal posterior, which may be several."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import combinations
 
@@ -12,6 +13,7 @@ from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.runtime import progress_bar
 
 _OVERLAP = 0.3
+_SCAN_POINTS = 128
 
 
 def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
@@ -22,18 +24,12 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
     for each choice, so it also starts with each such term held near zero.
     """
     expand = partial(target.local, jacobian=jacobian)
-    rivals = overlapping(target)
-    starts: list[tuple[float, int | None]] = [(0.5, None)]
-    if len(target.learned) > target.learns_noise:
-        widest = max(
-            block.latent.stop - block.latent.start for block in target.spec.layout.penalised
-        )
-        shares = [0.1, 0.9, *([3 / widest] if widest > 60 else [])]
-        starts += [(share, None) for share in shares] + [(0.5, axis) for axis in rivals]
+    # The scan needs the sampler's kernel, which map() would have to compile for it alone.
+    can_scan = jacobian and len(_information(target)) == 1
+    starts = [(x, None) for x in (_scan(target) if can_scan else ())] or _spread_starts(target)
     modes: list[Local] = []
     with progress_bar(len(starts), "Finding the mode") as bar:
-        for share, silenced in starts:
-            start = _start(target, share, silenced)
+        for start, silenced in starts:
             if silenced is not None:
                 lower, upper = (ends.copy() for ends in target.bounds)
                 lower[silenced] = upper[silenced] = start[silenced]
@@ -56,11 +52,7 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
 def overlapping(target: Target) -> list[int]:
     """Return the axes of θ whose terms can explain much the same variation as another's."""
     columns = target.spec.reduced[0]
-    blocks = {
-        axis: columns[:, target.spec.layout.penalised[i - 1].latent][:, :8]
-        for axis, i in enumerate(target.learned)
-        if i > 0
-    }
+    blocks = {axis: columns[:, latent][:, :8] for axis, latent in target.blocks.items()}
     own = {axis: np.linalg.norm(block.T @ block) for axis, block in blocks.items()}
     pairs = (
         (a, b)
@@ -70,29 +62,53 @@ def overlapping(target: Target) -> list[int]:
     return sorted({axis for pair in pairs for axis in pair})
 
 
-def _start(target: Target, share: float, silenced: int | None) -> Array:
-    """Put each learned term at a share of its greatest edf, and σ at its estimate there."""
+def _information(target: Target) -> dict[int, Array]:
+    """Return, for each learned term's axis, the eigenvalues d of its ZᵀZ that are not zero."""
+    spectra = {axis: target.spec.information[latent] for axis, latent in target.blocks.items()}
+    return {axis: d[d > 1e-24 * d[0]] for axis, d in spectra.items() if d[0] > 0}
+
+
+def _spread_starts(target: Target) -> Sequence[tuple[Array, int | None]]:
+    """Put every learned term at a share of its greatest edf, Σ d/(d + σ²/τ²)."""
+    spectra = _information(target)
+    widest = max(map(len, spectra.values()), default=0)
+    shares = [0.5, *([0.1, 0.9] if widest else []), *([3 / widest] if widest > 60 else [])]
+    silenced = [None] * len(shares) + overlapping(target)
+    ratios = np.zeros((len(silenced), len(target.learned)))
+    for axis, d in spectra.items():
+        wanted = shares + [1e-3 if other == axis else 0.5 for other in silenced[len(shares) :]]
+        grid = _ratio_grid(d, 50)
+        reached = (1 - 1 / (1 + np.outer(np.exp(2 * grid), d))).mean(axis=1)
+        ratios[:, axis] = np.interp(wanted, reached, grid)
+    misfit = np.array([target.conditional(theta).misfit for theta in _at_noise(target, ratios)])
+    return list(zip(_at_noise(target, ratios, misfit), silenced, strict=True))
+
+
+def _scan(target: Target) -> Array:
+    """Return the peaks along the whole range of the only learned term's ratio."""
+    ((axis, d),) = _information(target).items()
+    ratios = np.zeros((_SCAN_POINTS, len(target.learned)))
+    ratios[:, axis] = _ratio_grid(d, _SCAN_POINTS)
+    thetas = _at_noise(target, ratios, target.evaluate(_at_noise(target, ratios))[1])
+    density = np.pad(target.evaluate(thetas)[0], 1, constant_values=-np.inf)
+    peaks = np.flatnonzero((density[1:-1] > density[:-2]) & (density[1:-1] >= density[2:]))
+    return thetas[peaks[np.argsort(-density[1:-1][peaks])[:4]]]
+
+
+def _ratio_grid(information: Array, count: int) -> Array:
+    """Values of log(τ/σ) from a term that is all but absent to one that is all but free."""
+    return np.linspace(-np.log(information[0]) / 2 - 4, 2.5 - np.log(information[-1]) / 2, count)
+
+
+def _at_noise(target: Target, ratios: Array, misfit: Array | None = None) -> Array:
+    """Return θ for rows of log(τ/σ): at a typical σ, or given the misfit there, at its estimate."""
     spec = target.spec
-    ratios = np.zeros(len(target.learned))
-    for axis, i in enumerate(target.learned):
-        if i > 0:
-            information = spec.information[spec.layout.penalised[i - 1].latent]
-            ratios[axis] = _log_ratio(information, 1e-3 if axis == silenced else share)
     if not target.learns_noise:
-        return np.clip(ratios + target.log_scales(ratios)[0], *target.bounds)
-    noise = np.log(spec.scales[0].typical)
-    misfit = target.conditional(ratios + noise).misfit
+        return np.clip(ratios + target.log_scales(ratios)[:, :1], *target.bounds)
+    noise = np.full(
+        len(ratios), np.clip(np.log(spec.scales[0].typical), *np.array(target.bounds)[:, 0])
+    )
     spare = spec.count - len(target.mean)
-    if spare > 0 and np.isfinite(misfit):
-        noise += 0.5 * np.log(max(float(misfit), 1e-40) / spare)
-    return np.clip(ratios + max(noise, target.bounds[0][0]), *target.bounds)
-
-
-def _log_ratio(information: Array, share: float) -> float:
-    """Solve Σ d/(d + σ²/τ²) = share × rank for log(τ/σ)."""
-    information = information[information > 1e-24 * information.max()]
-    if not len(information):
-        return 0.0
-    grid = np.linspace(-np.log(information.max()) - 8, 5 - np.log(information.min()), 50)
-    shares = (1 - 1 / (1 + np.outer(np.exp(grid), information))).mean(axis=1)
-    return 0.5 * float(np.interp(share, shares, grid))
+    if misfit is not None and spare > 0:
+        noise += np.nan_to_num(0.5 * np.log(np.maximum(misfit, 1e-40) / spare), posinf=0)
+    return np.clip(ratios + np.maximum(noise, target.bounds[0][0])[:, None], *target.bounds)

@@ -35,7 +35,7 @@ def maximise(
         step, is_leaving_zero = _step(current, lower, upper)
         gain = current.gradient @ step
         for maximum in known:
-            if is_same_maximum(current.point + step, maximum) and gain < 1:
+            if gain < 4 and is_same_maximum(current.point + step, maximum):
                 return maximum
         if not gain > 0 or (gain < tolerance and not is_leaving_zero):
             break
@@ -56,7 +56,7 @@ def maximise(
 def is_same_maximum(point: Array, maximum: Local) -> bool:
     gap = point - maximum.point
     gap[near_zero(maximum) & (gap < 6)] = 0
-    return bool(-gap @ maximum.hessian @ gap < 0.1 and np.abs(gap).max(initial=0) < 0.5)
+    return bool(-gap @ maximum.hessian @ gap < 0.5 and np.abs(gap).max(initial=0) < 0.5)
 
 
 def _step(local: Local, lower: Array, upper: Array) -> tuple[Array, bool]:

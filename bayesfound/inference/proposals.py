@@ -10,7 +10,7 @@ from scipy import linalg, special
 from bayesfound.arrays import Array
 from bayesfound.inference.target import Local, Target
 
-_TEMPER = 0.85
+_TEMPER = 0.9
 _SIDE_POINTS = 15
 _DEGREES_OF_FREEDOM = 5
 

@@ -38,7 +38,7 @@ def sample_posterior(
     if not spec.layout.size and not any(scale.is_learned for scale in spec.scales):
         raise BayesfoundError("Every parameter is fixed, so there is nothing to sample. Use map().")
     require_proper_posterior(spec)
-    target, modes, _ = approximate(spec, jacobian=True, tolerance=1e-3)
+    target, modes, _ = approximate(spec, jacobian=True, tolerance=0.02)
     require_noise(spec, float(np.exp(target.log_scales(modes[0].point)[0])))
     nuts = partial(run_nuts, spec, draws=draws, warmup=warmup, target_accept=target_accept, rng=rng)
     if others or engine == "nuts":

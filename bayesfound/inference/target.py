@@ -5,16 +5,20 @@ from functools import cached_property
 
 import jax
 import numpy as np
-from scipy import linalg
 
 from bayesfound.arrays import Array
 from bayesfound.numerics.marginal import Conditional, Quadratic, condition, derivatives, draw_batch
 from bayesfound.numerics.runtime import in_parallel, padded, slices
-from bayesfound.priors import DEFAULT_WIDTH, Prior, log_prior
+from bayesfound.numerics.triangular import invert, triangular_factor
+from bayesfound.priors import DEFAULT_WIDTH, PriorDensity
 from bayesfound.spec import Spec
 
 # About this many numbers a batch keeps the factorisations in a core's cache.
 _BATCH_VALUES = 400_000
+# Less work than this is not worth handing to a thread.
+_TASK_VALUES = 600_000
+# A tenth of the overhead of jax.device_put, which shows on small models.
+_to_device = jax.jit(lambda arrays: arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,11 @@ class Target:
         self.spec, self.mean, self.precision = spec, mean, precision
         self.learned = [i for i, scale in enumerate(spec.scales) if scale.is_learned]
         self.learns_noise = spec.scales[0].is_learned
-        self.priors: list[Prior] = [s.prior for s in spec.scales if s.prior and s.is_learned]
+        # The latent coordinates that each axis of θ governs, besides σ's.
+        self.blocks = {
+            a: spec.layout.penalised[i - 1].latent for a, i in enumerate(self.learned) if i
+        }
+        self._priors = PriorDensity([s.prior for s in spec.scales if s.prior and s.is_learned])
         self._offset, self._spread = _scale_map(spec, self.learned)
 
         columns, response = spec.reduced
@@ -57,7 +65,7 @@ class Target:
         response = response - columns[:, :free] @ mean
         columns = np.hstack([columns[:, :free] @ self._rotation, columns[:, free:]])[:, self._order]
         leading, rest = np.hsplit(columns, [lead.stop - lead.start])
-        self._quadratic = jax.device_put(
+        self._quadratic = _to_device(
             Quadratic(
                 lead=np.square(leading).sum(axis=0),
                 cross=leading.T @ rest,
@@ -69,9 +77,9 @@ class Target:
                 count=np.float64(spec.count),
             )
         )
-        self._batch = 2 ** int(
-            np.log2(np.clip(_BATCH_VALUES / (1 + size * (rest.shape[1] + 2)), 4, 256))
-        )
+        work = (size + 1) * (rest.shape[1] + 2)
+        self._batch = 2 ** int(np.log2(np.clip(_BATCH_VALUES / work, 4, 256)))
+        self._task = self._batch * max(1, _TASK_VALUES // (work * self._batch))
 
     @classmethod
     def of(cls, spec: Spec) -> "Target":
@@ -89,7 +97,7 @@ class Target:
     def bounds(self) -> tuple[Array, Array]:
         """The range of θ: the priors' supports, above a floor that stands for zero."""
         typical = np.array([self.spec.scales[i].typical for i in self.learned])
-        lower, upper = np.reshape([prior.bounds for prior in self.priors], (-1, 2)).T
+        lower, upper = self._priors.lower, self._priors.upper
         floor = np.where(np.equal(self.learned, 0), 1e-17, 1e-30) * typical
         return np.log(np.maximum(lower, floor)) + 1e-12, np.log(upper) - 1e-12
 
@@ -104,7 +112,7 @@ class Target:
         """Expand the log density of θ, or without `jacobian` that of the scales themselves."""
         fit = self.conditional(theta)
         scales = np.exp(theta)
-        density, slope, curvature = log_prior(self.priors, scales[None])[:, 0]
+        density, slope, curvature = self._priors(scales[None])[:, 0]
         value = float(fit.log_density + density.sum() + jacobian * theta.sum())
         if not np.isfinite(value):
             return Local(theta, -np.inf, np.zeros_like(theta), np.eye(len(theta)))
@@ -119,23 +127,34 @@ class Target:
 
     def evaluate(self, thetas: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
         """Return each row's log density and misfit, and a latent draw if `noise` is given."""
-        log_scales, size = self.log_scales(thetas), self.spec.layout.size
-
-        def run(part: slice) -> list[Array]:
-            z = np.zeros((self._batch, size)) if noise is None else padded(noise[part], self._batch)
-            results = draw_batch(self._quadratic, padded(log_scales[part], self._batch), z)
-            return [np.asarray(result)[: part.stop - part.start] for result in results]
-
+        log_scales, batch = self.log_scales(thetas), self._batch
         density, misfit = np.empty((2, len(thetas)))
-        draws = np.empty((0 if noise is None else len(thetas), size))
-        parts = slices(len(thetas), self._batch)
-        for part, results in zip(parts, in_parallel(run, parts, "Sampling"), strict=True):
-            density[part], misfit[part] = results[:2]
-            if noise is not None:
-                draws[part] = results[2]
-        with np.errstate(over="ignore"):
-            density += (log_prior(self.priors, np.exp(thetas))[0] + thetas).sum(axis=1)
-        return density, misfit, self.to_latent(draws)
+        draws = np.empty((0 if noise is None else len(thetas), self.spec.layout.size))
+        silence = np.zeros((batch, draws.shape[1]))
+
+        def run(task: slice) -> None:
+            parts = [
+                slice(i, min(i + batch, task.stop)) for i in range(task.start, task.stop, batch)
+            ]
+            # JAX returns at once, so it works through the batches while this thread reads them.
+            pending = [
+                draw_batch(
+                    self._quadratic,
+                    padded(log_scales[part], batch),
+                    silence if noise is None else padded(noise[part], batch),
+                )
+                for part in parts
+            ]
+            for part, result in zip(parts, pending, strict=True):
+                values = np.asarray(result)[: part.stop - part.start]
+                density[part], misfit[part] = values[:, :2].T
+                if noise is not None:
+                    draws[part] = self.to_latent(values[:, 2:])
+            with np.errstate(over="ignore", invalid="ignore"):
+                density[task] += (self._priors(np.exp(thetas[task]))[0] + thetas[task]).sum(axis=1)
+
+        list(in_parallel(run, slices(len(thetas), self._task), "Sampling"))
+        return density, misfit, draws
 
     def to_latent(self, internal: Array, centred: bool = False) -> Array:
         """Map internal coordinates, on the last axis, to the layout's."""
@@ -175,8 +194,7 @@ def _diagonalise(columns: Array, precision: Array, noise: float) -> tuple[Array,
     norms = np.sqrt(np.diag(gram))
     if (np.abs(gram - np.diag(np.diag(gram))) <= 1e-14 * np.outer(norms, norms)).all():
         return np.eye(size), precision
-    stacked = np.linalg.qr(np.vstack([columns / noise, np.diag(np.sqrt(precision))]), mode="r")
-    whitening = linalg.solve_triangular(stacked, np.eye(size))
+    whitening = invert(triangular_factor(np.vstack([columns / noise, np.diag(np.sqrt(precision))])))
     _, strengths, rotation = np.linalg.svd(np.sqrt(precision)[:, None] * whitening)
     strengths[np.count_nonzero(precision) :] = 0
     return whitening @ rotation.T, strengths**2

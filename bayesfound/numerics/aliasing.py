@@ -1,9 +1,9 @@
 """Finding the columns that earlier columns span."""
 
 import numpy as np
-from scipy import linalg
 
 from bayesfound.arrays import Array
+from bayesfound.numerics.triangular import invert, triangular_factor
 
 # Data saved with 15 digits is this uncertain, relative to its uncentred size.
 _ROUNDING = 2e-14
@@ -24,11 +24,10 @@ def find_aliased(columns: Array, magnitudes: Array) -> tuple[Array, Array]:
     count = columns.shape[1]
     uncertainty = _ROUNDING * magnitudes + _ARITHMETIC * np.linalg.norm(columns, axis=0)
     aliased = np.zeros(count, bool)
-    factor = np.linalg.qr(columns, mode="r")
+    factor = triangular_factor(columns)
     if len(factor) == count and np.diag(factor).all():
         with np.errstate(over="ignore", invalid="ignore"):
-            inverse = linalg.solve_triangular(factor, np.eye(count))
-            if (uncertainty @ np.abs(inverse) < 1).all():
+            if (uncertainty @ np.abs(invert(factor)) < 1).all():
                 return aliased, np.zeros((count, 0))
 
     # Gram–Schmidt. Row i of `basis` is the combination `recipes[i]` of the columns.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.numerics.runtime import in_parallel, slices
+from bayesfound.numerics.triangular import triangular_factor, with_positive_diagonal
 
 BLOCK_ROWS = 2048
 # Rows are prepared in Python this many blocks at a time, which spreads the cost of doing so.
@@ -60,10 +62,7 @@ def reduce_rows(
 
     blocks = max(1, min(_BLOCKS_PER_TASK, 2_000 // width + 1))
     factors = in_parallel(reduce_task, slices(rows, blocks * BLOCK_ROWS), "Reading rows")
-    merged = next(factors)
-    for factor in factors:
-        merged = np.linalg.qr(np.vstack([merged, factor]), mode="r")
-    return merged * np.where(np.diag(merged) < 0, -1.0, 1.0)[:, None]
+    return with_positive_diagonal(reduce(lambda *pair: triangular_factor(np.vstack(pair)), factors))
 
 
 @jax.jit

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesfound.arrays import AnyArray, Array
+from bayesfound.numerics.triangular import invert
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +57,7 @@ def roughness_basis(knots: Array, cyclic: bool) -> tuple[Array, Array]:
     """
     widths = np.diff(knots)
     free, gram, _ = _curvature_equations(widths, cyclic)
-    orthonormal = linalg.solve_triangular(linalg.cholesky(gram), np.eye(len(gram)))
+    orthonormal = invert(linalg.cholesky(gram))
     if cyclic:  # The slope must return to where it began: ∫ f'' = 0.
         orthonormal = orthonormal @ linalg.null_space(gram.sum(axis=0)[None] @ orthonormal)
     curvatures = _at_all_knots(orthonormal, free, len(knots), cyclic)

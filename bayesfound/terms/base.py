@@ -14,11 +14,11 @@ from bayesfound.errors import BayesfoundError, listing
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What a term may learn from: the rows, their frequency weights, and the formula's calls."""
+    """What a term may learn from: the rows, their frequency weights, and the other terms."""
 
     table: Table
     counts: Array
-    calls: tuple[Call, ...]
+    factors: tuple[Expression, ...]  # Of every term in the formula.
 
     def freeze(self, expression: Expression) -> Expression:
         return freeze(expression, self.table, self.counts)

@@ -101,10 +101,10 @@ def encode(factor: Expression, training: Training, drop_level: bool) -> Encoding
         return _encode_levels(expression, training.table, drop_level)
     if isinstance(expression, Column):
         return Encoding(expression, (factor.text,))
-    sample = training.table.take(slice(1))
-    width = number_columns(expression, sample).shape[1]
-    if np.ndim(evaluate(expression, sample)) < 2:
+    sample = evaluate(expression, training.table.take(slice(1)))
+    if np.ndim(sample) < 2:
         return Encoding(expression, (factor.text,))
+    width = sample.shape[1]
     from_zero = isinstance(expression, Call) and (
         expression.function == "frozen powers"
         or getattr(expression.keywords.get("include_intercept"), "value", False)

@@ -9,7 +9,7 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, Expression, columns_in, numbers
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, counted, require_integer
+from bayesfound.errors import BayesfoundError, counted, require_integer, warn
 from bayesfound.numerics.splines import SplineBasis, cardinal_basis, roughness_basis
 from bayesfound.terms.base import Block, Sweep, Training, axis_values, check_lam, grid, options
 from bayesfound.terms.encoding import Levels, is_boolean, is_categorical
@@ -123,6 +123,7 @@ def learn_smooth(call: Call, training: Training) -> Smooth:
         label, by = f"{label}:{by.text}", training.freeze(by)
         if is_categorical(by, table) or is_boolean(by, table):
             by = Levels.learn(by, table)
+            _check_main_effect(call, by.expression, training)
     levels = len(by.values) if isinstance(by, Levels) else 0
 
     values, cyclic = numbers(x, table), given["period"] is not None
@@ -150,6 +151,19 @@ def learn_smooth(call: Call, training: Training) -> Smooth:
     return Smooth(label, columns_in(call), x, by, float(lower), span, cyclic, lam, basis)
 
 
+def _is_smooth(factor: Expression) -> bool:
+    return isinstance(factor, Call) and factor.function == "s"
+
+
+def _check_main_effect(call: Call, by: Expression, training: Training) -> None:
+    elsewhere = columns_in(*(factor for factor in training.factors if not _is_smooth(factor)))
+    if not set(columns_in(by)).issubset(elsewhere):
+        warn(
+            f"Each curve of {call.text} is centred, so the model gives every level the same mean. "
+            f"Add '+ {by.text}' to let the levels differ."
+        )
+
+
 def _to_unit(x: Array, lower: float, span: float, cyclic: bool) -> Array:
     u = (x - lower) / span
     return u % 1 if cyclic else u
@@ -169,7 +183,7 @@ def _knot_count(call: Call, k: object, distinct: int, training: Training) -> int
     if k == "all":
         return distinct
     if k is None:
-        many = sum(other.function == call.function for other in training.calls) > _MANY_SMOOTHS
+        many = sum(map(_is_smooth, training.factors)) > _MANY_SMOOTHS
         return min(DEFAULT_KNOTS_AMONG_MANY if many else DEFAULT_KNOTS, distinct)
     count = require_integer(f"In {call.text}, k (unless it is 'all')", k, 3)
     if count > distinct >= 3:

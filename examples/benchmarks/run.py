@@ -1,0 +1,189 @@
+"""Time bayesfound beside its peers, after checking that the answers agree.
+
+    python examples/benchmarks/run.py --peers PYTHON [SECTION ...]
+
+PYTHON has requirements.txt installed. R needs mgcv, rstanarm, MASS and jsonlite.
+"""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import arviz_stats
+import jax.monitoring
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from workloads import ADDITIVE, additive, linear
+
+import bayesfound as bf
+
+HERE = Path(__file__).parent
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def typical(work, repeats=5):
+    """Return the median seconds of calls after the first."""
+    work()
+    return float(np.median([timed(work)[0] for _ in range(repeats)]))
+
+
+def run_json(*command):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{command[1]} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.strip().splitlines()[-1])
+
+
+def run_r(task, table, formula, folder):
+    table.to_csv(folder / "table.csv", index=False)
+    return run_json("Rscript", HERE / "peers.R", task, folder / "table.csv", formula)
+
+
+def mcycle(folder):
+    run_json("Rscript", HERE / "peers.R", "mcycle", folder / "mcycle.csv")
+    return folder / "mcycle.csv"
+
+
+def first_call(formula, table, method):
+    """Seconds for a model and one fit in a new process: compilation in, importing out."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_fit_once, formula, table, method).result()
+
+
+def _fit_once(formula, table, method):
+    return timed(lambda: getattr(bf.Model(formula, table), method)())[0]
+
+
+def report(label, ratio, target):
+    print(f"{label}: {ratio:,.1f}× (target {target}×, {'met' if ratio >= target else 'MISSED'})")
+
+
+def export(model, y, path):
+    """Write the standardised problem with the model's own basis and default priors."""
+    design = model.design()
+    term = design.columns.str.rpartition(".").get_level_values(0)
+    is_free = (term == "") | design.columns.str.endswith(".1")
+    free = np.linalg.qr(design.loc[:, is_free])[0] * np.sqrt(len(y))
+    x = np.hstack([free, design.loc[:, ~is_free]])
+    block = np.append(np.full(is_free.sum(), -1), pd.factorize(term[~is_free])[0])
+    np.savez(path, x=x, y=(y - y.mean()) / y.std(), block=block)
+    return x
+
+
+def posterior(options, folder):
+    predictors = " + ".join(f"x{j}" for j in range(20))
+    for label, formula, table, target in [
+        ("mcycle", "accel ~ s(times, k=20)", pd.read_csv(mcycle(folder)), 5),
+        ("Linear, 20,000 × 20", f"y ~ {predictors}", linear(20_000, 20), 20),
+        ("Additive, 5,000 rows", ADDITIVE, additive(5000), 300),
+    ]:
+        runs = [timed(lambda: bf.Model(formula, table).sample(seed=seed)) for seed in range(10)]  # noqa: B023
+        sizes = [arviz_stats.ess(fit.to_arviz().posterior.to_dataset()) for _, fit in runs[1:]]
+        ours = {
+            "name": "bayesfound",
+            "first": first_call(formula, table, "sample"),
+            "second": np.median([seconds for seconds, _ in runs[1:]]),
+            "ess": np.median([min(float(v.min()) for v in ess.values()) for ess in sizes]),
+            "error": 0.0,
+        }
+        y, fitted = table[formula.split()[0]], runs[-1][1].predict()
+        x = export(bf.Model(formula, table), y, folder / "problem.npz")
+        peers = run_json(options.peers, HERE / "samplers.py", folder / "problem.npz")
+        for peer in peers:
+            theirs = y.mean() + y.std() * (x @ peer.pop("beta"))
+            peer["error"] = (np.abs(theirs - fitted["estimate"]) / fitted["sd"]).max()
+        peers.append(run_r("rstanarm", table, formula, folder))
+        results = pd.DataFrame([ours, *peers]).set_index("name")
+        results["ess/s"] = results["ess"] / results["second"]
+        print(f"\n{label} (error: largest gap between fitted means, in posterior sds)")
+        print(results.to_string(float_format="{:,.3f}".format))
+        best = results.iloc[1:]["ess/s"].idxmax()
+        if results.loc[best, "error"] > 0.25:
+            sys.exit(f"{best} and bayesfound disagree.")
+        report(f"Against {best}", results["ess/s"].iloc[0] / results.loc[best, "ess/s"], target)
+
+
+def mode(options, folder):
+    for rows, target in [(5000, 1), (1_000_000, 4)]:
+        table = additive(rows)
+
+        def fit(table=table):
+            return bf.Model(ADDITIVE, table, priors="flat").map()
+
+        seconds, fitted = typical(fit), fit().predict(table.head(200))
+        first = first_call(ADDITIVE, table, "map")
+        print(f"\nREML, {rows:,} rows: {seconds:.4f} s, first call {first:.2f} s")
+        peers = run_r("map", table, ADDITIVE, folder)
+        for peer in peers:
+            error = (np.abs(peer["fitted"] - fitted["estimate"]) / fitted["sd"]).max()
+            print(f"  {peer['name']}: {peer['second']:.4f} s, within {error:.3f} standard errors")
+        report("Against the best", min(peer["second"] for peer in peers) / seconds, target)
+
+
+def least_squares(options, folder):
+    table = linear(1_000_000, 50)
+
+    def ours():
+        return bf.Model("y ~ .", table, priors="flat").map().coef
+
+    def theirs():
+        return sm.OLS(table["y"], sm.add_constant(table.drop(columns="y"))).fit().params
+
+    np.testing.assert_allclose(ours(), theirs(), atol=1e-10)
+    mine, peer = typical(ours, 3), typical(theirs, 3)
+    report(
+        f"\nLeast squares, 1,000,000 × 50: {mine:.3f} s, statsmodels {peer:.3f} s", peer / mine, 3
+    )
+
+
+def predict(options, folder):
+    table = additive(5000)
+    fit, row = bf.Model(ADDITIVE, table).sample(seed=0), table.head(1)
+    mine, peer = typical(lambda: fit.predict(row), 300), run_r("predict", table, ADDITIVE, folder)
+    report(f"\nOne row: {1e3 * mine:.2f} ms, mgcv {1e3 * peer:.2f} ms", peer / mine, 1)
+
+
+def command(options, folder):
+    def process(*parts):
+        return typical(lambda: subprocess.run(parts, check=True, capture_output=True), 3)
+
+    path = mcycle(folder)
+    mine = process(sys.executable, "-m", "bayesfound", "fit", path, "accel ~ s(times, k=20)")
+    peer = process(options.peers, HERE / "bambi_script.py", path)
+    report(f"\nWhole process on mcycle: {mine:.2f} s, Bambi {peer:.2f} s", peer / mine, 3)
+
+
+def scaling(options, folder):
+    bf.Model(ADDITIVE, additive(5000)).sample(seed=0)
+    events = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    print()
+    for rows in (500, 100_000, 1_000_000, 10_000_000):
+        table = additive(rows)
+        seconds = typical(lambda table=table: bf.Model(ADDITIVE, table).sample(seed=0), 3)
+        print(f"Posterior, {rows:,} rows: {seconds:.3f} s")
+    print(f"Compilations for these new sizes: {sum('backend_compile' in name for name in events)}")
+
+
+SECTIONS = {f.__name__: f for f in (posterior, mode, least_squares, predict, command, scaling)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for section in options.sections or SECTIONS:
+            SECTIONS[section](options, Path(scratch))

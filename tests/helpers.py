@@ -1,0 +1,69 @@
+"""Answers computed without the engines."""
+
+from itertools import product
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy import special, stats
+
+import bayesfound as bf
+
+
+def flat(formula, data, **options):
+    return bf.Model(formula, data, priors="flat", **options).map()
+
+
+def ess(values):
+    return float(array_stats.ess(np.asarray(values, float), method="mean"))
+
+
+def assert_same_distribution(ours, theirs):
+    """Compare (chain, draw) samples in their mean, spread and both tails."""
+    pooled = np.concatenate([ours.ravel(), theirs.ravel()])
+    low, middle, high = np.quantile(pooled, [0.05, 0.5, 0.95])
+    for statistic in (
+        lambda v: v,
+        lambda v: abs(v - middle),
+        lambda v: v < low,
+        lambda v: v > high,
+    ):
+        a, b = statistic(ours), statistic(theirs)
+        error = np.sqrt(statistic(pooled).var() * (1 / ess(a) + 1 / ess(b)))
+        assert abs(a.mean() - b.mean()) < 4.5 * error
+
+
+def quadrature(model, y, log_sigma, *log_taus):
+    """Return the grid of log scales and its posterior weights, for smooths with default priors.
+
+    Works on the n × n covariance of y, which shares no code with the engines.
+    """
+    design, spread = model.design(), np.std(y, ddof=1)
+    is_free = ~design.columns.str.contains(r"\)\.") | design.columns.str.endswith(".1")
+    basis = np.linalg.qr(design.loc[:, is_free])[0]
+    fixed = (2.5 * spread) ** 2 * len(y) * basis @ basis.T
+    curved = design.loc[:, ~is_free]
+    terms = curved.columns.str.rpartition(".").get_level_values(0)
+    blocks = [curved.loc[:, terms == term].to_numpy() for term in terms.unique()]
+    kernels = [block @ block.T for block in blocks]
+
+    points, densities = [], []
+    for taus in product(*log_taus):
+        covariance = fixed + sum(np.exp(2 * t) * k for t, k in zip(taus, kernels, strict=True))
+        values, vectors = np.linalg.eigh(covariance)
+        variances = np.maximum(values, 0) + np.exp(2 * log_sigma)[:, None]
+        scores = (vectors.T @ (y - np.mean(y))) ** 2
+        densities.append(-0.5 * (np.log(variances) + scores / variances).sum(axis=1))
+        points.append(np.column_stack([log_sigma, np.tile(taus, (len(log_sigma), 1))]))
+    points = np.vstack(points)
+    prior = (stats.t.logpdf(np.exp(points), 3, scale=2.5 * spread) + points).sum(axis=1)
+    return points, special.softmax(np.concatenate(densities) + prior)
+
+
+def assert_matches_quadrature(posterior, points, weights):
+    draws = posterior.samples(group_by_chain=True)
+    names = [name for name in draws if name == "sigma" or name.startswith("tau")]
+    for name, axis in zip(names, points.T, strict=True):
+        values, mean = np.log(draws[name]), weights @ axis
+        for ours, exact in ((values, axis), ((values - mean) ** 2, (axis - mean) ** 2)):
+            error = np.sqrt(weights @ (exact - weights @ exact) ** 2 / ess(ours))
+            assert abs(ours.mean() - weights @ exact) < 4.5 * error, name

@@ -1,0 +1,284 @@
+"""Small inputs of the kinds that break regression packages."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from helpers import flat
+
+import bayesfound as bf
+
+
+@pytest.mark.parametrize(
+    "term", ["scale(x)", "center(x)", "poly(x, 1)", "I(2 * scale(x))", "standardize(x)"]
+)
+def test_a_transform_is_learned_once(line, term):
+    fit = flat(f"y ~ {term}", line)
+
+    assert fit.predict({"x": [10]}).estimate[0] == pytest.approx(20.84)
+    assert fit.predict({"x": [3, 10, -50]}).estimate[1] == pytest.approx(20.84)
+
+
+@pytest.mark.parametrize("term", ["I(x - mean(x))", "I(x - x.mean())", "np.cumsum(x)", "lag(x)"])
+def test_a_transform_that_cannot_be_frozen_is_refused(line, term):
+    with pytest.raises(bf.BayesfoundError, match="as a column of the data"):
+        bf.Model(f"y ~ {term}", line)
+
+
+def test_an_unseen_level_is_refused():
+    fit = flat("y ~ g", {"g": ["lo", "lo", "mid", "mid", "hi", "hi"], "y": [0, 2, 4, 6, 8, 10]})
+
+    with pytest.raises(bf.BayesfoundError, match=r"g has the level 'top'.*'hi', 'lo', 'mid'"):
+        fit.predict({"g": ["top"]})
+
+
+def test_a_missing_value_keeps_its_row(line):
+    new = pd.DataFrame({"x": [1, np.nan, 3]}, index=[30, 10, 20])
+    expected = pd.Series([3.02, np.nan, 6.98], new.index, name="estimate")
+
+    pd.testing.assert_series_equal(flat("y ~ x", line).predict(new).estimate, expected)
+
+
+def test_rows_are_dropped_by_position(line):
+    data = pd.concat([line, pd.DataFrame({"x": [np.nan], "y": [50]})]).set_axis([0, 1, 2] * 2)
+
+    with pytest.warns(
+        bf.BayesfoundWarning, match=r"1 row of 6 for missing values \(x: 1\)"
+    ) as caught:
+        fit = flat("y ~ x", data)
+
+    np.testing.assert_allclose(fit.coef, [1.04, 1.98])
+    assert caught[0].filename.endswith("helpers.py")
+    assert "1 row of 6" in repr(fit)
+    with pytest.raises(bf.BayesfoundError, match="missing in row 2"):
+        bf.Model("y ~ x", data, missing="error")
+
+
+def test_large_offsets(line, wave):
+    fit = flat("y ~ t", line.assign(t=1.7e12 + 1000 * line.x))
+    assert fit.coef["t"] == pytest.approx(0.00198, rel=1e-12)
+    assert fit.predict({"t": [1.7e12 + 10_000]}).estimate[0] == pytest.approx(20.84, rel=1e-12)
+
+    moved = flat("y ~ s(x)", wave.assign(x=wave.x + 1e6, y=wave.y + 1e9)).predict().estimate
+    np.testing.assert_allclose(moved - 1e9, flat("y ~ s(x)", wave).predict().estimate, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda d: d.as_unit("s"),
+        lambda d: d.as_unit("ns"),
+        lambda d: d.tz_localize("UTC").tz_convert("Asia/Tokyo"),
+        lambda d: d.date,
+        lambda d: d.strftime("%Y-%m-%d"),
+    ],
+)
+def test_dates_count_in_days(line, convert):
+    dates = pd.date_range("2024-01-01", periods=5)
+    new = pd.DatetimeIndex(["2024-01-11"])
+
+    assert flat("y ~ d", line.assign(d=dates)).predict({"d": convert(new)}).estimate[
+        0
+    ] == pytest.approx(20.84)
+    fit = flat("y ~ d", line.assign(d=convert(dates)))
+    assert fit.coef["d"] == pytest.approx(1.98)
+    assert fit.predict(pl.DataFrame({"d": list(new.date)})).estimate[0] == pytest.approx(20.84)
+
+
+def test_caret_is_a_power(line):
+    data = line.assign(y=3 * line.x**2 + 1)
+
+    np.testing.assert_allclose(flat("y ~ I(x^2)", data).coef, [1, 3])
+    np.testing.assert_allclose(flat("y ~ 0 + I(1 + 3*x^2)", data).coef, [1])
+
+
+def test_beyond_the_knots_is_linear_with_widening_intervals(wave):
+    at = flat("y ~ s(x)", wave).predict({"x": [1 - 1e-6, 1, 1 + 1e-6, 1.5, 2]})
+    slopes = np.diff(at.estimate) / [1e-6, 1e-6, 0.5 - 1e-6, 0.5]
+
+    np.testing.assert_allclose(slopes, slopes[0], rtol=1e-6)
+    assert (np.diff(at.upper - at.lower) > 0).all()
+
+
+@pytest.mark.parametrize(("kind", "reach"), [("observation", 0.382), ("mean", 0.156)])
+def test_intervals_are_students(line, kind, reach):
+    mode = flat("y ~ x", line).predict({"x": [2]}, kind=kind).iloc[0]
+    posterior = bf.Model("y ~ x", line, priors={"sigma": "jeffreys", "*": "flat"}).sample(
+        10_000, seed=0
+    )
+    sampled = posterior.predict({"x": [2]}, kind=kind).iloc[0]
+
+    assert [mode.lower, mode.upper] == pytest.approx([5 - reach, 5 + reach], abs=5e-4)
+    assert [sampled.lower, sampled.upper] == pytest.approx([5 - reach, 5 + reach], abs=0.04 * reach)
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ x", "y ~ scale(x)", "y ~ poly(x, 2)", "y ~ ridge(x)", "y ~ s(x, k=3)"]
+)
+def test_frequency_weights_are_repeated_rows(formula):
+    data = pd.DataFrame({"x": [0, 1, 2, 3], "y": [0, 1, 2, 9], "n": [5, 5, 5, 1]})
+    repeated = data.loc[data.index.repeat(data.n)]
+    weighted, plain = bf.Model(formula, data, freq_weights="n"), bf.Model(formula, repeated)
+
+    assert flat("y ~ x", data, freq_weights="n").coef["x"] == pytest.approx(20 / 11)
+    np.testing.assert_allclose(weighted.map().summary(), plain.map().summary(), rtol=1e-5)
+    ours, theirs = weighted.sample(seed=0).summary(), plain.sample(seed=0).summary()
+    assert (abs(ours.estimate - theirs.estimate) < 0.1 * theirs.sd).all()
+    np.testing.assert_allclose(
+        weighted.map().loo().elpd_i[:15], plain.map().loo().elpd_i[:15], rtol=1e-4
+    )
+
+
+def test_offsets_come_from_the_new_rows():
+    e = np.array([1, 2, 3, 4])
+    fit = flat("y ~ 1 + offset(log(e))", {"e": e, "y": np.log(2 * e) + 0.1 * (-1) ** e})
+
+    np.testing.assert_allclose(
+        np.exp(fit.predict({"e": [10, 100, 5, 1]}).estimate), [20, 200, 10, 2]
+    )
+
+
+def test_a_label_is_not_read_as_a_number(tmp_path):
+    (tmp_path / "train.csv").write_text("region,y\n01,1\n01,2\nA1,7\nA1,8\n")
+    (tmp_path / "new.csv").write_text("region\n01\n")
+
+    assert flat("y ~ region", tmp_path / "train.csv").predict(tmp_path / "new.csv").estimate[
+        0
+    ] == pytest.approx(1.5)
+
+
+LIBRARIES = {
+    "polars": pl.from_pandas,
+    "lazy polars": lambda d: pl.from_pandas(d).lazy(),
+    "polars categories": lambda d: pl.from_pandas(d).with_columns(pl.col("f").cast(pl.Categorical)),
+    "arrow": pa.Table.from_pandas,
+    "dict": lambda d: {name: d[name].to_numpy() for name in d},
+    "lists": lambda d: d.to_dict("list"),
+    "unaligned series": lambda d: {**dict(d.items()), "y": d.y.set_axis(d.index[::-1])},
+    "nullable": lambda d: d.convert_dtypes(),
+    "arrow-backed": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda d: d.astype(object),
+    "unused category": lambda d: d.assign(f=pd.Categorical(d.f, ["u", "unused", "v", "w"])),
+    "shuffled": lambda d: d.sample(frac=1, random_state=0),
+}
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_every_table_library_gives_the_same_fit(mixed, library):
+    data = mixed.assign(x=mixed.x.mask(mixed.index == 3), f=mixed.f.mask(mixed.index == 5))
+    formula = "y ~ x + f + flag + C(count)"
+    with pytest.warns(bf.BayesfoundWarning, match="2 rows"):
+        expected = flat(formula, data)
+    with pytest.warns(bf.BayesfoundWarning, match="2 rows"):
+        fit = flat(formula, LIBRARIES[library](data))
+
+    pd.testing.assert_series_equal(fit.coef, expected.coef)
+    predicted = expected.predict(LIBRARIES[library](data)).estimate
+    np.testing.assert_allclose(np.sort(predicted), np.sort(expected.predict(data).estimate))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_units_and_row_order_do_not_matter(mixed, seed):
+    rng = np.random.default_rng(seed)
+    kx, kz, ka, ky, kw = 10 ** rng.uniform(-8, 8, 5)
+    other = mixed.assign(
+        x=kx * (mixed.x - 40),
+        z=kz * mixed.z,
+        a=ka * mixed.a,
+        y=ky * (mixed.y + 1e3),
+        w=kw * mixed.w,
+    )
+    formula = "y ~ x + s(z, k=10) + ridge(a, b)"
+
+    expected = bf.Model(formula, mixed, var_weights="w").map().predict()
+    found = (
+        bf.Model(formula, other.sample(frac=1, random_state=seed), var_weights="w")
+        .map()
+        .predict(other)
+    )
+
+    np.testing.assert_allclose(found.estimate / ky - 1e3, expected.estimate, rtol=1e-6)
+    np.testing.assert_allclose(found.sd / ky, expected.sd, rtol=1e-5)
+
+
+def test_many_blocks_of_rows_reduce_to_least_squares():
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.normal(size=(50_001, 3)), axis=0)
+    data = pd.DataFrame(x, columns=list("abc")).assign(y=rng.normal(size=len(x)))
+
+    exact = np.linalg.lstsq(np.column_stack([np.ones(len(x)), x]), data.y)[0]
+    np.testing.assert_allclose(flat("y ~ .", data).coef, exact, rtol=1e-9)
+
+
+@pytest.mark.parametrize("wrap", [pd.DataFrame, dict])
+def test_changing_the_table_later_changes_nothing(wrap):
+    data = wrap({"x": np.arange(5.0), "y": np.array([1.1, 2.9, 5.0, 7.1, 8.9])})
+    model = bf.Model("y ~ x", data, priors="flat")
+
+    if wrap is dict:
+        data["x"][0] = 100
+    else:
+        data.loc[0, "x"] = 100
+
+    assert model.map().predict().estimate[0] == pytest.approx(1.04)
+
+
+def test_an_aliased_column_is_left_out_and_named(mixed):
+    start = 1.7e9 + 1e4 * mixed.z
+    data = mixed.assign(start=start, end=start + mixed.x, one=3.0)
+
+    with pytest.warns(bf.BayesfoundWarning, match="'x', 'one' as aliased"):
+        fit = flat("y ~ start + end + x + one + a", data)
+
+    assert list(fit.coef.index[fit.coef.isna()]) == ["x", "one"]
+    np.testing.assert_allclose(fit.predict(), flat("y ~ z + x + a", data).predict(), rtol=1e-6)
+    with pytest.warns(bf.BayesfoundWarning, match="could not tell"):
+        fit.predict(data.assign(one=4.0))
+
+
+def test_rows_of_weight_zero_are_left_out(line):
+    data = pd.concat([line.assign(w=1), pd.DataFrame({"x": [9], "y": [0], "w": [0]})])
+
+    with pytest.warns(bf.BayesfoundWarning, match="weight of 0"):
+        summary = flat("y ~ x", data, var_weights="w").summary()
+
+    np.testing.assert_allclose(summary, flat("y ~ x", line).summary())
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"x": [0, 1, np.inf, 3, 4]}, {}, "'x' is infinite in row 2"),
+        ({"x": np.nan}, {}, "Every row has a missing value"),
+        ({"x": ["0.5", "1.5", "oops", "3", "4"]}, {}, "'oops' in row 2"),
+        ({"x": [1j, 2, 3, 4, 5]}, {}, "complex"),
+        ({"x": [1e200, 1, 2, 3, 4]}, {}, "Change its units"),
+        ({"y": list("abcde")}, {}, "y must hold numbers"),
+        ({"w": [1, 1, -1, 1, 1]}, {"var_weights": "w"}, "negative in row 2"),
+        ({}, {"freq_weights": [1] * 5}, "given by name"),
+        ({}, {"family": "poison"}, "family='poison'"),
+        ({}, {"trials": "x"}, "no trials"),
+        ({}, {"missing": "keep"}, "missing='keep'"),
+    ],
+)
+def test_unusable_data_is_refused(line, change, options, message):
+    with pytest.raises(bf.BayesfoundError, match=message):
+        bf.Model("y ~ x", line.assign(**change), **options)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (np.ones((3, 2)), "Pass a pandas"),
+        ({"x": [1, 2], "y": [1]}, "equally long"),
+        ({"x": [], "y": []}, "no rows"),
+        ({"X": [1], "y": [1]}, "Did you mean 'X'"),
+        (pd.DataFrame([[1, 2, 3]], columns=["x", "x", "y"]), "more than one column"),
+        ({"x": [f"id{i}" for i in range(99)], "y": range(99)}, "another level in every row"),
+        ({"x": [f"id{i // 2}" for i in range(20_000)], "y": range(20_000)}, "limit is 6,000"),
+    ],
+)
+def test_unusable_tables_are_refused(data, message):
+    with pytest.raises(bf.BayesfoundError, match=message):
+        bf.Model("y ~ x", data)
