@@ -11,7 +11,6 @@ import re
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +19,7 @@ from bayesfound.data.text import Spelling, decimal_marks
 from bayesfound.errors import BayesfoundError, listing
 
 _HEADER_SEARCH_ROWS = 100
+_HEADER_SEARCH_BYTES = 2**22
 _SEPARATORS = ",\t;| "
 _UNSUPPORTED = {".xls", ".ods", ".json", ".gz", ".zip", ".feather", ".dta", ".sav", ".rds"}
 
@@ -102,8 +102,11 @@ def _read_csv(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
         raise BayesfoundError(f"{path} is not text. Save it as CSV in UTF-8.")
-    stream = io.StringIO(str(decoded), newline=None)
-    lines = list(islice(stream, _HEADER_SEARCH_ROWS))
+    content = str(decoded).encode()
+    lines = [
+        line.decode(errors="ignore")
+        for line in content[:_HEADER_SEARCH_BYTES].splitlines(keepends=True)[:_HEADER_SEARCH_ROWS]
+    ]
     if not any(line.strip() for line in lines):
         raise BayesfoundError(f"{path} is empty. It needs a header row and rows of data.")
 
@@ -120,13 +123,11 @@ def _read_csv(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     header = _header_names(split(lines[row], separator), wanted)
     if not set(wanted).issubset(header):
         return pd.DataFrame(columns=header)
-    stream.seek(0)
-    for _ in range(row + 1):
-        stream.readline()
+    body = memoryview(content)[len("".join(lines[: row + 1]).encode()) :]
     # Two spare columns show a row that is too long, which pandas would cut or shift.
     spare = [len(header), len(header) + 1]
     cells = pd.read_csv(
-        io.StringIO(separator.join("x" * (len(header) + 2)) + "\n" + stream.read()),
+        io.BytesIO(f"{separator.join('x' * (len(header) + 2))}\n".encode() + body),
         sep=r"\s+" if separator == " " else separator,
         header=None,
         dtype="str",

@@ -122,7 +122,7 @@ def _labels(text: pd.Series, in_file: bool, known: tuple[str, ...] = ()) -> pd.C
 
 def _are_codes(cells: pd.Series) -> bool:
     """Whole numbers with leading zeros, or too long for a float, name things."""
-    return bool(cells.str.fullmatch(rf"{_CODE}|\d{{20,}}").any() and cells.str.isdigit().all())
+    return bool(cells.str.isdigit().all() and cells.str.fullmatch(rf"{_CODE}|\d{{16,}}").any())
 
 
 def _is_number(cells: pd.Series, mark: str) -> Array:

@@ -14,7 +14,7 @@ from scipy import special
 from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.modes import overlapping
-from bayesfound.inference.proposals import Mixture, Proposal, fit_mixture, profile_mixture
+from bayesfound.inference.proposals import Mixture, Proposal, profile_mixture, refitted, widened
 from bayesfound.inference.target import Local, Target
 
 _MODE_WINDOW = 10.0
@@ -48,23 +48,25 @@ class Trial:
         return 1 / float(np.square(self.weights).sum()) / len(self.thetas)
 
 
-def warm_up(target: Target, modes: Sequence[Local], rng: np.random.Generator) -> Trial:
+def warm_up(
+    target: Target, modes: Sequence[Local], rng: np.random.Generator, explore: bool
+) -> Trial:
     """Choose the proposal. It is fixed from here on, so the chains are exact."""
     first = profile_mixture(target, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
-    best = Trial.run(target, first, 256, rng)
-    size = len(modes[0].point)
-    # A region that a proposal never visits costs it no efficiency, so overlap is reason enough.
-    must_explore = bool(overlapping(target))
-    if best.efficiency > (_GOOD_EFFICIENCY if size <= 6 else 0.2) and not must_explore:
-        return best
+    # A region that a proposal never visits costs it no efficiency, so a trial cannot show these.
+    can_interpolate = len(target.blocks) > 1 and target.spec.count < target.spec.layout.size + 20
+    if not (explore or can_interpolate or overlapping(target)):
+        trial = Trial.run(target, first, 256, rng)
+        if trial.efficiency > (_GOOD_EFFICIENCY if len(target.learned) <= 6 else 0.2):
+            return trial
 
+    first = widened(first, target, modes[0])
     trials = [Trial.run(target, first, 1024, rng)]
-    for _ in range(4):
+    for _ in range(5):
         pooled = _pool(trials)
-        capped = np.minimum(pooled.weights, 1 / math.sqrt(len(pooled.thetas)))
-        refit = fit_mixture(pooled.thetas, capped / capped.sum(), rng)
-        trials.append(Trial.run(target, Mixture([first, refit], np.array([0.2, 0.8])), 1024, rng))
-        if len(trials) > 2 and trials[-1].efficiency > _GOOD_EFFICIENCY:
+        proposal = refitted(first, pooled.thetas, pooled.density, pooled.weights, rng)
+        trials.append(Trial.run(target, proposal, 1024, rng))
+        if len(trials) > 3 and trials[-1].efficiency > _GOOD_EFFICIENCY:
             break
     # Judged on all the trials' draws: E[w] under the target is 1/efficiency.
     pooled = _pool(trials)

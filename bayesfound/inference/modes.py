@@ -73,15 +73,16 @@ def _spread_starts(target: Target) -> Sequence[tuple[Array, int | None]]:
     spectra = _information(target)
     widest = max(map(len, spectra.values()), default=0)
     shares = [0.5, *([0.1, 0.9] if widest else []), *([3 / widest] if widest > 60 else [])]
-    silenced = [None] * len(shares) + overlapping(target)
-    ratios = np.zeros((len(silenced), len(target.learned)))
+    plans: list[tuple[float, int | None]] = [(share, None) for share in shares]
+    plans += [(share, axis) for axis in overlapping(target) for share in (0.2, 0.9)]
+    ratios = np.zeros((len(plans), len(target.learned)))
     for axis, d in spectra.items():
-        wanted = shares + [1e-3 if other == axis else 0.5 for other in silenced[len(shares) :]]
+        wanted = [1e-3 if silenced == axis else share for share, silenced in plans]
         grid = _ratio_grid(d, 50)
         reached = (1 - 1 / (1 + np.outer(np.exp(2 * grid), d))).mean(axis=1)
         ratios[:, axis] = np.interp(wanted, reached, grid)
     misfit = np.array([target.conditional(theta).misfit for theta in _at_noise(target, ratios)])
-    return list(zip(_at_noise(target, ratios, misfit), silenced, strict=True))
+    return list(zip(_at_noise(target, ratios, misfit), (axis for _, axis in plans), strict=True))
 
 
 def _scan(target: Target) -> Array:

@@ -12,6 +12,7 @@ from bayesfound.inference.target import Local, Target
 
 _TEMPER = 0.9
 _SIDE_POINTS = 15
+_PATCHES = 10
 _DEGREES_OF_FREEDOM = 5
 
 
@@ -44,11 +45,12 @@ class Profiles:
 
     The axes are log(τⱼ/σ), and log σ less its estimate at those ratios. On them the marginal is
     close to a product even where τ and σ trade off. The change of variables has Jacobian 1.
+    Without `on_ratios`, the axes are those of θ.
     """
 
-    def __init__(self, target: Target, mode: Local) -> None:
+    def __init__(self, target: Target, mode: Local, on_ratios: bool = True) -> None:
         size = len(mode.point)
-        self._centre, self._has_noise = mode.point, target.learns_noise
+        self._centre, self._has_noise = mode.point, on_ratios and target.learns_noise
         directions = np.eye(size)
         directions[0] += self._has_noise * (1 - directions[0])
         curvature = -np.einsum("ai,ij,aj->a", directions, mode.hessian, directions)
@@ -131,6 +133,17 @@ def profile_mixture(target: Target, modes: Sequence[Local]) -> Proposal:
     )
 
 
+def widened(profiles: Proposal, target: Target, mode: Local) -> Mixture:
+    """Add parts for what profiles on the ratios miss: σ shrinking alone, and curved ridges."""
+    values, vectors = np.linalg.eigh(-mode.hessian)
+    broad = StudentT(
+        mode.point, np.linalg.cholesky(3 * (vectors / np.maximum(values, 0.5)) @ vectors.T)
+    )
+    return Mixture(
+        [profiles, Profiles(target, mode, on_ratios=False), broad], np.array([0.5, 0.35, 0.15])
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class StudentT:
     centre: Array
@@ -148,7 +161,27 @@ class StudentT:
         return constant - (nu + size) / 2 * np.log1p(np.square(whitened).sum(axis=0) / nu)
 
 
-def fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixture:
+def refitted(
+    first: Proposal, thetas: Array, density: Array, weights: Array, rng: np.random.Generator
+) -> Mixture:
+    """Improve on `first` from importance-weighted points and the target's log density there.
+
+    A fitted mixture takes the bulk. The points that it still covers worst, where a chain would
+    stick, get a part each; round by round these creep along whatever ridge they lie on.
+    """
+    capped = np.minimum(weights, len(thetas) ** -0.5)
+    bulk = Mixture(
+        [first, _fit_mixture(thetas, capped / capped.sum(), rng)], np.array([0.25, 0.75])
+    )
+    excess = np.where(np.isfinite(density), density - bulk.log_density(thetas), -np.inf)
+    spread = np.sqrt(np.diag(np.atleast_2d(np.cov(thetas.T, aweights=capped + 1e-3 / len(thetas)))))
+    patches = [
+        StudentT(point, np.diag(0.7 * spread)) for point in thetas[np.argsort(-excess)[:_PATCHES]]
+    ]
+    return Mixture([bulk, *patches], np.array([0.8, *[0.2 / _PATCHES] * _PATCHES]))
+
+
+def _fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixture:
     """Fit a mixture of t distributions to weighted points by expectation–maximisation."""
     size, effective = thetas.shape[1], 1 / np.square(weights).sum()
     count = int(np.clip(effective / (15 * size), 1, 6))

@@ -46,11 +46,12 @@ def sample_posterior(
     if not target.learned:
         return *_checked(spec, run_exact(target, draws, chains, rng)), []
 
-    trial = warm_up(target, modes, rng)
-    steps = steps_per_draw(trial)
-    result, mixing = _checked(spec, run_collapsed(target, trial, draws, chains, steps, rng))
-    if mixing.is_poor:  # More proposals cost far less than NUTS does.
-        result, mixing = _checked(spec, run_collapsed(target, trial, draws, chains, 8 * steps, rng))
+    for effort in (1, 4):  # A second, more careful attempt costs far less than NUTS does.
+        trial = warm_up(target, modes, rng, explore=effort > 1)
+        steps = effort * steps_per_draw(trial)
+        result, mixing = _checked(spec, run_collapsed(target, trial, draws, chains, steps, rng))
+        if not mixing.is_poor:
+            break
     if not mixing.is_poor or engine == "collapsed":
         return result, mixing, []
     second, second_mixing = _checked(spec, nuts((result.latent[:, -1], result.scales[:, -1])))
