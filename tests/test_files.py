@@ -129,13 +129,14 @@ def test_an_ambiguous_file_needs_an_option(tmp_path, content, message, option, f
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("y,x\n1,1\n2,2\n3,see note\n4,4\n", "'see note' in row 4"),
-        ("y,x\n1,12%\n2,14%\n3,15%\n", "'12%' in row 2"),
-        ("y,x\n1,$5\n2,$7\n3,$9\n", r"'\$5' in row 2"),
-        ("y,x\n1,2024-01-01\n2,2024-02-30\n3,2024-03-01\n", "'2024-02-30' in row 3"),
+        ("y,x\n1,1\n2,2\n3,see note\n4,4\n", "'see note' in line 4"),
+        ("y,x\n1,12%\n2,14%\n3,15%\n", "'12%' in line 2"),
+        ("y,x\n1,$5\n2,$7\n3,$9\n", r"'\$5' in line 2"),
+        ("y,x\n1,2024-01-01\n2,2024-02-30\n3,2024-03-01\n", "'2024-02-30' in line 3"),
         ("y,x\n1,1\n2,5,2\n3,3\n", "Line 3.*more cells"),
         ("y,x\n1,5,1\n2,5,2\n", "Line 2.*more cells"),
         ("y,x\n1,1\n2,2,2,2,2,2\n", "line 3"),
+        ("y,x\n1,male\n2,Male\n3,female\n", r"both 'Male' and 'male'.*C\(x\)"),
         ("y,z\n1,1\n", "no column 'x'"),
         ("y,x\n", "no rows"),
         ("", "is empty"),
@@ -151,3 +152,10 @@ def test_a_damaged_file_is_refused(tmp_path, content, message):
 def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
     with pytest.raises(bf.BayesfoundError, match=name):
         bf.Model(FORMULA, write(tmp_path, CLEAN, name))
+
+
+def test_levels_in_a_new_file_may_differ_in_case_and_accent_encoding(tmp_path):
+    fit = flat("y ~ site", TABLE)
+
+    found = fit.predict(write(tmp_path, "Site\nKÖLN\nZu\u0308rich \n"))
+    np.testing.assert_allclose(found, fit.predict(TABLE.head(2)))

@@ -174,4 +174,8 @@ def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd
 def _body(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     """Drop empty rows and nameless columns, such as a saved index."""
     filled = (cells != "").any(axis=1)
-    return cells.set_axis(header, axis=1).loc[filled, [bool(name) for name in header]]
+    return (
+        cells.set_axis(header, axis=1)
+        .rename_axis("line")
+        .loc[filled, [bool(name) for name in header]]
+    )

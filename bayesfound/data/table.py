@@ -62,7 +62,7 @@ class Table:
         return pd.util.hash_array(keys + repeat)
 
 
-def name_rows(index: pd.Index, mask: Array) -> str:
-    """Name the rows under a mask, for an error message."""
-    labels = index[mask]
-    return f"{'row' if len(labels) == 1 else 'rows'} {listing(labels, 5)}"
+def name_rows(index: pd.Index, rows: Array | list[int]) -> str:
+    """Name some rows for an error message, by their labels or their lines in a file."""
+    labels, noun = index[rows], "line" if index.name == "line" else "row"
+    return f"{noun}{'s' * (len(labels) > 1)} {listing(labels, 5)}"

@@ -1,6 +1,7 @@
 """Reading a column of text as numbers, dates or labels, without guessing."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,15 +66,14 @@ def read_text(
     in_file = spelling is not None
     spelling = spelling or Spelling()
     stripped = text.str.strip()
-    labels = stripped if in_file else text
     if trained and trained.kind == "label":
-        return "label", _labels(labels, in_file, trained.labels)
+        return "label", _labels(text, in_file, trained.labels)
 
     present = (stripped.notna() & ~stripped.str.lower().isin(_NOT_A_NUMBER)).to_numpy()
     cells = stripped[present]
     if cells.empty:
         if not (in_file or trained):
-            return "label", _labels(labels, in_file)
+            return "label", _labels(text, in_file)
         return (trained.kind if trained else "number"), np.full(len(text), np.nan)
 
     values = np.full(len(text), np.nan)
@@ -97,7 +97,10 @@ def read_text(
         if is_date.mean() > 0.5 or (trained and trained.kind == "date"):
             raise _stray(name, distinct, ~is_date, "dates")
         _refuse_damaged_numbers(name, distinct, trained is not None, in_file)
-    return "label", _labels(labels, in_file)
+    labels = _labels(text, in_file)
+    if in_file and not is_factor:
+        _refuse_near_duplicates(name, labels.categories)
+    return "label", labels
 
 
 def days(times: pd.Series) -> Array:
@@ -110,6 +113,14 @@ def days(times: pd.Series) -> Array:
 
 def _labels(text: pd.Series, in_file: bool, known: tuple[str, ...] = ()) -> pd.Categorical:
     labels = pd.Categorical(text)
+    if in_file:
+        exact, alike = set(known), {_fold(label): label for label in known}
+        alike = alike if len(alike) == len(known) else {}
+        tidy = {label: unicodedata.normalize("NFC", label.strip()) for label in labels.categories}
+        spelled = {raw: x if x in exact else alike.get(_fold(x), x) for raw, x in tidy.items()}
+        labels = pd.Categorical(
+            np.asarray(labels.map(spelled, na_action="ignore")), sorted(set(spelled.values()))
+        )
     absent = {""} & set(labels.categories)
     if in_file:
         absent = {label for label in labels.categories if label.lower() in _NOT_A_LABEL}
@@ -118,6 +129,21 @@ def _labels(text: pd.Series, in_file: bool, known: tuple[str, ...] = ()) -> pd.C
         if not known and others and all(re.fullmatch("[A-Z]{2,5}", label) for label in others):
             absent.discard("NA")
     return labels.remove_categories(sorted(absent - set(known)))
+
+
+def _fold(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+
+
+def _refuse_near_duplicates(name: str, labels: pd.Index) -> None:
+    """Male and male are probably one level, but AA and Aa are two."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (twin := seen.setdefault(_fold(label), label)) != label:
+            raise BayesfoundError(
+                f"Column {name!r} has both {twin!r} and {label!r}. If they are one level, spell "
+                f"them alike; if they are two, write C({name})."
+            )
 
 
 def _are_codes(cells: pd.Series) -> bool:
@@ -157,7 +183,7 @@ def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
     if spelling.marks == {mark}:
         return readings[mark]
     raise BayesfoundError(
-        f"Column {name!r} holds {cells.iloc[first]!r} in row {cells.index[first]}, which could be "
+        f"Column {name!r} holds {cells.iloc[first]!r} in {name_rows(cells.index, [first])}, which could be "
         f"{readings['.'][first]:g} or {readings[','][first]:g}. Name the decimal mark: "
         "bf.File(path, decimal=',') or decimal='.', or --decimal on the command line."
     )
@@ -220,9 +246,9 @@ def _refuse_damaged_numbers(name: str, distinct: pd.Series, required: bool, in_f
 
 
 def _stray(name: str, cells: pd.Series, bad: Array, expected: str) -> BayesfoundError:
-    first = np.arange(len(cells)) == np.argmax(bad)
+    first = int(np.argmax(bad))
     return BayesfoundError(
-        f"Column {name!r} should hold {expected}, but has {cells[first].iloc[0]!r} in "
-        f"{name_rows(cells.index, first)}. Correct or empty such cells, or fit it as a factor "
+        f"Column {name!r} should hold {expected}, but has {cells.iloc[first]!r} in "
+        f"{name_rows(cells.index, [first])}. Correct or empty such cells, or fit it as a factor "
         f"with C({name})."
     )

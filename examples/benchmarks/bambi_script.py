@@ -8,4 +8,4 @@ import pandas as pd
 
 if __name__ == "__main__":
     model = bambi.Model("accel ~ hsgp(times, m=20, c=1.5)", pd.read_csv(sys.argv[1]))
-    print(az.summary(model.fit(chains=4, inference_method="nutpie", progressbar=False)))
+    print(az.summary(model.fit(chains=4, progressbar=False)))
