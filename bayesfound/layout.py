@@ -6,7 +6,7 @@ prior of their own, and then each penalised block.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,12 +36,14 @@ class Penalised:
     """A block of latent coordinates that are N(0, τ²) and orthogonal over the data, largest first.
 
     τ is the prior root mean square of the block's contribution, and λ = (σ·`size`/τ)².
+    The data bear on the first `rank` coordinates only.
     """
 
     label: str
     term: str
     latent: slice
     size: float
+    rank: int
     lam: float | None
 
 
@@ -97,126 +99,136 @@ def build_layout(
     choices: PriorChoices,
 ) -> Layout:
     """Lay out the coefficients. `root`ᵀ`root` is the columns' matrix of weighted mean products."""
-    columns, aliased, unidentified = _drop_aliased(
-        design, root, _unpenalised_columns(design, blocks, choices)
-    )
-    shrunken = [
-        (term, block, _embed(design, term, block.transform))
-        for term, block in blocks
-        if block.has_penalty and block.lam not in (0, math.inf)
-    ]
-    vectors = np.reshape([column.vector for column in columns], (-1, design.width)).T
-    embedding = np.hstack([vectors, *(embedded for *_, embedded in shrunken)])
-    moments = root @ embedding
-    order, mixing, shift = _independent_coordinates(design, moments, columns)
-    _tie_intercept(design, moments, centre, columns, order, embedding, mixing, shift)
+    prior = choices.for_coefficient(INTERCEPT) if design.intercept else None
+    # An intercept with a prior of its own is the predictor where the data's columns are zero, so
+    # the other columns get their origin back. Otherwise it absorbs their means.
+    absorbs = prior is not None and prior.kind in ("default", "flat")
 
-    penalised, row, start = [], len(columns), len(order)
-    for term, block, embedded in shrunken:
-        count = embedded.shape[1]
+    def embed(term: Term, block: Block) -> Array:
+        embedded = np.zeros((design.width, block.transform.shape[1]))
+        embedded[design.positions[term.label]] = block.transform
+        embedded[0] = 0 if absorbs else design.origin @ embedded
+        return embedded
+
+    listed = [Unpenalised(INTERCEPT, INTERCEPT, np.eye(1, design.width)[0], prior)] if prior else []
+    # The smooths' come last, so that `s(x) + x` keeps its slope.
+    for term, block in sorted(blocks, key=lambda pair: not pair[0].names):
+        if not block.has_penalty or block.lam == 0:
+            listed += _unpenalised_columns(term, block, embed(term, block), choices)
+    magnitudes = np.linalg.norm(root, axis=0) + np.abs(design.origin)
+    columns, aliased, unidentified = _drop_aliased(root, magnitudes, listed)
+    shrunken = [(t, b) for t, b in blocks if b.has_penalty and b.lam not in (0, math.inf)]
+    embedding = np.hstack([_vectors(columns, design.width), *(embed(*pair) for pair in shrunken)])
+
+    moments = root @ embedding
+    order, mixing, shift = _independent_coordinates(moments, columns, absorbs)
+    if prior is None or prior.kind != "given":
+        # The mean of the predictor, less `centre`, becomes a coordinate. Without an intercept the
+        # default-prior columns take its place as far as they can, so that `0 + f` is centred too.
+        is_default = [columns[i].prior.kind == "default" for i in order]
+        owners = [order.index(0)] if absorbs else np.flatnonzero(is_default)
+        constant = mixing[:, owners] @ _fit_constant(moments @ mixing[:, owners])[0]
+        means = moments[0] @ mixing
+        means[owners] = 0
+        mixing -= np.outer(constant, means)
+        shift += constant * (centre - moments[0] @ shift)
+
+    free = len(columns)
+    has_level = design.intercept or _fit_constant(moments[:, :free])[1]
+    penalised, row, start = [], free, len(order)
+    for term, block in shrunken:
+        count = block.transform.shape[1]
         rows, latent = slice(row, row + count), slice(start, start + count)
-        effective = moments[:, rows] + moments[:, : len(columns)] @ mixing[: len(columns), latent]
-        _, strengths, rotation = linalg.svd(effective, full_matrices=False, check_finite=False)
-        size = float(np.linalg.norm(strengths)) or 1.0
-        embedding[:, rows] = embedded @ rotation.T / size
-        mixing[: len(columns), latent] = mixing[: len(columns), latent] @ rotation.T / size
-        penalised.append(Penalised(block.label, term.label, latent, size, block.lam))
+        effective = moments[:, rows] + moments[:, :free] @ mixing[:free, latent]
+        gross = float(np.linalg.norm(np.linalg.norm(root, axis=0) @ np.abs(embedding[:, rows])))
+        rotation, size, rank = _principal_axes(effective, gross, has_level)
+        embedding[:, rows] = embedding[:, rows] @ rotation / size
+        mixing[:free, latent] = mixing[:free, latent] @ rotation / size
+        penalised.append(Penalised(block.label, term.label, latent, size, rank, block.lam))
         row, start = rows.stop, latent.stop
     return Layout(
         tuple(columns), tuple(penalised), embedding, mixing, shift, order, aliased, unidentified
     )
 
 
-def _embed(design: Design, term: Term, transform: Array) -> Array:
-    embedded = np.zeros((design.width, transform.shape[1]))
-    embedded[design.positions[term.label]] = transform
-    return embedded
-
-
 def _unpenalised_columns(
-    design: Design, blocks: Sequence[tuple[Term, Block]], choices: PriorChoices
-) -> list[Unpenalised]:
-    """List them in formula order, with the smooths' last so that `s(x) + x` keeps its slope."""
-    columns = []
-    if design.intercept:
-        prior = choices.for_coefficient(INTERCEPT)
-        columns.append(Unpenalised(INTERCEPT, INTERCEPT, np.eye(1, design.width)[0], prior))
-    for term, block in sorted(blocks, key=lambda pair: not pair[0].names):
-        if block.has_penalty and block.lam != 0:
-            continue
-        for i, vector in enumerate(_embed(design, term, block.transform).T):
-            name = term.names[i] if term.names else None
-            prior = choices.for_coefficient(name, term.label) if name else choices.for_basis()
-            columns.append(Unpenalised(block.label, name, vector, prior))
-    return columns
+    term: Term, block: Block, embedded: Array, choices: PriorChoices
+) -> Iterator[Unpenalised]:
+    for i, vector in enumerate(embedded.T):
+        name = term.names[i] if term.names else None
+        prior = choices.for_coefficient(name, term.label) if name else choices.for_basis()
+        yield Unpenalised(block.label, name, vector, prior)
+
+
+def _vectors(columns: Sequence[Unpenalised], width: int) -> Array:
+    return np.reshape([column.vector for column in columns], (-1, width)).T
 
 
 def _drop_aliased(
-    design: Design, root: Array, columns: list[Unpenalised]
+    root: Array, magnitudes: Array, columns: list[Unpenalised]
 ) -> tuple[list[Unpenalised], tuple[str, ...], Array]:
-    # A fixed coefficient is an offset, which aliases nothing.
-    tested = [c for c in columns if c.prior.kind != "fixed" or c.name == INTERCEPT]
-    if not tested:
-        return columns, (), np.zeros((design.width, 0))
-    vectors = np.column_stack([column.vector for column in tested])
-    magnitudes = (np.linalg.norm(root, axis=0) + np.abs(design.origin)) @ np.abs(vectors)
-    mask, vanishing = find_aliased(root @ vectors, magnitudes)
-    dropped = [column for column, is_aliased in zip(tested, mask, strict=True) if is_aliased]
-    named = [column.name is not None for column in dropped]
-    kept = [column for column in columns if column not in dropped]
-    return kept, tuple(c.name for c in dropped if c.name), vectors @ vanishing[:, named]
+    """A fixed coefficient is an offset, and one with the user's own prior is identified by it."""
+    tested = [column for column in columns if column.prior.kind != "fixed"]
+    vectors = _vectors(tested, len(magnitudes))
+    mask, vanishing = find_aliased(root @ vectors, magnitudes @ np.abs(vectors))
+    spanned = [column for column, is_aliased in zip(tested, mask, strict=True) if is_aliased]
+    dropped = {column for column in spanned if column.prior.kind != "given"}
+    named = [column in dropped and column.name is not None for column in spanned]
+    names = tuple(column.name for column in spanned if column in dropped and column.name)
+    return [c for c in columns if c not in dropped], names, vectors @ vanishing[:, named]
 
 
 def _independent_coordinates(
-    design: Design, moments: Array, columns: list[Unpenalised]
+    moments: Array, columns: list[Unpenalised], absorbs: bool
 ) -> tuple[tuple[int, ...], Array, Array]:
-    """Orthonormalise the default-prior columns, and the flat ones; leave the rest as they are."""
-    by_kind = {
-        kind: [i for i, column in enumerate(columns) if column.prior.kind == kind]
+    """Orthonormalise the flat columns, and what the default-prior ones add to all the others.
+
+    A default-prior coefficient so has the same prior whichever of the others have their own.
+    """
+    default, flat, given, fixed = (
+        [i for i, column in enumerate(columns) if column.prior.kind == kind]
         for kind in ("default", "flat", "given", "fixed")
-    }
-    order = (*by_kind["default"], *by_kind["flat"], *by_kind["given"])
-    total = moments.shape[1]
+    )
+    order, total = (*default, *flat, *given), moments.shape[1]
     mixing = np.eye(total)[:, [*order, *range(len(columns), total)]]
-    for kind in ("default", "flat"):
-        slopes = [i for i in by_kind[kind] if columns[i].name != INTERCEPT]
-        if slopes:
-            # R's first row is the constant's, so leaving it out centres the columns.
-            factor = triangular_factor(moments[int(design.intercept) :, slopes])
-            mixing[np.ix_(slopes, [order.index(i) for i in slopes])] = invert(factor)
     shift = np.zeros(total)
-    shift[by_kind["fixed"]] = [columns[i].prior.value for i in by_kind["fixed"]]
+    shift[fixed] = [columns[i].prior.value for i in fixed]
+    if absorbs:  # R's first row is the constant's, so leaving it out centres the columns.
+        moments, default, flat = moments[1:], [i for i in default if i], [i for i in flat if i]
+
+    others = given + fixed
+    if others and default:
+        candidates = moments[:, flat + default + others]
+        spanned = find_aliased(candidates, np.zeros(candidates.shape[1]))[0][-len(others) :]
+        others = [i for i, is_spanned in zip(others, spanned, strict=True) if not is_spanned]
+    others = others if default else []
+    inverse = invert(triangular_factor(moments[:, flat + others + default]))
+    slots = {i: slot for slot, i in enumerate(order)}
+    to_flat, to_default = [slots[i] for i in flat], [slots[i] for i in default]
+    last = len(flat) + len(others)
+    mixing[np.ix_(flat, to_flat)] = inverse[: len(flat), : len(flat)]
+    mixing[np.ix_(default, to_default)] = inverse[last:, last:]
+    # Flat coordinates can take up their overlap with the default ones, which helps NUTS.
+    if flat and default:
+        overlap = (moments @ mixing[:, to_flat]).T @ (moments @ mixing[:, to_default])
+        mixing[:, to_default] -= mixing[:, to_flat] @ overlap
     return order, mixing, shift
 
 
-def _tie_intercept(
-    design: Design,
-    moments: Array,
-    centre: float,
-    columns: list[Unpenalised],
-    order: tuple[int, ...],
-    embedding: Array,
-    mixing: Array,
-    shift: Array,
-) -> None:
-    """Say what the constant's weight is, by updating `mixing` and `shift` in place.
+def _fit_constant(columns: Array) -> tuple[Array, bool]:
+    """Return the combination of these moment columns nearest to 1, and whether it is 1."""
+    constant, norms = np.eye(1, len(columns))[0], np.linalg.norm(columns, axis=0) + 1e-300
+    weights = np.linalg.lstsq(columns / norms, constant)[0] / norms
+    return weights, bool(np.linalg.norm(columns @ weights - constant) < 1e-7)
 
-    An intercept with a prior of its own is the predictor where every column is zero. Otherwise
-    its coordinate is the predictor's mean less `centre`. Without an intercept, the default-prior
-    columns take its place as far as they span a constant, so that `0 + f` is centred too.
+
+def _principal_axes(columns: Array, gross: float, has_level: bool) -> tuple[Array, float, int]:
+    """Return the rotation that makes a block's columns orthogonal, their size and their rank.
+
+    The size leaves out the mean if the model has another term for that. `gross` is the size
+    before any cancellation, and stands in for a block of which the data show nothing.
     """
-    if design.intercept and columns[0].prior.kind in ("given", "fixed"):
-        at_origin = design.origin @ embedding
-        mixing[0] += at_origin @ mixing
-        shift[0] += at_origin @ shift
-        return
-    means = moments[0]
-    if design.intercept:
-        owners, constant = [order.index(0)], np.eye(1, len(shift))[0]
-    else:
-        owners = [j for j, i in enumerate(order) if columns[i].prior.kind == "default"]
-        constant = mixing[:, owners] @ (means @ mixing[:, owners])
-    others_means = means @ mixing
-    others_means[owners] = 0
-    mixing -= np.outer(constant, others_means)
-    shift += constant * (centre - means @ shift)
+    _, strengths, rotation = linalg.svd(columns, full_matrices=False, check_finite=False)
+    size = float(np.linalg.norm(columns[int(has_level) :]))
+    rank = int((strengths > 1e-14 * max(gross, strengths[0])).sum())
+    return rotation.T, size if size > 1e-12 * gross else gross or 1.0, rank

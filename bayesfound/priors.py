@@ -64,6 +64,7 @@ class Prior:
     unit: float = 1.0
     bounds: tuple[float, float] = (-math.inf, math.inf)
     value: float = math.nan
+    centre: float = 0.0  # Where a search for its mode should start.
     normal: tuple[float, float] | None = None
 
     @property
@@ -94,6 +95,7 @@ class PriorChoices:
                 "priors must be 'flat' or a dict, such as {'x': Normal(0, 1), 'sigma': 'jeffreys'}."
             )
         given = dict(priors or {})
+        self._shared: dict[int, Prior] = {}
         self._rest = given.pop("*", None)
         self._named = {resolve(name, known, "priors"): choice for name, choice in given.items()}
 
@@ -109,7 +111,10 @@ class PriorChoices:
             _is_word(choice, "jeffreys") and not self.names(name, *terms)
         ):
             return FLAT
-        return _given(name, choice, is_scale=False)
+        # One `Prior` for all that share a distribution, so that they are evaluated together.
+        if id(choice) not in self._shared:
+            self._shared[id(choice)] = _given(name, choice, is_scale=False)
+        return self._shared[id(choice)]
 
     def for_basis(self) -> Prior:
         """Return the prior of a smooth's unpenalised part, which has no name or units."""
@@ -207,7 +212,14 @@ def _given(name: str, choice: object, is_scale: bool) -> Prior:
     if not is_scale or bounds[0] >= 0:
         is_normal = type(choice) is dist.Normal
         normal = (float(choice.loc), float(choice.scale)) if is_normal else None  # type: ignore[attr-defined]
-        return Prior("given", text, Partial(_unchanged, choice), bounds=bounds, normal=normal)
+        return Prior(
+            "given",
+            text,
+            Partial(_unchanged, choice),
+            bounds=bounds,
+            centre=_centre(choice),
+            normal=normal,
+        )
     if not isinstance(choice, _SYMMETRIC):
         raise BayesfoundError(
             f"The prior of {name}, {text}, allows negative values. Use one on the positive "
@@ -215,6 +227,16 @@ def _given(name: str, choice: object, is_scale: bool) -> Prior:
         )
     restrict = Half if float(choice.loc) == 0 else _truncated
     return Prior("given", f"{text}, above 0", Partial(restrict, choice), bounds=_POSITIVE)
+
+
+def _centre(distribution: dist.Distribution) -> float:
+    try:
+        centre = float(
+            distribution.loc if isinstance(distribution, _SYMMETRIC) else distribution.mean
+        )
+    except NotImplementedError:
+        centre = math.nan
+    return float(np.clip(centre if math.isfinite(centre) else 0, *_bounds(distribution)))
 
 
 def _unchanged(distribution: dist.Distribution) -> dist.Distribution:

@@ -87,7 +87,7 @@ def sample_parameters(spec: Spec) -> tuple[AnyArray, AnyArray]:
         parts.append(spec.spread * numpyro.sample("z[flat]", prior))
     for j in layout.coordinates("given"):
         column = layout.column(j)
-        typical = spec.spread * float(spec.factor[0, 0] / np.sqrt(spec.information[j]))
+        typical = spec.typical_coefficient(j)
         value = numpyro.sample(f"coef[{column.name}]", InDataUnits(column.prior, typical))
         parts.append(jnp.reshape(value, 1))
     for block, tau in zip(layout.penalised, scales[len(spec.family.parameters) :], strict=True):

@@ -67,12 +67,19 @@ class Spec:
         base = self.layout.base_weights.copy()
         base[0] -= self.design.response_origin
         columns, response = self.factor[:, :-1], self.factor[:, -1]
-        return columns @ self.layout.to_weights, response - columns @ base
+        latent_columns = columns @ self.layout.to_weights
+        for block in self.layout.penalised:  # A small penalty would magnify their rounding error.
+            latent_columns[:, block.latent][:, block.rank :] = 0
+        return latent_columns, response - columns @ base
 
     @cached_property
     def information(self) -> Array:
         """The diagonal of ZᵀZ."""
         return np.square(self.reduced[0]).sum(axis=0)
+
+    def typical_coefficient(self, coordinate: int) -> float:
+        """The value at which a latent coordinate moves the predictor by the response's spread."""
+        return self.spread / (float(np.sqrt(self.information[coordinate]) / self.factor[0, 0]) or 1)
 
     @cached_property
     def rough_noise(self) -> float:
@@ -155,6 +162,12 @@ def build_spec(
     layout = build_layout(design, root, centre, blocks, choices)
     if not layout.unpenalised and not layout.penalised and not design.offsets:
         raise BayesfoundError(f"The formula {design.formula!r} has no terms. Add one, such as 1.")
+
+    if count < len(rows) and count <= len(layout.order) + 1:
+        raise BayesfoundError(
+            f"The frequency weights add up to only {count:g} observations. If they are relative "
+            "weights, pass them as var_weights."
+        )
 
     noise = spread * math.sqrt(mean_precision)
     scales = [Scale(name, choices.for_scale(noise, name), noise) for name in family.parameters]

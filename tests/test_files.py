@@ -137,6 +137,9 @@ def test_an_ambiguous_file_needs_an_option(tmp_path, content, message, option, f
         ("y,x\n1,5,1\n2,5,2\n", "Line 2.*more cells"),
         ("y,x\n1,1\n2,2,2,2,2,2\n", "line 3"),
         ("y,x\n1,male\n2,Male\n3,female\n", r"both 'Male' and 'male'.*C\(x\)"),
+        ("y,x\n1,3/31/65\n2,3/31/71\n", "century"),
+        ("y,x\n1,31-Mar-65\n2,31-Mar-71\n", "century"),
+        ("y;x\n1;950\n3;1.200\n5;2.500\n", "1.2 or 1200"),
         ("y,z\n1,1\n", "no column 'x'"),
         ("y,x\n", "no rows"),
         ("", "is empty"),
@@ -159,3 +162,10 @@ def test_levels_in_a_new_file_may_differ_in_case_and_accent_encoding(tmp_path):
 
     found = fit.predict(write(tmp_path, "Site\nKÖLN\nZu\u0308rich \n"))
     np.testing.assert_allclose(found, fit.predict(TABLE.head(2)))
+
+
+def test_a_row_of_totals_is_not_data(tmp_path, line):
+    path = write(tmp_path, line.to_csv(index_label="id") + "Total,10,25\n")
+
+    with pytest.warns(bf.BayesfoundWarning, match=r"line 7.*Total"):
+        np.testing.assert_allclose(flat("y ~ x", path).coef, [1.04, 1.98])

@@ -1,9 +1,11 @@
 """Posteriors that defeat a plain collapsed sampler, against quadrature."""
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from helpers import assert_matches_quadrature, assert_same_distribution, flat, quadrature
+from scipy import special
 
 import bayesfound as bf
 
@@ -113,3 +115,48 @@ def test_twenty_smooths_mix():
 
     assert posterior.engine == "collapsed"
     assert posterior.summary().ess_bulk.min() > 800
+
+
+@pytest.mark.parametrize(("slope", "prior"), [(25, dist.Normal(0, 1)), (60, dist.Normal(0, 1))])
+def test_a_prior_in_conflict_with_the_data_gives_sigma_two_modes(slope, prior):
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    y = slope * x + 0.25 * noise
+    priors = {"x": prior, "sigma": "jeffreys", "Intercept": "flat"}
+    grid = np.linspace(-10, 70, 80_001)
+    squares = np.var(y) - 2 * grid * np.cov(x, y, ddof=0)[0, 1] + grid**2 * np.var(x)
+    exact = grid @ special.softmax(-99 / 2 * np.log(squares) - grid**2 / 2)
+
+    model = bf.Model("y ~ x", {"x": x, "y": y}, priors=priors)
+
+    assert model.sample(seed=0).coef["x"] == pytest.approx(exact, abs=0.1)
+    assert model.map().coef["x"] == pytest.approx(exact, abs=0.3)
+
+
+def test_nuts_starts_where_a_heavy_tailed_prior_overrules_the_data():
+    x, noise = np.random.default_rng(0).normal(size=(2, 30))
+    priors = {"x": dist.StudentT(10, 0, 0.005), "sigma": 1.0, "Intercept": "flat"}
+    model = bf.Model("y ~ x", {"x": x, "y": 2.2 * x + noise}, priors=priors)
+
+    assert abs(model.map().coef["x"]) < 0.01
+    assert abs(model.sample(seed=0).coef["x"]) < 0.01
+
+
+@pytest.mark.parametrize("prior", ["flat", dist.Normal(0, 1e6)])
+def test_one_vague_prior_does_not_flatten_the_other_terms(mixed, prior):
+    data = mixed.assign(year=2000 + 30 * mixed.z, y=(30 * mixed.z - 15) ** 2 / 20 + mixed.b)
+    formula = "y ~ year + I(year**2) + f"
+
+    found = bf.Model(formula, data, priors={"year": prior}).map().coef
+    np.testing.assert_allclose(found[:3], flat(formula, data).coef[:3], rtol=2e-3)
+
+
+def test_dependent_ridge_columns_with_almost_no_noise_or_penalty():
+    rng, effects = np.random.default_rng(0), np.array([1, -1, 2, -2, 0.3])
+    data = {
+        "f": np.repeat(list("abcde"), 20),
+        "y": np.repeat(effects, 20) + rng.normal(0, 1e-8, 100),
+    }
+    expected = [effects.mean(), *(effects - effects.mean())]
+
+    np.testing.assert_allclose(bf.Model("y ~ ridge(f)", data).map().coef, expected, atol=1e-6)
+    np.testing.assert_allclose(flat("y ~ ridge(f, lam=1e-20)", data).coef, expected, atol=1e-6)

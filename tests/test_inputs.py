@@ -155,7 +155,7 @@ LIBRARIES = {
     "arrow": pa.Table.from_pandas,
     "dict": lambda d: {name: d[name].to_numpy() for name in d},
     "lists": lambda d: d.to_dict("list"),
-    "unaligned series": lambda d: {**dict(d.items()), "y": d.y.set_axis(d.index[::-1])},
+    "unaligned series": lambda d: {**dict(d.items()), "y": d.y.set_axis(d.index + 7)},
     "nullable": lambda d: d.convert_dtypes(),
     "arrow-backed": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda d: d.astype(object),
@@ -282,3 +282,35 @@ def test_unusable_data_is_refused(line, change, options, message):
 def test_unusable_tables_are_refused(data, message):
     with pytest.raises(bf.BayesfoundError, match=message):
         bf.Model("y ~ x", data)
+
+
+@pytest.mark.parametrize("library", ["arrow", "polars"])
+def test_ordered_levels_keep_their_order(library):
+    levels = pa.DictionaryArray.from_arrays([0, 1, 2] * 2, ["lo", "mid", "hi"], ordered=True)
+    data = pa.table({"f": levels, "y": [0, 1, 2, 0, 1, 3]}).take([2, 1, 0, 3, 4, 5])
+    if library == "polars":
+        data = pl.DataFrame(data.to_pydict(), {"f": pl.Enum(["lo", "mid", "hi"]), "y": pl.Int64})
+    coef = flat("y ~ f", data).coef
+
+    assert coef.to_dict() == pytest.approx({"Intercept": 0, "f[T.mid]": 1, "f[T.hi]": 2.5})
+
+
+def test_a_named_index_can_be_a_predictor(line, tmp_path):
+    line.set_index("x").to_parquet(tmp_path / "line.parquet")
+
+    for data in (line.set_index("x"), tmp_path / "line.parquet"):
+        np.testing.assert_allclose(flat("y ~ x", data).coef, [1.04, 1.98])
+
+
+def test_series_that_could_be_paired_in_two_ways_are_refused(line):
+    with pytest.raises(bf.BayesfoundError, match="different orders"):
+        bf.Model("y ~ x", {"x": line.x[::-1], "y": line.y})
+
+
+def test_times_of_day_and_months_count_in_days(line):
+    times = pd.date_range("2024-01-01 06:00", periods=5, freq="h")
+
+    for column in (times.time, times.strftime("%H:%M")):
+        assert flat("y ~ t", line.assign(t=column)).coef["t"] == pytest.approx(24 * 1.98)
+    months = bf.Model("y ~ t", line.assign(t=[f"1970-0{m}" for m in range(1, 6)])).design().t
+    assert list(months) == [0, 31, 59, 90, 120]

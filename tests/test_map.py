@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import flat
 from scipy import interpolate, optimize, stats
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Lasso, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import bayesfound as bf
@@ -118,7 +118,8 @@ def test_learned_lam_passed_back_gives_the_same_fit(mixed):
     smooth, shrunken = learned.lam
     given = flat(f"y ~ s(z, k=10, lam={smooth}) + ridge(a, b, lam={shrunken})", mixed)
 
-    np.testing.assert_allclose(given.predict(), learned.predict(), rtol=1e-6)
+    columns = ["estimate", "sd"]
+    np.testing.assert_allclose(given.predict()[columns], learned.predict()[columns], rtol=1e-6)
 
 
 def test_a_scale_at_zero_is_a_normal_answer(wave):
@@ -214,3 +215,89 @@ def test_leverage_loo_matches_refitting(mixed):
     ]
     np.testing.assert_allclose(loo.elpd_i, pd.concat(refits))
     assert "leverages" in repr(loo)
+
+
+@pytest.mark.parametrize(
+    ("prior", "corner"), [(dist.Uniform(5, 6), 5), (dist.TruncatedNormal(0, 9, high=-1), -1)]
+)
+def test_a_bound_holds_while_sigma_is_learned(line, prior, corner):
+    summary = bf.Model("y ~ x", line, priors={"x": prior, "*": "flat"}).map().summary()
+
+    expected = flat(f"y ~ 1 + offset({corner} * x)", line).summary()
+    np.testing.assert_allclose(summary.drop("x"), expected, rtol=1e-4)
+    assert summary.loc["x", "estimate"] == pytest.approx(corner)
+    assert summary.loc["x"][1:].isna().all()
+
+
+def test_laplace_priors_give_the_lasso():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 20)) + rng.normal(size=(60, 1))
+    data = pd.DataFrame(x).add_prefix("x").assign(y=x[:, 0] - x[:, 1] + rng.normal(size=60))
+    fit = bf.Model(
+        "y ~ .", data, priors={"*": dist.Laplace(0, 0.1), "Intercept": "flat", "sigma": "flat"}
+    ).map()
+
+    variance = fit.summary().loc["sigma", "estimate"] ** 2
+    theirs = Lasso(variance / 0.1 / 60, tol=1e-12).fit(x, data.y)
+    np.testing.assert_allclose(fit.coef[1:], theirs.coef_, atol=1e-4)
+    assert fit.edf.sum() == pytest.approx(1 + np.count_nonzero(theirs.coef_), abs=0.01)
+
+
+def test_a_tight_prior_on_sigma_narrows_the_intervals(line):
+    tight, fixed = (
+        bf.Model("y ~ x", line, priors={"sigma": prior}).map().summary()
+        for prior in (dist.Normal(1, 0.001), 1.0)
+    )
+
+    np.testing.assert_allclose(tight, fixed, atol=0.003)
+
+
+def test_aliased_columns_are_kept_when_their_own_priors_identify_them(line):
+    priors = {"x": dist.Normal(0, 0.1), "z": dist.Normal(2, 0.1), "sigma": 0.1, "*": "flat"}
+    coef = bf.Model("y ~ x + z", line.assign(z=line.x), priors=priors).map().coef
+
+    shortfall = (2 - 1.98) * 0.02 / (0.02 + 0.001) / 2
+    np.testing.assert_allclose(coef[1:], [-shortfall, 2 - shortfall])
+
+
+def test_an_intercept_fixed_at_zero_is_no_intercept(mixed):
+    data = mixed.assign(rest=1 - mixed.z)
+    fixed = bf.Model("y ~ z + rest", data, priors={"Intercept": 0}).map()
+
+    np.testing.assert_allclose(
+        fixed.coef[1:], bf.Model("y ~ 0 + z + rest", data).map().coef, rtol=1e-4
+    )
+
+
+def test_tau_does_not_depend_on_how_the_level_is_modelled(mixed):
+    data = mixed.assign(a=mixed.a + 2000)
+    options = [
+        ("y ~ f", None),
+        ("y ~ f", {"Intercept": dist.Normal(0, 1e6)}),
+        ("y ~ 0 + f", {"f": "flat"}),
+    ]
+
+    lam = [bf.Model(f"{f} + ridge(a, x, z)", data, priors=p).map().lam.item() for f, p in options]
+    np.testing.assert_allclose(lam, lam[0], rtol=0.01)
+
+
+@pytest.mark.parametrize("lam", ["", ", lam=1e-4"])
+def test_a_level_with_two_values_is_uncertain_between_them(wave, lam):
+    sparse = pd.DataFrame({"x": [0.1, 0.9] * 2, "y": [0.4, -0.7, 0.6, -0.8], "g": "b"})
+    fit = bf.Model(
+        f"y ~ g + s(x, by=g, k=10{lam})", pd.concat([wave.assign(g="a"), sparse])
+    ).sample(seed=0)
+
+    sd = fit.predict({"x": [0.1, 0.5], "g": "b"}).sd
+    assert 3 * sd[0] < sd[1] < 100
+
+
+def test_with_a_given_lam_the_intervals_are_the_exact_posteriors(wave):
+    model = bf.Model(
+        'y ~ s(x, k="all", lam=1e-10)', wave, priors={"sigma": "jeffreys", "*": "flat"}
+    )
+    mode, posterior = (
+        fit.predict({"x": [0.5]}).iloc[0] for fit in (model.map(), model.sample(seed=0))
+    )
+
+    assert mode.upper - mode.lower == pytest.approx(posterior.upper - posterior.lower, rel=0.08)

@@ -69,6 +69,7 @@ def test_unusable_priors_are_refused(mixed, priors, message):
         ("y ~ ridge(x)", "flat"),
         ('y ~ s(x, k="all")', {"sigma": "jeffreys"}),
         ("I(2 * x) ~ x", None),
+        ("I(x**3) ~ poly(x, 3)", None),
         ("I(0 * y + 4) ~ 1", None),
     ],
 )

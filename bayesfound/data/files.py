@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from bayesfound.data.text import Spelling, decimal_marks
-from bayesfound.errors import BayesfoundError, listing
+from bayesfound.errors import BayesfoundError, listing, warn
 
 _HEADER_SEARCH_ROWS = 100
 _HEADER_SEARCH_BYTES = 2**22
@@ -61,8 +61,10 @@ def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Spelli
         if suffix in (".parquet", ".pq"):
             frame = pd.read_parquet(path)
             return frame.set_axis(_header_names(frame.columns, wanted), axis=1), None
-        is_workbook = suffix in (".xlsx", ".xlsm")
-        frame = _read_workbook(path, file.sheet, wanted) if is_workbook else _read_csv(path, wanted)
+        if suffix in (".xlsx", ".xlsm"):
+            frame, separator = _read_workbook(path, file.sheet, wanted), None
+        else:
+            frame, separator = _read_csv(path, wanted)
     except BayesfoundError:
         raise
     except OSError as error:
@@ -76,7 +78,24 @@ def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Spelli
         ) from error
     sample = pd.Series(frame.head(200).to_numpy().ravel())
     marks = decimal_marks(sample[[isinstance(cell, str) for cell in sample]].astype("str"))
-    return frame, Spelling(file.decimal, file.dayfirst, marks)
+    if (
+        separator == ";" and not marks
+    ):  # Semicolons are what spreadsheets with decimal commas write.
+        marks = frozenset(",")
+    return _without_total(frame), Spelling(file.decimal, file.dayfirst, marks)
+
+
+def _without_total(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop a last row that a spreadsheet's author labelled as the total."""
+    labels = frame.iloc[:, 0] if frame.size else pd.Series([""])
+    last = labels.iloc[-1]
+    if (
+        re.fullmatch(r"(?i)\s*(grand )?(totals?|sum):?\s*", str(last))
+        and (labels == last).sum() == 1
+    ):
+        warn(f"Left out line {frame.index[-1]}, which is labelled {last!r}.")
+        return frame.iloc[:-1]
+    return frame
 
 
 def _fold(name: str) -> str:
@@ -96,7 +115,8 @@ def _header_score(cells: Sequence[object], wanted: Collection[str]) -> tuple[int
     return len(set(wanted).intersection(names)), min(2, sum(map(bool, names)))
 
 
-def _read_csv(path: Path, wanted: Collection[str]) -> pd.DataFrame:
+def _read_csv(path: Path, wanted: Collection[str]) -> tuple[pd.DataFrame, str]:
+    """Return the cells and the separator."""
     from charset_normalizer import from_bytes
 
     decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -122,7 +142,7 @@ def _read_csv(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     row, separator = max(((i, s) for i in range(len(lines)) for s in _SEPARATORS), key=score)
     header = _header_names(split(lines[row], separator), wanted)
     if not set(wanted).issubset(header):
-        return pd.DataFrame(columns=header)
+        return pd.DataFrame(columns=header), separator
     body = memoryview(content)[len("".join(lines[: row + 1]).encode()) :]
     # Two spare columns show a row that is too long, which pandas would cut or shift.
     spare = [len(header), len(header) + 1]
@@ -142,7 +162,7 @@ def _read_csv(path: Path, wanted: Collection[str]) -> pd.DataFrame:
             f"Line {overlong[0]} of {path} has more cells than the header's {len(header)}. "
             f"Name every column, and put quotes around a value that contains {separator!r}."
         )
-    return _body(cells.drop(columns=spare), header)
+    return _body(cells.drop(columns=spare), header), separator
 
 
 def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.DataFrame:

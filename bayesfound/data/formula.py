@@ -143,6 +143,8 @@ def parse_formula(text: str, term_functions: Collection[str]) -> Formula:
                 f"Outside a call, {before.text}{token} crosses terms and is not a power. "
                 f"Write I({before.text}**2) or poly({before.text}, 2)."
             )
+        if before == "-" and isinstance(token, Call) and token.function == "offset":
+            raise BayesfoundError(f"'- {token.text}' would remove it. Write + offset(-(...)).")
         is_order = before in ("^", "**") and isinstance(token, str) and token.isdigit()
         if isinstance(token, str) and token not in _OPERATORS and not is_order:
             raise BayesfoundError(

@@ -61,20 +61,30 @@ class Source:
         if isinstance(self.frame, pd.DataFrame):
             return self.frame[name]
         column = self.frame[name]
-        # These categoricals list their levels as they were met, which row order would change.
-        return (column.cast(nw.String) if column.dtype == nw.Categorical else column).to_pandas()
+        # Unordered levels are listed as they were met, which the row order would change.
+        if column.dtype == nw.Categorical and not nw.is_ordered_categorical(column):
+            column = column.cast(nw.String)
+        try:
+            return column.to_arrow().to_pandas()
+        except ValueError as error:
+            raise BayesfoundError(
+                f"Column {name!r} has the type {column.dtype}. Cast it to numbers, dates or text."
+            ) from error
 
 
-def open_source(data: object, wanted: Collection[str]) -> Source:
+def open_source(data: Any, wanted: Collection[str]) -> Source:
     """Open a table. `wanted` names the columns by which a file's header is found."""
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
-        frame, spelling = read_file(data, wanted)
-        return Source(frame, list(frame.columns), spelling)
+        data, spelling = read_file(data, wanted)
+        if spelling:
+            return Source(data, list(data.columns), spelling)
     if isinstance(data, Mapping):
         data = _frame_from_mapping(data)
     if isinstance(data, pd.DataFrame):
+        if levels := [n for n in data.index.names if n in wanted and n not in data.columns]:
+            data = data.assign(**{name: data.index.get_level_values(name) for name in levels})
         names = [str(name) for name in data.columns.tolist()]
         is_text = data.columns.dtype == "str"
         return Source(data if is_text else data.set_axis(names, axis=1), names)
@@ -91,6 +101,12 @@ def open_source(data: object, wanted: Collection[str]) -> Source:
 
 def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     """Join columns by position: aligning Series on their indexes would shift rows."""
+    indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
+    if any(not i.equals(indexes[0]) and set(i) == set(indexes[0]) for i in indexes):
+        raise BayesfoundError(
+            "The Series have the same index in different orders, so their rows could be paired in "
+            "two ways. Pass pd.DataFrame(data) to pair them by label, or arrays for by position."
+        )
     columns = {}
     for name, values in data.items():
         if isinstance(values, pd.Series):
@@ -160,7 +176,7 @@ def _by_dtype(
             return kinds.get(content, "number"), series.to_numpy(float, na_value=np.nan)
         if content == "period":
             return "date", days(series.dt.to_timestamp())
-        if content not in ("string", "mixed", "mixed-integer", "categorical"):
+        if content not in ("string", "mixed", "mixed-integer", "categorical", "time"):
             raise BayesfoundError(
                 f"Column {name!r} holds {content} values. Convert it to numbers, dates or text."
             )

@@ -28,6 +28,7 @@ _OPERATORS: dict[type, str] = {
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
     **{ast.USub: "unary -", ast.UAdd: "I", ast.Invert: "unary ~"},
 }
+_FROM_R = {"factor": "C", "as.factor": "C", "ifelse": "where", "pmin": "minimum", "pmax": "maximum"}
 _FUNCTIONS = {"I", "C", *ELEMENTWISE, *LEARNED, *CONTRASTS}
 
 
@@ -76,6 +77,10 @@ def parse_expression(source: str, term_functions: Collection[str]) -> Expression
                 type(op) in _OPERATORS
             ):
                 return call(_OPERATORS[type(op)], left, right)
+            case ast.Compare(_, [_, _, *_]):
+                raise BayesfoundError(
+                    f"Bracket each comparison in {text}, as in (x > 3) & (x < 7)."
+                )
             case ast.Call(ast.Name() as name, arguments, keywords) if all(k.arg for k in keywords):
                 function = restore(name).removeprefix("np.").removeprefix("numpy.")
                 match function, arguments:
@@ -117,9 +122,10 @@ def _check_function(name: str, text: str, term_functions: Collection[str], outer
     if name in term_functions and not outermost:
         raise BayesfoundError(f"{text} cannot stand inside another call. Add it as its own term.")
     if name not in _FUNCTIONS and name not in term_functions:
+        known = [*term_functions, *filter(str.isidentifier, _FUNCTIONS)]
         raise BayesfoundError(
             f"The formula calls {name}(), which is not a known function."
-            f"{suggestion(name, [*term_functions, *filter(str.isidentifier, _FUNCTIONS)])} "
+            f"{suggestion(_FROM_R.get(name, name), known)} "
             f"Terms are {listing(term_functions)}; transforms must act on each row alone, or be "
             f"one of {listing(LEARNED)}. Compute anything else as a column of the data."
         )

@@ -23,12 +23,15 @@ _DECORATED = r"[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*[%$€£¥)]"
 _DECORATED += r"|[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*|[+-]?\d+[.,]\d+ ?[A-Za-z°]{1,4}"
 _CODE = r"0\d+"
 _TIME = r"([T ,]+\d{1,2}:\d{2}.*)?"
+_CLOCK = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
-_YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}|\d{{4}}-(0[1-9]|1[0-2])"
 _YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d{{4}}|\d{{2}}){_TIME}"
 _NAMED_MONTH = (
     rf"([A-Za-z]+, )?(\d{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} \d{{1,2}}),?[- ]?(\d{{4}}|\d{{2}}){_TIME}"
 )
+# Two-digit years are read as 1970 to 2039.
+_UNSURE_CENTURY = rf"(\d{{1,2}}[-/.]\d{{1,2}}[-/.]|.*{_MONTH}[- ]?(\d{{1,2}},? )?)[456]\d{_TIME}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,10 @@ def read_text(
             return ("integer" if whole else "number"), values
     if not is_factor or trained:
         distinct = cells.drop_duplicates()
+        if distinct.str.fullmatch(_CLOCK).all():
+            parts = cells.str.extract(_CLOCK).astype(float).fillna(0).to_numpy()
+            values[present] = parts @ [3600, 60, 1] / 86_400
+            return "number", values
         is_date = distinct.str.fullmatch(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}").to_numpy()
         if is_date.all():
             values[present] = _dates(name, cells, spelling.dayfirst)
@@ -183,8 +190,8 @@ def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
     if spelling.marks == {mark}:
         return readings[mark]
     raise BayesfoundError(
-        f"Column {name!r} holds {cells.iloc[first]!r} in {name_rows(cells.index, [first])}, which could be "
-        f"{readings['.'][first]:g} or {readings[','][first]:g}. Name the decimal mark: "
+        f"Column {name!r} holds {cells.iloc[first]!r} in {name_rows(cells.index, [first])}, "
+        f"which could be {readings['.'][first]:g} or {readings[','][first]:g}. Name the mark: "
         "bf.File(path, decimal=',') or decimal='.', or --decimal on the command line."
     )
 
@@ -192,6 +199,11 @@ def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
 def _dates(name: str, cells: pd.Series, dayfirst: bool | None) -> Array:
     codes, uniques = pd.factorize(cells)
     spelled = pd.Series(uniques)
+    if (unsure := spelled.str.fullmatch(_UNSURE_CENTURY)).any():
+        raise BayesfoundError(
+            f"Column {name!r} holds the date {spelled[unsure].iloc[0]!r}, whose century is "
+            "unclear. Write years with four digits."
+        )
     parts = spelled.str.extract(r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})(.*)$")
     year_last = parts[0].notna()
     if year_last.any():
@@ -249,6 +261,6 @@ def _stray(name: str, cells: pd.Series, bad: Array, expected: str) -> Bayesfound
     first = int(np.argmax(bad))
     return BayesfoundError(
         f"Column {name!r} should hold {expected}, but has {cells.iloc[first]!r} in "
-        f"{name_rows(cells.index, [first])}. Correct or empty such cells, or fit it as a factor "
-        f"with C({name})."
+        f"{name_rows(cells.index, [first])}. Correct or empty such cells. If it is a factor, "
+        f"write C({name})."
     )

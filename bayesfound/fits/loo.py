@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesfound.arrays import Array
+from bayesfound.data.table import name_rows
 from bayesfound.errors import BayesfoundError, counted, warn
 from bayesfound.fits.observations import Observations
 from bayesfound.inference.draws import Draws
@@ -35,6 +36,11 @@ class LeverageLoo:
     def of(cls, spec: Spec, by_row: Array) -> "LeverageLoo":
         """Total the columns (held-out score, fitted score, leverage) of the training rows."""
         observations = Observations.of(spec)
+        if (decisive := by_row[:, 2] == 1).any():
+            warn(
+                f"The leave-one-out score is undefined: {name_rows(spec.rows.index, decisive)} "
+                "cannot be predicted from the others. Merge rare levels, or pool them with ridge()."
+            )
         leverage = _labelled(by_row[observations.rows, 2], observations)
         return cls(**_totals(by_row, observations), leverage=leverage)
 

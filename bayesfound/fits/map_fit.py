@@ -29,7 +29,7 @@ class MapFit(Fit):
         super().__init__(spec, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
         self._heading, self._row_cost = "MAP fit", 0
-        self._freedom = spec.count - mode.edf.sum() if spec.scales[0].is_learned else np.inf
+        self._freedom = _degrees_of_freedom(spec, mode)
         self._scale_draws = mode.scales[None].copy()
         self._remarks = []
         if self._freedom < 1e-6:
@@ -47,7 +47,8 @@ class MapFit(Fit):
             estimate, sd = self._moments(block, with_noise=False)
             precision = design.precisions(block.table)
             share = np.minimum(design.counts(block.table), 1)
-            leverage = np.minimum(share * precision * (sd / noise) ** 2, 1)
+            leverage = share * precision * (sd / noise) ** 2
+            leverage[leverage > 1 - 1e-10] = 1
             with np.errstate(divide="ignore", invalid="ignore"):
                 residual = (design.observed(block.table) - estimate) / (1 - leverage)
                 variance = 1 / precision + (sd / noise) ** 2 / (1 - leverage)
@@ -89,7 +90,16 @@ class MapFit(Fit):
         cornered = [self.spec.layout.column(j).name for j in self._mode.cornered]
         sd[self.spec.coef_names.isin(cornered)] = np.nan
         rows = [self._interval(estimate, sd, prob), self._scale_summary(prob)[scales]]
-        return pd.DataFrame(np.vstack(rows), columns=SUMMARY_COLUMNS)
+        values = np.vstack(rows)
+        priors = {column.name: column.prior for column in self.spec.layout.unpenalised}
+        shown = [
+            *map(priors.get, self.spec.coef_names),
+            *(self.spec.scales[i].prior for i in scales),
+        ]
+        for row, prior in zip(values, shown, strict=True):
+            if prior and prior.kind == "given":
+                row[2:] = np.clip(row[2:], *prior.bounds)
+        return pd.DataFrame(values, columns=SUMMARY_COLUMNS)
 
     def _scale_summary(self, prob: float) -> Array:
         """σ gets its chi-squared interval, and each τ a log-normal one from the curvature."""
@@ -122,6 +132,19 @@ class MapFit(Fit):
     def _log_density(self, block: RowBlock) -> Array:
         estimate, sd = self._moments(block, with_noise=True)
         return _log_student(self.spec.design.observed(block.table) - estimate, sd, self._freedom)
+
+
+def _degrees_of_freedom(spec: Spec, mode: Mode) -> float:
+    """Return n − edf, or more if σ's own prior makes it better known than the data do.
+
+    A term with a given λ costs none: its prior scales with σ, and so tells of σ too.
+    """
+    prior = spec.scales[0].prior
+    if prior is None or prior.kind == "fixed":
+        return np.inf
+    tied = sum(mode.edf[block.latent].sum() for block in spec.layout.penalised if block.lam)
+    from_prior = 0.5 / mode.log_scale_sd[0] ** 2 if prior.kind == "given" else np.nan
+    return float(np.fmax(spec.count - mode.edf.sum() + tied, from_prior))
 
 
 def _log_student(residual: Array, scale: Array, freedom: Array | float) -> Array:

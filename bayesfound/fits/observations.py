@@ -33,5 +33,8 @@ class Observations:
         )
         rows = np.repeat(np.arange(len(counts)), copies)
         labels = spec.rows.index[rows]
-        is_usable = labels.is_unique and labels.nlevels == 1
-        return cls(rows, (counts / copies)[rows], labels if is_usable else pd.RangeIndex(len(rows)))
+        if not labels.is_unique or labels.nlevels > 1:
+            labels = pd.RangeIndex(len(rows))
+        elif labels.to_numpy().dtype == object:  # netCDF cannot hold periods or zoned times.
+            labels = labels.astype(str)
+        return cls(rows, (counts / copies)[rows], labels)

@@ -12,7 +12,7 @@ from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
 from bayesfound.fits.loo import psis_loo, refuse_groups
 from bayesfound.inference.draws import Draws, Mixing
-from bayesfound.inference.map import approximate, other_priors
+from bayesfound.inference.stand_ins import approximate, other_priors
 from bayesfound.inference.target import Target
 from bayesfound.numerics.convergence import convergence
 from bayesfound.numerics.runtime import computing, slices
@@ -53,7 +53,9 @@ class Sampled(Fit):
         picks = order[((np.arange(_EDF_DRAWS) + 0.5) * len(order) / _EDF_DRAWS).astype(int)]
         picks = picks if spec.layout.size < 300 and spec.layout.penalised else picks[5::10]
         with computing(spec.design.width):
-            target = approximate(spec, True, 1e-3)[0] if other_priors(spec) else Target.of(spec)
+            target = (
+                approximate(spec, True, 1e-3)[0].target if other_priors(spec) else Target.of(spec)
+            )
             thetas = np.log(scales[np.ix_(picks, target.learned)])
             return np.nanmean(
                 [target.degrees_of_freedom(target.conditional(t)) for t in thetas], axis=0

@@ -26,7 +26,10 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
     expand = partial(target.local, jacobian=jacobian)
     # The scan needs the sampler's kernel, which map() would have to compile for it alone.
     can_scan = jacobian and len(_information(target)) == 1
-    starts = [(x, None) for x in (_scan(target) if can_scan else ())] or _spread_starts(target)
+    starts: list[tuple[Array, int | None]] = []
+    for noise in _noise_guesses(target):
+        peaks = _scan(target, noise) if can_scan else ()
+        starts += [(peak, None) for peak in peaks] or _spread_starts(target, noise)
     modes: list[Local] = []
     with progress_bar(len(starts), "Finding the mode") as bar:
         for start, silenced in starts:
@@ -43,8 +46,8 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
             bar.update()
     if not modes:
         raise BayesfoundError(
-            "The model cannot be solved in float64: its terms are too nearly redundant for the "
-            "penalty. Raise lam, remove a term, or give the scales proper priors."
+            "The posterior density cannot be computed anywhere. Check that each scale's prior "
+            "allows plausible values; if terms are nearly redundant, raise lam or remove one."
         )
     return sorted(modes, key=lambda mode: -mode.value)
 
@@ -68,7 +71,20 @@ def _information(target: Target) -> dict[int, Array]:
     return {axis: d[d > 1e-24 * d[0]] for axis, d in spectra.items() if d[0] > 0}
 
 
-def _spread_starts(target: Target) -> Sequence[tuple[Array, int | None]]:
+def _noise_guesses(target: Target) -> list[float]:
+    """A prior that conflicts with the data gives σ a second mode, which absorbs the conflict."""
+    spec = target.spec
+    priors = [column.prior for column in spec.layout.unpenalised] + [
+        s.prior for s in spec.scales[1:]
+    ]
+    may_conflict = any(prior and prior.kind in ("given", "fixed") for prior in priors)
+    return [
+        spec.scales[0].typical,
+        *([spec.rough_noise] if may_conflict and target.learns_noise else []),
+    ]
+
+
+def _spread_starts(target: Target, noise: float) -> Sequence[tuple[Array, int | None]]:
     """Put every learned term at a share of its greatest edf, Σ d/(d + σ²/τ²)."""
     spectra = _information(target)
     widest = max(map(len, spectra.values()), default=0)
@@ -81,16 +97,20 @@ def _spread_starts(target: Target) -> Sequence[tuple[Array, int | None]]:
         grid = _ratio_grid(d, 50)
         reached = (1 - 1 / (1 + np.outer(np.exp(2 * grid), d))).mean(axis=1)
         ratios[:, axis] = np.interp(wanted, reached, grid)
-    misfit = np.array([target.conditional(theta).misfit for theta in _at_noise(target, ratios)])
-    return list(zip(_at_noise(target, ratios, misfit), (axis for _, axis in plans), strict=True))
+    misfit = np.array(
+        [target.conditional(theta).misfit for theta in _at_noise(target, noise, ratios)]
+    )
+    return list(
+        zip(_at_noise(target, noise, ratios, misfit), (axis for _, axis in plans), strict=True)
+    )
 
 
-def _scan(target: Target) -> Array:
+def _scan(target: Target, noise: float) -> Array:
     """Return the peaks along the whole range of the only learned term's ratio."""
     ((axis, d),) = _information(target).items()
     ratios = np.zeros((_SCAN_POINTS, len(target.learned)))
     ratios[:, axis] = _ratio_grid(d, _SCAN_POINTS)
-    thetas = _at_noise(target, ratios, target.evaluate(_at_noise(target, ratios))[1])
+    thetas = _at_noise(target, noise, ratios, target.evaluate(_at_noise(target, noise, ratios))[1])
     density = np.pad(target.evaluate(thetas)[0], 1, constant_values=-np.inf)
     peaks = np.flatnonzero((density[1:-1] > density[:-2]) & (density[1:-1] >= density[2:]))
     return thetas[peaks[np.argsort(-density[1:-1][peaks])[:4]]]
@@ -101,15 +121,15 @@ def _ratio_grid(information: Array, count: int) -> Array:
     return np.linspace(-np.log(information[0]) / 2 - 4, 2.5 - np.log(information[-1]) / 2, count)
 
 
-def _at_noise(target: Target, ratios: Array, misfit: Array | None = None) -> Array:
-    """Return θ for rows of log(τ/σ): at a typical σ, or given the misfit there, at its estimate."""
-    spec = target.spec
+def _at_noise(target: Target, noise: float, ratios: Array, misfit: Array | None = None) -> Array:
+    """Return θ for rows of log(τ/σ): at σ = `noise`, or given the misfit there, at its estimate."""
+    lower, upper = target.bounds
     if not target.learns_noise:
-        return np.clip(ratios + target.log_scales(ratios)[:, :1], *target.bounds)
-    noise = np.full(
-        len(ratios), np.clip(np.log(spec.scales[0].typical), *np.array(target.bounds)[:, 0])
-    )
-    spare = spec.count - len(target.mean)
+        return np.clip(ratios + target.log_scales(ratios)[:, :1], lower, upper)
+    log_noise = np.full(len(ratios), np.clip(np.log(noise), lower[0], upper[0]))
+    spare = target.spec.count - len(target.mean)
     if misfit is not None and spare > 0:
-        noise += np.nan_to_num(0.5 * np.log(np.maximum(misfit, 1e-40) / spare), posinf=0)
-    return np.clip(ratios + np.maximum(noise, target.bounds[0][0])[:, None], *target.bounds)
+        # A conflict's share of the misfit does not shrink with σ, so a small σ is hardly raised.
+        most = 20 if noise == target.spec.scales[0].typical else 0.5
+        log_noise += np.fmin(0.5 * np.log(np.maximum(misfit, 1e-40) / spare), most)
+    return np.clip(ratios + np.maximum(log_noise, lower[0])[:, None], lower, upper)

@@ -9,9 +9,9 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.inference.collapsed import run_collapsed, run_exact, steps_per_draw, warm_up
 from bayesfound.inference.draws import Draws, Mixing
-from bayesfound.inference.map import approximate, other_priors
 from bayesfound.inference.nuts import run_nuts
 from bayesfound.inference.propriety import require_noise, require_proper_posterior
+from bayesfound.inference.stand_ins import Approximation, approximate, other_priors
 from bayesfound.inference.target import Local, Target
 from bayesfound.spec import Spec
 
@@ -38,11 +38,12 @@ def sample_posterior(
     if not spec.layout.size and not any(scale.is_learned for scale in spec.scales):
         raise BayesfoundError("Every parameter is fixed, so there is nothing to sample. Use map().")
     require_proper_posterior(spec)
-    target, modes, _ = approximate(spec, jacobian=True, tolerance=0.02)
+    approximations = approximate(spec, jacobian=True, tolerance=0.02)
+    target, modes = approximations[0].target, approximations[0].modes
     require_noise(spec, float(np.exp(target.log_scales(modes[0].point)[0])))
     nuts = partial(run_nuts, spec, draws=draws, warmup=warmup, target_accept=target_accept, rng=rng)
     if others or engine == "nuts":
-        return *_checked(spec, nuts(_scattered_starts(target, modes, chains, rng))), []
+        return *_checked(spec, nuts(_scattered_starts(approximations, chains, rng))), []
     if not target.learned:
         return *_checked(spec, run_exact(target, draws, chains, rng)), []
 
@@ -56,7 +57,7 @@ def sample_posterior(
         return result, mixing, []
     second, second_mixing = _checked(spec, nuts((result.latent[:, -1], result.scales[:, -1])))
     cause = f"The collapsed engine mixed badly (ESS {mixing.ess:.0f}, R-hat {mixing.r_hat:.3f})"
-    if second_mixing.ess < mixing.ess:
+    if (len(second_mixing.problems), -second_mixing.ess) > (len(mixing.problems), -mixing.ess):
         return result, mixing, [f"{cause}, and NUTS did no better."]
     return second, second_mixing, [f"{cause}, so NUTS was used instead."]
 
@@ -72,24 +73,31 @@ def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:
 
 
 def _scattered_starts(
-    target: Target, modes: Sequence[Local], chains: int, rng: np.random.Generator
+    approximations: Sequence[Approximation], chains: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Spread the chains over the plausible modes, so that R-hat shows it if they stay apart."""
-    plausible = [mode for mode in modes if mode.value > modes[0].value - 6]
-    homes = [plausible[chain % len(plausible)] for chain in range(chains)]
-    centres = np.array([home.point for home in homes])
-    sd = np.array([np.maximum(-np.diag(home.hessian), 4) ** -0.5 for home in homes])
-    lower, upper = target.bounds
-    margin = np.minimum(0.01, (upper - lower) / 4)
-    thetas = np.clip(
-        centres + 2 * sd * rng.standard_normal(sd.shape), lower + margin, upper - margin
+    homes = [
+        (each.target, mode)
+        for each in approximations
+        for mode in each.modes
+        if each.log_mass + mode.value - each.modes[0].value > approximations[0].log_mass - 6
+    ]
+    latent, scales = zip(
+        *(_start_near(*homes[i % len(homes)], rng) for i in range(chains)), strict=True
     )
-    layout = target.spec.layout
-    latent = target.evaluate(thetas, rng.standard_normal((chains, layout.size)))[2]
-    for j in layout.coordinates("given"):
-        low, high = layout.column(j).prior.bounds
-        inset = min(
-            0.1 * target.spec.rough_noise / np.sqrt(target.spec.information[j]), (high - low) / 4
-        )
-        latent[:, j] = np.clip(latent[:, j], low + inset, high - inset)
-    return latent, np.exp(target.log_scales(thetas))
+    return np.array(latent), np.array(scales)
+
+
+def _start_near(target: Target, mode: Local, rng: np.random.Generator) -> tuple[Array, Array]:
+    spec, (lower, upper) = target.spec, target.bounds
+    margin, sd = (
+        np.minimum(0.01, (upper - lower) / 4),
+        np.maximum(-np.diag(mode.hessian), 4) ** -0.5,
+    )
+    theta = np.clip(rng.normal(mode.point, 2 * sd), lower + margin, upper - margin)
+    latent = target.evaluate(theta[None], rng.standard_normal((1, spec.layout.size)))[2][0]
+    for j in spec.layout.coordinates("given"):
+        low, high = spec.layout.column(j).prior.bounds
+        inset = min(1e-3 * spec.typical_coefficient(j), (high - low) / 4)
+        latent[j] = np.clip(latent[j], low + inset, high - inset)
+    return latent, np.exp(target.log_scales(theta))

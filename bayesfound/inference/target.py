@@ -46,7 +46,7 @@ class Target:
         self.blocks = {
             a: spec.layout.penalised[i - 1].latent for a, i in enumerate(self.learned) if i
         }
-        self._priors = PriorDensity([s.prior for s in spec.scales if s.prior and s.is_learned])
+        self.prior = PriorDensity([s.prior for s in spec.scales if s.prior and s.is_learned])
         self._offset, self._spread = _scale_map(spec, self.learned)
 
         columns, response = spec.reduced
@@ -88,7 +88,7 @@ class Target:
         mean, precision = np.zeros((2, len(layout.order)))
         precision[layout.coordinates("default")] = (DEFAULT_WIDTH * spec.spread) ** -2
         for j in layout.coordinates("given"):
-            vague = 0.0, 1e4 * spec.spread * spec.factor[0, 0] / np.sqrt(spec.information[j])
+            vague = 0.0, 1e4 * spec.typical_coefficient(j)
             mean[j], deviation = layout.column(j).prior.normal or vague
             precision[j] = deviation**-2
         return cls(spec, mean, precision)
@@ -97,7 +97,7 @@ class Target:
     def bounds(self) -> tuple[Array, Array]:
         """The range of θ: the priors' supports, above a floor that stands for zero."""
         typical = np.array([self.spec.scales[i].typical for i in self.learned])
-        lower, upper = self._priors.lower, self._priors.upper
+        lower, upper = self.prior.lower, self.prior.upper
         floor = np.where(np.equal(self.learned, 0), 1e-17, 1e-30) * typical
         return np.log(np.maximum(lower, floor)) + 1e-12, np.log(upper) - 1e-12
 
@@ -112,7 +112,7 @@ class Target:
         """Expand the log density of θ, or without `jacobian` that of the scales themselves."""
         fit = self.conditional(theta)
         scales = np.exp(theta)
-        density, slope, curvature = self._priors(scales[None])[:, 0]
+        density, slope, curvature = self.prior(scales[None])[:, 0]
         value = float(fit.log_density + density.sum() + jacobian * theta.sum())
         if not np.isfinite(value):
             return Local(theta, -np.inf, np.zeros_like(theta), np.eye(len(theta)))
@@ -151,7 +151,7 @@ class Target:
                 if noise is not None:
                     draws[part] = self.to_latent(values[:, 2:])
             with np.errstate(over="ignore", invalid="ignore"):
-                density[task] += (self._priors(np.exp(thetas[task]))[0] + thetas[task]).sum(axis=1)
+                density[task] += (self.prior(np.exp(thetas[task]))[0] + thetas[task]).sum(axis=1)
 
         list(in_parallel(run, slices(len(thetas), self._task), "Sampling"))
         return density, misfit, draws

@@ -79,10 +79,10 @@ def summarise(values: Array, prob: float) -> Array:
     # np.quantile's result, by selection rather than by its much slower several-point partition.
     position = (1 - prob) / 2 * (count - 1)
     depth, share = int(position) + 1, position % 1
-    for column in (2, 3):
+    for column, sign in ((2, 1), (3, -1)):
         values.partition(min(depth, count - 1), axis=1)
         inner, outer = values[:, min(depth, count - 1)], values[:, :depth].max(axis=1)
-        summary[:, column] = summary[:, 0] + (5 - 2 * column) * (outer + share * (inner - outer))
+        summary[:, column] = summary[:, 0] + sign * (outer + share * (inner - outer))
         np.negative(values, out=values)
     return summary
 

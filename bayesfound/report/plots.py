@@ -14,7 +14,7 @@ from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import Fit
 from bayesfound.terms.base import Sweep, Term
 
-_MOST_LABELS = 30
+_MOST_LABELS = 16
 
 
 def plot_terms(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Figure:
@@ -69,10 +69,11 @@ def _draw_sweep(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:
 
 
 def _draw_points(axes: Axes, values: pd.DataFrame, quantity: str) -> None:
-    rank, is_labelled = np.arange(len(values)), len(values) <= _MOST_LABELS
+    rank, are_few = np.arange(len(values)), len(values) <= _MOST_LABELS
     axes.axvline(0, color="0.8", linewidth=0.8, zorder=0)
-    axes.hlines(rank, values["lower"], values["upper"], linewidth=2 if is_labelled else 0.5)
-    axes.plot(values["estimate"], rank, "o", markersize=5 if is_labelled else 1.5)
-    if is_labelled:
-        axes.set_yticks(rank, [str(name) for name in values.index])
+    axes.hlines(rank, values["lower"], values["upper"], linewidth=2 if are_few else 0.5)
+    axes.plot(values["estimate"], rank, "o", markersize=5 if are_few else 1.5)
+    shown = slice(None, None, math.ceil(len(values) / _MOST_LABELS))
+    axes.set_yticks(rank[shown], [str(name) for name in values.index[shown]])
+    axes.locator_params(axis="x", nbins=5)
     axes.set(xlabel=quantity, ylim=(len(values) - 0.5, -0.5))

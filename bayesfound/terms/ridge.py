@@ -54,6 +54,12 @@ def learn_ridge(call: Call, training: Training) -> Ridge:
             f"{call.text} must list columns or patterns, as in ridge(a, b, standardize=False) "
             "or ridge('x*')."
         )
+    for part in call.arguments:
+        if isinstance(part, Call) and part.function in ("+", "*"):
+            raise BayesfoundError(
+                f"In {call.text}, separate the columns with commas. For one column that holds "
+                f"{part.text}, wrap it in I()."
+            )
     factors = [
         factor
         for part in call.arguments

@@ -82,13 +82,11 @@ class Smooth:
         transform = np.eye(size)
         columns = own.copy()
         for j in range(unpenalised):
-            if columns[:, j].any():
+            # In a level with one value of x, what is left of u is rounding error.
+            if np.linalg.norm(columns[:, j]) > 1e-12 * np.linalg.norm(own[:, j]):
                 overlap = columns[:, j] @ columns[:, j + 1 :] / (columns[:, j] @ columns[:, j])
                 transform[:, j + 1 :] -= np.outer(transform[:, j], overlap)
                 columns[:, j + 1 :] -= np.outer(columns[:, j], overlap)
-            # What is left of a column may be rounding alone, as in a level with one value of x.
-            empty = np.linalg.norm(columns, axis=0) <= 1e-12 * np.linalg.norm(own, axis=0)
-            transform[:, empty] = columns[:, empty] = 0
         embedded = np.zeros((self.width, size))
         embedded[start : start + size] = transform
         # J in x is J in u over span³. With lam=0 the size of the columns is arbitrary.
