@@ -1,24 +1,20 @@
-"""From a formula and a table to frozen terms, and from any rows to their columns."""
+"""A model's frozen terms, which turn any rows into columns."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Expression, columns_in, numbers
-from bayesfound.data.formula import Formula, Product, parse_formula
+from bayesfound.data.expressions import Expression, columns_in, numbers
+from bayesfound.data.selection import read_weights
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import ColumnType, Table, name_rows
-from bayesfound.errors import BayesfoundError, counted
+from bayesfound.errors import BayesfoundError
 from bayesfound.names import resolve
 from bayesfound.numerics.reduce import Expansion, reduce_rows
-from bayesfound.terms import TERMS
-from bayesfound.terms.base import Term, Training
-from bayesfound.terms.linear import learn_linear
+from bayesfound.terms.base import Term
 
 INTERCEPT = "Intercept"
 
@@ -129,11 +125,11 @@ class Design:
 
     def counts(self, table: Table) -> Array:
         """Return how many observations each row stands for."""
-        return _weights(self.freq_weights, table)
+        return read_weights(self.freq_weights, table)
 
     def precisions(self, table: Table) -> Array:
         """Return each row's variance weight."""
-        weights = _weights(self.var_weights, table)
+        weights = read_weights(self.var_weights, table)
         if (weights == 0).any():
             raise BayesfoundError(
                 f"The variance weight {self.var_weights!r} is 0 in "
@@ -158,136 +154,3 @@ class Design:
                 "and its squares cannot be computed. Change its units."
             )
         return factor
-
-
-def learn_design(
-    text: str, data: object, freq_weights: str | None, var_weights: str | None, missing: str
-) -> tuple[Design, Table, list[str]]:
-    """Return the design, the rows that it was learned from, and notes on those left out."""
-    formula = parse_formula(text, [*TERMS, "offset"])
-    weights = [name for name in (freq_weights, var_weights) if name is not None]
-    if not all(isinstance(name, str) for name in weights):
-        raise BayesfoundError("Weights are given by name. Add them to the data as a column.")
-    source = open_source(data, dict.fromkeys([*formula.named_columns, *weights]))
-    source.require([*formula.named_columns, *weights])
-    response, intercept, products = formula.expand([n for n in source.names if n not in weights])
-    factors = tuple(factor for product in products for factor in product)
-    used = dict.fromkeys([*columns_in(response, *factors), *weights])
-    if any(product == (response,) for product in products):
-        raise BayesfoundError(f"{response.text} is on both sides of the formula. Remove one.")
-    table, notes = _usable_rows(source.table(used, formula.factor_columns), weights, missing)
-
-    calls = _term_calls(formula, products)
-    training = Training(table, _weights(freq_weights, table), factors)
-    plain = [product for i, product in enumerate(products) if i not in calls]
-    linear = iter(learn_linear(plain, intercept, training))
-    terms: list[Term] = []
-    offsets, spelled = {}, {}
-    for i in range(len(products)):
-        if i not in calls:
-            terms.append(next(linear))
-        elif calls[i].function == "offset":
-            offsets[calls[i].text] = training.freeze(_offset_argument(calls[i]))
-        else:
-            terms.append(TERMS[calls[i].function](calls[i], training))
-            spelled[terms[-1].label] = calls[i]
-        limits.check_columns(
-            sum(t.width for t in terms), "The model", "Use fewer or smaller terms."
-        )
-    labels = [INTERCEPT] * intercept + [term.label for term in terms]
-    for label, count in Counter(labels).items():
-        if count > 1:
-            raise BayesfoundError(f"The formula has two terms named {label}. Remove or rename one.")
-
-    sample = table.take(slice(0, None, max(1, len(table) // 32)))
-    design = Design(
-        text,
-        training.freeze(response),
-        intercept,
-        tuple(terms),
-        offsets,
-        _short_spellings(spelled) | {label: label for label in [*labels, *offsets]},
-        table.types,
-        freq_weights,
-        var_weights,
-        sample,
-    )
-    return design, table, notes
-
-
-def _weights(name: str | None, table: Table) -> Array:
-    if name is None or name not in table.columns:
-        return np.broadcast_to(1.0, len(table))
-    weights = table.columns[name]
-    if not isinstance(weights, np.ndarray):
-        raise BayesfoundError(f"The weights {name!r} hold text. Convert them to numbers.")
-    if (weights < 0).any():
-        raise BayesfoundError(
-            f"The weights {name!r} are negative in {name_rows(table.index, weights < 0)}. "
-            "Weights must be 0 or more."
-        )
-    return weights
-
-
-def _usable_rows(table: Table, weights: list[str], missing: str) -> tuple[Table, list[str]]:
-    if len(table) == 0:
-        raise BayesfoundError("The data has no rows. Pass a table with at least one.")
-    incomplete, gaps = table.missing(table.columns)
-    causes = ", ".join(f"{name}: {count:,}" for name, count in gaps.items())
-    if gaps and missing == "error":
-        raise BayesfoundError(
-            f"Values are missing in {name_rows(table.index, incomplete)} ({causes}). "
-            "Fill them in, or pass missing='drop' to leave those rows out."
-        )
-    if incomplete.all():
-        raise BayesfoundError(
-            f"Every row has a missing value ({causes}). Fill them in, or leave such a column out."
-        )
-    weightless = np.zeros(len(table), bool)
-    for name in weights:
-        weightless |= (_weights(name, table) == 0) & ~incomplete
-    if (incomplete | weightless).all():
-        raise BayesfoundError("Every row has a weight of 0. Give some a positive weight.")
-    reasons = {f"missing values ({causes})": incomplete, "a weight of 0": weightless}
-    notes = [
-        f"Left out {counted(int(rows.sum()), 'row')} of {len(table):,} for {reason}."
-        for reason, rows in reasons.items()
-        if rows.any()
-    ]
-    return (table.take(~(incomplete | weightless)) if notes else table), notes
-
-
-def _term_calls(formula: Formula, products: list[Product]) -> dict[int, Call]:
-    """Return the products that are calls such as s(x), by position."""
-    calls = {}
-    for i, product in enumerate(products):
-        for factor in product:
-            if isinstance(factor, Call) and factor.function in formula.term_functions:
-                if len(product) > 1:
-                    raise BayesfoundError(
-                        f"{factor.text} cannot be part of an interaction. For a curve that "
-                        "varies with another column, write s(x, by=column)."
-                    )
-                calls[i] = factor
-    return calls
-
-
-def _offset_argument(call: Call) -> Expression:
-    if len(call.arguments) != 1 or call.keywords:
-        raise BayesfoundError(f"{call.text} must hold one expression, as in offset(log(size)).")
-    return call.arguments[0]
-
-
-def _short_spellings(calls: Mapping[str, Call]) -> dict[str, str]:
-    """Let s(x, by=f) be named as typed, or as s(x) or s where only one term would be meant."""
-    pairs = [
-        (spelling, label)
-        for label, call in calls.items()
-        for spelling in {
-            call.text,
-            call.function,
-            f"{call.function}({', '.join(argument.text for argument in call.arguments)})",
-        }
-    ]
-    uses = Counter(spelling for spelling, _ in pairs)
-    return {spelling: label for spelling, label in pairs if uses[spelling] == 1}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.design import learn_design
+from bayesfound.assembly import learn_design
 from bayesfound.errors import BayesfoundError, require_choice, require_integer, warn
 from bayesfound.families import get_family
 from bayesfound.fits.map_fit import MapFit

@@ -129,6 +129,9 @@ def mode(options, folder):
         for peer in peers:
             error = (np.abs(peer["fitted"] - fitted["estimate"]) / fitted["sd"]).max()
             print(f"  {peer['name']}: {peer['second']:.4f} s, within {error:.3f} standard errors")
+            # Only gam fits the same model: bam rounds the predictors, which moves the knots.
+            if peer["name"].startswith("gam") and error > 0.1:
+                sys.exit("mgcv and bayesfound disagree.")
         report("Against the best", min(peer["second"] for peer in peers) / seconds, target)
 
 
