@@ -32,18 +32,23 @@ def assert_same_distribution(ours, theirs):
         assert abs(a.mean() - b.mean()) < 4.5 * error
 
 
-def quadrature(model, y, log_sigma, *log_taus):
-    """Return the grid of log scales and its posterior weights, for smooths with default priors.
-
-    Works on the n × n covariance of y, which shares no code with the engines.
-    """
-    design, spread = model.design(), np.std(y, ddof=1)
+def quadrature(model, y, *grids):
+    """Integrate a model of smooths with default priors."""
+    design = model.design()
     is_free = ~design.columns.str.contains(r"\)\.") | design.columns.str.endswith(".1")
-    basis = np.linalg.qr(design.loc[:, is_free])[0]
-    fixed = (2.5 * spread) ** 2 * len(y) * basis @ basis.T
     curved = design.loc[:, ~is_free]
     terms = curved.columns.str.rpartition(".").get_level_values(0)
     blocks = [curved.loc[:, terms == term].to_numpy() for term in terms.unique()]
+    return integrate(design.loc[:, is_free], blocks, y, *grids)
+
+
+def integrate(free, blocks, y, log_sigma, *log_taus):
+    """Return a grid of log scales and its posterior weights under the default priors.
+
+    Works on the n × n covariance of y, which shares no code with the engines.
+    """
+    basis, spread = np.linalg.qr(free)[0], np.std(y, ddof=1)
+    fixed = (2.5 * spread) ** 2 * len(y) * basis @ basis.T
     kernels = [block @ block.T for block in blocks]
 
     points, densities = [], []

@@ -4,7 +4,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import assert_matches_quadrature, assert_same_distribution, flat, quadrature
+from helpers import assert_matches_quadrature, assert_same_distribution, flat, integrate, quadrature
 from scipy import special
 
 import bayesfound as bf
@@ -160,3 +160,19 @@ def test_dependent_ridge_columns_with_almost_no_noise_or_penalty():
 
     np.testing.assert_allclose(bf.Model("y ~ ridge(f)", data).map().coef, expected, atol=1e-6)
     np.testing.assert_allclose(flat("y ~ ridge(f, lam=1e-20)", data).coef, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nested_levels_with_mostly_one_inner_to_an_outer(seed):
+    rng = np.random.default_rng(seed)
+    inner = np.repeat(np.arange(33), 3)
+    outer = rng.permutation(30)[inner % 30]
+    y = rng.normal(size=30)[outer] + rng.normal(size=33)[inner] + rng.normal(0, 0.3, 99)
+    formula = "y ~ ridge(C(a), standardize=False) + ridge(C(b), standardize=False)"
+    model = bf.Model(formula, {"a": outer, "b": inner, "y": y})
+    indicators = [np.eye(33)[codes] - np.eye(33)[codes].mean(axis=0) for codes in (outer, inner)]
+    blocks = [block / np.sqrt(np.square(block).sum() / 99) for block in indicators]
+    taus = np.linspace(-9, 1.5, 90)
+
+    exact = integrate(np.ones((99, 1)), blocks, y, np.linspace(-1.8, -0.5, 30), taus, taus)
+    assert_matches_quadrature(model.sample(seed=0), *exact)

@@ -107,7 +107,7 @@ def test_ridge_matches_scikit_learn(standardize, rows, columns):
 
 def test_pooled_levels_are_reml(mixed):
     fit = flat("y ~ x + ridge(f, standardize=False)", mixed)
-    theirs = smf.mixedlm("y ~ x", mixed, groups="f").fit(method="powell", xtol=1e-8, ftol=1e-12)
+    theirs = smf.mixedlm("y ~ x", mixed, groups="f").fit(method="powell")
 
     assert fit.lam.item() == pytest.approx(theirs.scale / theirs.cov_re.iloc[0, 0], rel=1e-3)
     np.testing.assert_allclose(fit.coef[:2], theirs.fe_params, rtol=1e-5)

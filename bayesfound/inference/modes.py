@@ -55,7 +55,7 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
 def overlapping(target: Target) -> list[int]:
     """Return the axes of θ whose terms can explain much the same variation as another's."""
     columns = target.spec.reduced[0]
-    blocks = {axis: columns[:, latent][:, :8] for axis, latent in target.blocks.items()}
+    blocks = {axis: columns[:, latent] for axis, latent in target.blocks.items()}
     own = {axis: np.linalg.norm(block.T @ block) for axis, block in blocks.items()}
     pairs = (
         (a, b)
