@@ -169,3 +169,12 @@ def test_a_row_of_totals_is_not_data(tmp_path, line):
 
     with pytest.warns(bf.BayesfoundWarning, match=r"line 7.*Total"):
         np.testing.assert_allclose(flat("y ~ x", path).coef, [1.04, 1.98])
+
+
+@pytest.mark.parametrize("start", [17 * 10**14, 17 * 10**17])
+def test_long_whole_numbers_are_numbers_unless_made_a_factor(tmp_path, line, start):
+    data = line.assign(t=start + 10**9 * line.x, id=start + line.x % 2)
+    path = write(tmp_path, data.to_csv(index=False))
+
+    assert flat("y ~ t", path).coef["t"] == pytest.approx(1.98e-9)
+    assert flat("y ~ C(id)", path).coef.index[1] == f"C(id)[T.{start + 1}]"

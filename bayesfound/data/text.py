@@ -85,7 +85,7 @@ def read_text(
         if lowered.isin(["true", "false"]).all():
             values[present] = (lowered == "true").to_numpy()
             return "boolean", values
-        is_code = not trained and _are_codes(cells)
+        is_code = not trained and _are_codes(cells, is_factor)
         numbers = None if is_code else _numbers(name, cells, spelling)
         if numbers is not None:
             values[present] = numbers
@@ -153,9 +153,10 @@ def _refuse_near_duplicates(name: str, labels: pd.Index) -> None:
             )
 
 
-def _are_codes(cells: pd.Series) -> bool:
-    """Whole numbers with leading zeros, or too long for a float, name things."""
-    return bool(cells.str.isdigit().all() and cells.str.fullmatch(rf"{_CODE}|\d{{16,}}").any())
+def _are_codes(cells: pd.Series, is_factor: bool) -> bool:
+    """Whole numbers with leading zeros name things, as do levels that a float could merge."""
+    pattern = rf"{_CODE}|\d{{16,}}" if is_factor else _CODE
+    return bool(cells.str.isdigit().all() and cells.str.fullmatch(pattern).any())
 
 
 def _is_number(cells: pd.Series, mark: str) -> Array:
