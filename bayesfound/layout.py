@@ -196,12 +196,11 @@ def _independent_coordinates(
     if absorbs:  # R's first row is the constant's, so leaving it out centres the columns.
         moments, default, flat = moments[1:], [i for i in default if i], [i for i in flat if i]
 
-    others = given + fixed
-    if others and default:
+    others = given + fixed if default else []
+    if others:
         candidates = moments[:, flat + default + others]
         spanned = find_aliased(candidates, np.zeros(candidates.shape[1]))[0][-len(others) :]
         others = [i for i, is_spanned in zip(others, spanned, strict=True) if not is_spanned]
-    others = others if default else []
     inverse = invert(triangular_factor(moments[:, flat + others + default]))
     slots = {i: slot for slot, i in enumerate(order)}
     to_flat, to_default = [slots[i] for i in flat], [slots[i] for i in default]

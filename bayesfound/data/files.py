@@ -78,9 +78,8 @@ def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Spelli
         ) from error
     sample = pd.Series(frame.head(200).to_numpy().ravel())
     marks = decimal_marks(sample[[isinstance(cell, str) for cell in sample]].astype("str"))
-    if (
-        separator == ";" and not marks
-    ):  # Semicolons are what spreadsheets with decimal commas write.
+    # Semicolons are what spreadsheets with decimal commas write.
+    if separator == ";" and not marks:
         marks = frozenset(",")
     return _without_total(frame), Spelling(file.decimal, file.dayfirst, marks)
 

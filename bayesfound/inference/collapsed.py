@@ -13,7 +13,6 @@ from scipy import special
 
 from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
-from bayesfound.inference.modes import overlapping
 from bayesfound.inference.proposals import Mixture, Proposal, profile_mixture, refitted, widened
 from bayesfound.inference.target import Local, Target
 
@@ -55,7 +54,7 @@ def warm_up(
     first = profile_mixture(target, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
     # A region that a proposal never visits costs it no efficiency, so a trial cannot show these.
     can_interpolate = len(target.blocks) > 1 and target.spec.count < target.spec.layout.size + 20
-    if not (explore or can_interpolate or overlapping(target)):
+    if not (explore or can_interpolate or target.overlapping):
         trial = Trial.run(target, first, 256, rng)
         if trial.efficiency > (_GOOD_EFFICIENCY if len(target.learned) <= 6 else 0.2):
             return trial

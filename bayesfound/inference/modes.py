@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from bayesfound.errors import BayesfoundError
 from bayesfound.inference.newton import is_same_maximum, maximise
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.runtime import progress_bar
+from bayesfound.priors import Prior
 
-_OVERLAP = 0.3
 _SCAN_POINTS = 128
 
 
@@ -52,19 +51,6 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
     return sorted(modes, key=lambda mode: -mode.value)
 
 
-def overlapping(target: Target) -> list[int]:
-    """Return the axes of θ whose terms can explain much the same variation as another's."""
-    columns = target.spec.reduced[0]
-    blocks = {axis: columns[:, latent] for axis, latent in target.blocks.items()}
-    own = {axis: np.linalg.norm(block.T @ block) for axis, block in blocks.items()}
-    pairs = (
-        (a, b)
-        for a, b in combinations(blocks, 2)
-        if np.square(blocks[a].T @ blocks[b]).sum() > _OVERLAP * own[a] * own[b]
-    )
-    return sorted({axis for pair in pairs for axis in pair})
-
-
 def _information(target: Target) -> dict[int, Array]:
     """Return, for each learned term's axis, the eigenvalues d of its ZᵀZ that are not zero."""
     spectra = {axis: target.spec.information[latent] for axis, latent in target.blocks.items()}
@@ -74,14 +60,11 @@ def _information(target: Target) -> dict[int, Array]:
 def _noise_guesses(target: Target) -> list[float]:
     """A prior that conflicts with the data gives σ a second mode, which absorbs the conflict."""
     spec = target.spec
-    priors = [column.prior for column in spec.layout.unpenalised] + [
-        s.prior for s in spec.scales[1:]
-    ]
-    may_conflict = any(prior and prior.kind in ("given", "fixed") for prior in priors)
-    return [
-        spec.scales[0].typical,
-        *([spec.rough_noise] if may_conflict and target.learns_noise else []),
-    ]
+    priors: list[Prior | None] = [column.prior for column in spec.layout.unpenalised]
+    priors += [scale.prior for scale in spec.scales[1:]]
+    if target.learns_noise and any(prior and prior.kind in ("given", "fixed") for prior in priors):
+        return [spec.scales[0].typical, spec.rough_noise]
+    return [spec.scales[0].typical]
 
 
 def _spread_starts(target: Target, noise: float) -> Sequence[tuple[Array, int | None]]:
@@ -90,7 +73,7 @@ def _spread_starts(target: Target, noise: float) -> Sequence[tuple[Array, int | 
     widest = max(map(len, spectra.values()), default=0)
     shares = [0.5, *([0.1, 0.9] if widest else []), *([3 / widest] if widest > 60 else [])]
     plans: list[tuple[float, int | None]] = [(share, None) for share in shares]
-    plans += [(share, axis) for axis in overlapping(target) for share in (0.2, 0.9)]
+    plans += [(share, axis) for axis in target.overlapping for share in (0.2, 0.9)]
     ratios = np.zeros((len(plans), len(target.learned)))
     for axis, d in spectra.items():
         wanted = [1e-3 if silenced == axis else share for share, silenced in plans]

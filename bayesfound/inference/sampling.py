@@ -90,10 +90,8 @@ def _scattered_starts(
 
 def _start_near(target: Target, mode: Local, rng: np.random.Generator) -> tuple[Array, Array]:
     spec, (lower, upper) = target.spec, target.bounds
-    margin, sd = (
-        np.minimum(0.01, (upper - lower) / 4),
-        np.maximum(-np.diag(mode.hessian), 4) ** -0.5,
-    )
+    margin = np.minimum(0.01, (upper - lower) / 4)
+    sd = np.maximum(-np.diag(mode.hessian), 4) ** -0.5
     theta = np.clip(rng.normal(mode.point, 2 * sd), lower + margin, upper - margin)
     latent = target.evaluate(theta[None], rng.standard_normal((1, spec.layout.size)))[2][0]
     for j in spec.layout.coordinates("given"):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import jax
 import numpy as np
@@ -13,11 +14,12 @@ from bayesfound.numerics.triangular import invert, triangular_factor
 from bayesfound.priors import DEFAULT_WIDTH, PriorDensity
 from bayesfound.spec import Spec
 
+_OVERLAP = 0.3
 # About this many numbers a batch keeps the factorisations in a core's cache.
 _BATCH_VALUES = 400_000
 # Less work than this is not worth handing to a thread.
 _TASK_VALUES = 600_000
-# A tenth of the overhead of jax.device_put, which shows on small models.
+# Less overhead than jax.device_put, which shows on small models.
 _to_device = jax.jit(lambda arrays: arrays)
 
 
@@ -100,6 +102,19 @@ class Target:
         lower, upper = self.prior.lower, self.prior.upper
         floor = np.where(np.equal(self.learned, 0), 1e-17, 1e-30) * typical
         return np.log(np.maximum(lower, floor)) + 1e-12, np.log(upper) - 1e-12
+
+    @cached_property
+    def overlapping(self) -> list[int]:
+        """The axes of θ whose terms can explain much the same variation as another's."""
+        columns, blocks = self.spec.reduced[0], self.blocks
+        # A block's own cross-product is diagonal.
+        own = {axis: np.linalg.norm(self.spec.information[part]) for axis, part in blocks.items()}
+        axes = set()
+        for a, b in combinations(blocks, 2):
+            shared = np.square(columns[:, blocks[a]].T @ columns[:, blocks[b]]).sum()
+            if shared > _OVERLAP * own[a] * own[b]:
+                axes |= {a, b}
+        return sorted(axes)
 
     def log_scales(self, theta: Array) -> Array:
         """Return the logs of all the scales, fixed and tied ones included."""

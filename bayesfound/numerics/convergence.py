@@ -55,10 +55,8 @@ def _normal_scores(series: Array) -> Array:
 
 
 def _r_hat(series: Array) -> Array:
-    within, between = (
-        series.var(axis=2, ddof=1).mean(axis=1),
-        series.mean(axis=2).var(axis=1, ddof=1),
-    )
+    within = series.var(axis=2, ddof=1).mean(axis=1)
+    between = series.mean(axis=2).var(axis=1, ddof=1)
     return np.sqrt(1 - 1 / series.shape[2] + between / within)
 
 

@@ -53,7 +53,7 @@ def _factor_and_solve(matrix: AnyArray, vector: AnyArray, noise: AnyArray) -> tu
 
 
 def _eliminate(matrix: AnyArray, vector: AnyArray, noise: AnyArray) -> tuple[AnyArray, ...]:
-    """`_factor_and_solve` as plain arithmetic, ten times faster on a batch of tiny matrices."""
+    """`_factor_and_solve` as plain arithmetic, which spares tiny matrices a LAPACK call each."""
     if not len(matrix):
         return vector, jnp.column_stack([vector, noise])
     pivot, column = matrix[0, 0], matrix[1:, 0] / matrix[0, 0]
