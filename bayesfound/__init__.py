@@ -2,9 +2,18 @@
 
 from bayesfound.data.files import File
 from bayesfound.errors import BayesfoundError, BayesfoundWarning
+from bayesfound.families.quantile import Quantile
 from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior
 from bayesfound.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["BayesfoundError", "BayesfoundWarning", "File", "MapFit", "Model", "Posterior"]
+__all__ = [
+    "BayesfoundError",
+    "BayesfoundWarning",
+    "File",
+    "MapFit",
+    "Model",
+    "Posterior",
+    "Quantile",
+]

@@ -1,49 +1,107 @@
-"""Learning a `Design` from a formula and a table."""
+"""Learning the response and each formula's `Design` from a table."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from bayesfound import limits
-from bayesfound.data.expressions import Call, Expression, columns_in
-from bayesfound.data.formula import Formula, Product, parse_formula
+from bayesfound.data.expressions import Call, Column, Expression, columns_in
+from bayesfound.data.formula import GROUP, Formula, Product, parse_formula
 from bayesfound.data.selection import read_weights, usable_rows
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table
 from bayesfound.design import INTERCEPT, Design
-from bayesfound.errors import BayesfoundError
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.families.base import Family
+from bayesfound.response import Response
 from bayesfound.terms import TERMS
 from bayesfound.terms.base import Term, Training
+from bayesfound.terms.groups import Grouping, learn_grouping
 from bayesfound.terms.linear import learn_linear
 
 
-def learn_design(
-    text: str, data: object, freq_weights: str | None, var_weights: str | None, missing: str
-) -> tuple[Design, Table, list[str]]:
-    """Return the design, the rows that it was learned from, and notes on those left out."""
-    formula = parse_formula(text, [*TERMS, "offset"])
-    weights = [name for name in (freq_weights, var_weights) if name is not None]
-    if not all(isinstance(name, str) for name in weights):
-        raise BayesfoundError("Weights are given by name. Add them to the data as a column.")
-    source = open_source(data, dict.fromkeys([*formula.named_columns, *weights]))
-    source.require([*formula.named_columns, *weights])
-    response, intercept, products = formula.expand([n for n in source.names if n not in weights])
-    factors = tuple(factor for product in products for factor in product)
-    used = dict.fromkeys([*columns_in(response, *factors), *weights])
-    if any(product == (response,) for product in products):
-        raise BayesfoundError(f"{response.text} is on both sides of the formula. Remove one.")
-    table, notes = usable_rows(source.table(used, formula.factor_columns), weights, missing)
+@dataclass(frozen=True, eq=False)
+class Assembled:
+    """`designs` has the location's first, then one for each of the family's modelled parameters."""
 
+    response: Response
+    designs: tuple[Design, ...]
+    rows: Table
+    notes: tuple[str, ...]
+
+
+def assemble(
+    texts: Sequence[str],
+    data: object,
+    family: Family,
+    columns: tuple[str | None, str | None, str | None],
+    event: object,
+    missing: str,
+) -> Assembled:
+    """`columns` names the trials, the frequency weights and the variance weights."""
+    main, *others = (parse_formula(text, [*TERMS, "offset"]) for text in texts)
+    family = replace(family, modelled=_modelled(others, family))
+    formulas = [main, *(replace(other, response=main.response) for other in others)]
+    weights = [name for name in columns if name is not None]
+    if not all(isinstance(name, str) for name in weights):
+        raise BayesfoundError(
+            "Weights and trials are given by name. Add them to the data as a column."
+        )
+    named = dict.fromkeys([*(name for f in formulas for name in f.named_columns), *weights])
+    source = open_source(data, named)
+    source.require(named)
+    expanded = [f.expand([name for name in source.names if name not in weights]) for f in formulas]
+    observed = expanded[0][0]
+    products = [product for _, _, listed in expanded for product in listed]
+    if (observed,) in products:
+        raise BayesfoundError(f"{observed.text} is on both sides of the formula. Remove one.")
+    used = dict.fromkeys([*columns_in(observed, *(f for p in products for f in p)), *weights])
+    labelled = {name for formula in formulas for name in formula.factor_columns}
+    if family.response == "class" and isinstance(observed, Column):
+        labelled.add(observed.text)
+    table, notes = usable_rows(source.table(used, labelled), weights, missing)
+
+    training = Training(table, read_weights(columns[1], table), ())
+    response = Response(training.freeze(observed), family, *columns).learned(table, event)
+    designs = tuple(
+        _learn_design(formula, intercept, listed, training)
+        for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
+    )
+    width = (response.family.locations - 1) * designs[0].width + sum(d.width - 1 for d in designs)
+    limits.check_columns(width, "The model", "Use fewer or smaller terms, or fewer classes.")
+    return Assembled(response, designs, table, tuple(notes))
+
+
+def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
+    names = tuple(formula.response.text for formula in formulas)
+    known = [parameter.name for parameter in family.parameters]
+    for name in names:
+        if name not in known or names.count(name) > 1:
+            offer = f"are {listing(known)}, once each" if known else "are none"
+            raise BayesfoundError(
+                f"Cannot give {name!r} a further formula. The first formula is the response's, and "
+                f"the {family.name} family's other parameters {offer}."
+            )
+    return names
+
+
+def _learn_design(
+    formula: Formula, intercept: bool, products: list[Product], training: Training
+) -> Design:
+    training = replace(training, factors=tuple(f for product in products for f in product))
     calls = _term_calls(formula, products)
-    training = Training(table, read_weights(freq_weights, table), factors)
     plain = [product for i, product in enumerate(products) if i not in calls]
     linear = iter(learn_linear(plain, intercept, training))
     terms: list[Term] = []
+    groups: list[Grouping] = []
     offsets, spelled = {}, {}
     for i in range(len(products)):
         if i not in calls:
             terms.append(next(linear))
         elif calls[i].function == "offset":
             offsets[calls[i].text] = training.freeze(_offset_argument(calls[i]))
+        elif calls[i].function == GROUP:
+            groups.append(learn_grouping(calls[i], training))
         else:
             terms.append(TERMS[calls[i].function](calls[i], training))
             spelled[terms[-1].label] = calls[i]
@@ -51,24 +109,15 @@ def learn_design(
             sum(t.width for t in terms), "The model", "Use fewer or smaller terms."
         )
     labels = [INTERCEPT] * intercept + [term.label for term in terms]
-    for label, count in Counter(labels).items():
+    effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
+    for label, count in Counter(labels + effects).items():
         if count > 1:
             raise BayesfoundError(f"The formula has two terms named {label}. Remove or rename one.")
 
-    sample = table.take(slice(0, None, max(1, len(table) // 32)))
-    design = Design(
-        text,
-        training.freeze(response),
-        intercept,
-        tuple(terms),
-        offsets,
-        _short_spellings(spelled) | {label: label for label in [*labels, *offsets]},
-        table.types,
-        freq_weights,
-        var_weights,
-        sample,
-    )
-    return design, table, notes
+    spellings = _short_spellings(spelled) | _group_spellings(groups)
+    spellings |= {label: (label,) for label in [*labels, *offsets]}
+    sample = training.table.take(slice(0, None, max(1, len(training.table) // 32)))
+    return Design(formula.text, intercept, tuple(terms), tuple(groups), offsets, spellings, sample)
 
 
 def _term_calls(formula: Formula, products: list[Product]) -> dict[int, Call]:
@@ -76,11 +125,11 @@ def _term_calls(formula: Formula, products: list[Product]) -> dict[int, Call]:
     calls = {}
     for i, product in enumerate(products):
         for factor in product:
-            if isinstance(factor, Call) and factor.function in formula.term_functions:
+            if isinstance(factor, Call) and factor.function in (*formula.term_functions, GROUP):
                 if len(product) > 1:
                     raise BayesfoundError(
-                        f"{factor.text} cannot be part of an interaction. For a curve that "
-                        "varies with another column, write s(x, by=column)."
+                        f"{factor.text} cannot be part of an interaction. For a curve that varies "
+                        "with another column write s(x, by=column), and for a slope (1 + x|g)."
                     )
                 calls[i] = factor
     return calls
@@ -92,7 +141,7 @@ def _offset_argument(call: Call) -> Expression:
     return call.arguments[0]
 
 
-def _short_spellings(calls: Mapping[str, Call]) -> dict[str, str]:
+def _short_spellings(calls: Mapping[str, Call]) -> dict[str, tuple[str, ...]]:
     """Let s(x, by=f) be named as typed, or as s(x) or s where only one term would be meant."""
     pairs = [
         (spelling, label)
@@ -104,4 +153,14 @@ def _short_spellings(calls: Mapping[str, Call]) -> dict[str, str]:
         }
     ]
     uses = Counter(spelling for spelling, _ in pairs)
-    return {spelling: label for spelling, label in pairs if uses[spelling] == 1}
+    return {spelling: (label,) for spelling, label in pairs if uses[spelling] == 1}
+
+
+def _group_spellings(groups: Sequence[Grouping]) -> dict[str, tuple[str, ...]]:
+    """Let a group term be named with or without its brackets; (1|a/b) stands for both its terms."""
+    spellings: dict[str, tuple[str, ...]] = {}
+    for group in groups:
+        written = tuple(other.label for other in groups if other.written == group.written)
+        for name, labels in ((group.written, written), (group.label, (group.label,))):
+            spellings[name] = spellings[name[1:-1]] = labels
+    return spellings

@@ -14,6 +14,7 @@ import jax
 import pandas as pd
 
 import bayesfound as bf
+from bayesfound.families import FAMILIES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,8 +34,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = fit.add_argument
     add("data", metavar="DATA", help="a CSV, TSV, Parquet or xlsx file")
-    add("formula", metavar="FORMULA", help='such as "y ~ x + s(z)", in quotes')
-    add("--family", default="gaussian", metavar="F", help="the response's distribution (gaussian)")
+    add("formula", nargs="+", metavar="FORMULA", help='such as "y ~ x + s(z) + (1|g)", in quotes')
+    add("--family", default="gaussian", metavar="F", help=f"one of {', '.join(FAMILIES)}")
+    add("--quantile", type=float, metavar="Q", help="model this quantile, in place of a family")
+    add("--link", metavar="L", help="a link other than the family's usual one")
+    add("--trials", metavar="COLUMN", help="each row's number of trials, for the binomial family")
+    add("--event", metavar="LABEL", help="the outcome whose probability is modelled")
     add("--map", action="store_true", help="find the mode instead of sampling")
     add("--priors", choices=["flat"], help="flat priors; with --map, least squares or REML")
     add("--seed", type=int, metavar="N", help="make the draws repeatable")
@@ -72,10 +77,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _fit(options: argparse.Namespace) -> bf.MapFit | bf.Posterior:
     dayfirst = None if options.dates is None else options.dates == "day-first"
+    if options.quantile is not None and options.family not in ("gaussian", "quantile"):
+        raise bf.BayesfoundError("Give either --quantile or --family.")
     model = bf.Model(
         options.formula,
         bf.File(options.data, options.decimal, dayfirst, options.sheet),
-        family=options.family,
+        family=options.family if options.quantile is None else bf.Quantile(options.quantile),
+        link=options.link,
+        trials=options.trials,
+        event=options.event,
         priors=options.priors,
         freq_weights=options.freq_weights,
         var_weights=options.var_weights,
@@ -91,7 +101,7 @@ def _as_object(
 
     run = {"engine": fit.engine, "seed": fit.seed} if isinstance(fit, bf.Posterior) else {}
     return {
-        "formula": options.formula,
+        "formula": "; ".join(options.formula),
         "rows": len(fit.spec.rows),
         **run,
         "summary": {name: finite(row) for name, row in fit.summary().iterrows()},

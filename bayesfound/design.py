@@ -1,6 +1,6 @@
 """A model's frozen terms, which turn any rows into columns."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,34 +8,29 @@ import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Expression, columns_in, numbers
-from bayesfound.data.selection import read_weights
-from bayesfound.data.sources import open_source
-from bayesfound.data.table import ColumnType, Table, name_rows
+from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
-from bayesfound.names import resolve
 from bayesfound.numerics.reduce import Expansion, reduce_rows
 from bayesfound.terms.base import Term
+from bayesfound.terms.groups import Grouping
 
 INTERCEPT = "Intercept"
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The predictor η = offsets + columns @ weights.
+    """The predictor η = offsets + columns @ weights + group effects.
 
     The columns are a constant, then those of each term, less `origin`. The origin is a typical
     row, taken off so that a timestamp loses no digits; it is zero without an intercept.
     """
 
     formula: str
-    response: Expression
     intercept: bool
     terms: tuple[Term, ...]
+    groups: tuple[Grouping, ...]
     offsets: Mapping[str, Expression]
-    spellings: Mapping[str, str]
-    types: Mapping[str, ColumnType]
-    freq_weights: str | None
-    var_weights: str | None
+    spellings: Mapping[str, tuple[str, ...]]  # The labels that each name for a term stands for.
     sample: Table
 
     @cached_property
@@ -72,27 +67,16 @@ class Design:
         return origin
 
     @cached_property
-    def response_origin(self) -> float:
-        if not self.intercept:
-            return 0.0
-        return float(np.median(self.observed(self.sample) - self.offset(self.sample)))
+    def labels(self) -> list[str]:
+        parts: list[Term | Grouping] = [*self.terms, *self.groups]
+        return [INTERCEPT] * self.intercept + [part.label for part in parts] + [*self.offsets]
 
-    def variables(self, exclude: Collection[str] = ()) -> tuple[str, ...]:
-        """Return the data columns that the predictor reads."""
+    def variables(self, exclude: Collection[str] = (), levels: bool = True) -> tuple[str, ...]:
+        """Return the data columns that the predictor reads, with or without those naming groups."""
         read = [term.variables for term in self.terms if term.label not in exclude]
+        read += [group.variables(levels) for group in self.groups if group.label not in exclude]
         read += [columns_in(part) for label, part in self.offsets.items() if label not in exclude]
         return tuple(dict.fromkeys(name for names in read for name in names))
-
-    def find(self, names: str | Iterable[str], argument: str) -> list[str]:
-        """Return the labels of the terms that the user names."""
-        listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-        return [resolve(name, self.spellings, argument) for name in listed]
-
-    def read(self, data: object, names: Collection[str], optional: str | None = None) -> Table:
-        """Read columns of new data with their training types."""
-        source = open_source(data, names)
-        extra = [optional] if optional in source.names else []
-        return source.table(dict.fromkeys([*names, *extra]), trained=self.types)
 
     def inputs(self, table: Table, exclude: Collection[str] = ()) -> Array:
         """Return what `expansion` takes, of shape (rows, inputs)."""
@@ -120,33 +104,22 @@ class Design:
         parts = (numbers(x, table) for label, x in self.offsets.items() if label not in exclude)
         return sum(parts, np.zeros(len(table)))
 
-    def observed(self, table: Table) -> Array:
-        return numbers(self.response, table)
+    def steps(self, table: Table) -> Array:
+        """Return the gap between each plain column's values if it takes just two, else 0."""
+        steps = np.zeros(self.width)
+        for term, sample in zip(self._stored_order, self._sample_inputs, strict=True):
+            if term.basis is None and _gaps(sample, 1.0).any():
+                steps[self.positions[term.label]] = _gaps(term.inputs(table), 0.0)
+        return steps
 
-    def counts(self, table: Table) -> Array:
-        """Return how many observations each row stands for."""
-        return read_weights(self.freq_weights, table)
-
-    def precisions(self, table: Table) -> Array:
-        """Return each row's variance weight."""
-        weights = read_weights(self.var_weights, table)
-        if (weights == 0).any():
-            raise BayesfoundError(
-                f"The variance weight {self.var_weights!r} is 0 in "
-                f"{name_rows(table.index, weights == 0)}. Give those rows a positive weight."
-            )
-        return weights
-
-    def reduce(self, table: Table) -> Array:
-        """Return R of the weighted [columns, response − offsets − `response_origin`]."""
-        expansion, response_origin = self.expansion, self.response_origin
+    def reduce(self, table: Table, response: Callable[[Table], tuple[Array, Array]]) -> Array:
+        """Return R of the weighted [columns, y], where `response` gives some rows' y and weights."""
 
         def load(rows: slice) -> tuple[Array, Array, Array]:
             part = table.take(rows)
-            response = self.observed(part) - self.offset(part) - response_origin
-            return self.inputs(part), response, self.counts(part) * self.precisions(part)
+            return self.inputs(part), *response(part)
 
-        factor = reduce_rows(expansion, self.width, len(table), load)
+        factor = reduce_rows(self.expansion, self.width, len(table), load)
         sizes = np.abs(factor).max(axis=0)
         if not ((sizes < 1e100) & ((sizes > 1e-100) | (sizes == 0))).all():
             raise BayesfoundError(
@@ -154,3 +127,9 @@ class Design:
                 "and its squares cannot be computed. Change its units."
             )
         return factor
+
+
+def _gaps(columns: Array, if_constant: float) -> Array:
+    low, high = columns.min(axis=0), columns.max(axis=0)
+    is_binary = ((columns == low) | (columns == high)).all(axis=0)
+    return np.where(high > low, is_binary * (high - low), if_constant)

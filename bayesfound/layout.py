@@ -5,10 +5,9 @@ The *latent* vector holds the default-prior coordinates, the flat ones, the coef
 prior of their own, and then each penalised block.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -18,7 +17,7 @@ from bayesfound.design import INTERCEPT, Design
 from bayesfound.numerics.aliasing import find_aliased
 from bayesfound.numerics.triangular import invert, triangular_factor
 from bayesfound.priors import Prior, PriorChoices
-from bayesfound.terms.base import Block, Term
+from bayesfound.terms.base import Block, Sparsity, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,22 +28,31 @@ class Unpenalised:
     name: str | None
     vector: Array
     prior: Prior
+    step: float = 0.0  # If not 0, its default prior is on the effect of this change in the column.
 
 
 @dataclass(frozen=True, eq=False)
 class Penalised:
-    """A block of latent coordinates that are N(0, τ²) and orthogonal over the data, largest first.
+    """A block of latent coordinates with prior precision Σⱼ `weights`[j]/τⱼ².
 
-    τ is the prior root mean square of the block's contribution, and λ = (σ·`size`/τ)².
-    The data bear on the first `rank` coordinates only.
+    τⱼ is the prior root mean square of the block's contribution under penalty j alone, and
+    τⱼ = `gains`[j]·(φ/λⱼ)^`power`. A block with one even penalty is orthogonal over the data,
+    largest first, and the data bear on its first `rank` coordinates only.
     """
 
     label: str
     term: str
     latent: slice
-    size: float
+    lams: Mapping[str, float | None]
+    gains: tuple[float, ...]
+    weights: Array
     rank: int
-    lam: float | None
+    is_orthogonal: bool = False
+    sparsity: Sparsity | None = None
+
+    @property
+    def power(self) -> float:
+        return 0.5 if self.sparsity is None else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +105,12 @@ def build_layout(
     centre: float,
     blocks: Sequence[tuple[Term, Block]],
     choices: PriorChoices,
+    steps: Array,
 ) -> Layout:
-    """Lay out the coefficients. `root`ᵀ`root` is the columns' matrix of weighted mean products."""
+    """Lay out the coefficients. `root`ᵀ`root` is the columns' matrix of weighted mean products.
+
+    `steps` holds each design column's `Unpenalised.step`.
+    """
     prior = choices.for_coefficient(INTERCEPT) if design.intercept else None
     # An intercept with a prior of its own is the predictor where the data's columns are zero, so
     # the other columns get their origin back. Otherwise it absorbs their means.
@@ -113,11 +125,12 @@ def build_layout(
     listed = [Unpenalised(INTERCEPT, INTERCEPT, np.eye(1, design.width)[0], prior)] if prior else []
     # The smooths' come last, so that `s(x) + x` keeps its slope.
     for term, block in sorted(blocks, key=lambda pair: not pair[0].names):
-        if not block.has_penalty or block.lam == 0:
-            listed += _unpenalised_columns(term, block, embed(term, block), choices)
+        if block.is_free:
+            own_steps = steps[design.positions[term.label]]
+            listed += _unpenalised_columns(term, block, embed(term, block), choices, own_steps)
     magnitudes = np.linalg.norm(root, axis=0) + np.abs(design.origin)
     columns, aliased, unidentified = _drop_aliased(root, magnitudes, listed)
-    shrunken = [(t, b) for t, b in blocks if b.has_penalty and b.lam not in (0, math.inf)]
+    shrunken = [(t, b) for t, b in blocks if b.active]
     embedding = np.hstack([_vectors(columns, design.width), *(embed(*pair) for pair in shrunken)])
 
     moments = root @ embedding
@@ -141,10 +154,10 @@ def build_layout(
         rows, latent = slice(row, row + count), slice(start, start + count)
         effective = moments[:, rows] + moments[:, :free] @ mixing[:free, latent]
         gross = float(np.linalg.norm(np.linalg.norm(root, axis=0) @ np.abs(embedding[:, rows])))
-        rotation, size, rank = _principal_axes(effective, gross, has_level)
-        embedding[:, rows] = embedding[:, rows] @ rotation / size
-        mixing[:free, latent] = mixing[:free, latent] @ rotation / size
-        penalised.append(Penalised(block.label, term.label, latent, size, rank, block.lam))
+        laid_out, change = _penalised(term, block, latent, effective, gross, has_level)
+        for matrix in (embedding[:, rows], mixing[:free, latent]):
+            matrix[:] = matrix @ change if np.ndim(change) else matrix * change
+        penalised.append(laid_out)
         row, start = rows.stop, latent.stop
     return Layout(
         tuple(columns), tuple(penalised), embedding, mixing, shift, order, aliased, unidentified
@@ -152,12 +165,12 @@ def build_layout(
 
 
 def _unpenalised_columns(
-    term: Term, block: Block, embedded: Array, choices: PriorChoices
+    term: Term, block: Block, embedded: Array, choices: PriorChoices, steps: Array
 ) -> Iterator[Unpenalised]:
     for i, vector in enumerate(embedded.T):
         name = term.names[i] if term.names else None
         prior = choices.for_coefficient(name, term.label) if name else choices.for_basis()
-        yield Unpenalised(block.label, name, vector, prior)
+        yield Unpenalised(block.label, name, vector, prior, steps[i] if name else 0.0)
 
 
 def _vectors(columns: Sequence[Unpenalised], width: int) -> Array:
@@ -196,13 +209,16 @@ def _independent_coordinates(
     if absorbs:  # R's first row is the constant's, so leaving it out centres the columns.
         moments, default, flat = moments[1:], [i for i in default if i], [i for i in flat if i]
 
-    others = given + fixed if default else []
+    slots = {i: slot for slot, i in enumerate(order)}
+    stepped, default = ([i for i in default if bool(columns[i].step) == side] for side in (1, 0))
+    for i in stepped:
+        mixing[i, slots[i]] = 1 / columns[i].step
+    others = stepped + given + fixed if default else []
     if others:
         candidates = moments[:, flat + default + others]
         spanned = find_aliased(candidates, np.zeros(candidates.shape[1]))[0][-len(others) :]
         others = [i for i, is_spanned in zip(others, spanned, strict=True) if not is_spanned]
     inverse = invert(triangular_factor(moments[:, flat + others + default]))
-    slots = {i: slot for slot, i in enumerate(order)}
     to_flat, to_default = [slots[i] for i in flat], [slots[i] for i in default]
     last = len(flat) + len(others)
     mixing[np.ix_(flat, to_flat)] = inverse[: len(flat), : len(flat)]
@@ -221,13 +237,30 @@ def _fit_constant(columns: Array) -> tuple[Array, bool]:
     return weights, bool(np.linalg.norm(columns @ weights - constant) < 1e-7)
 
 
-def _principal_axes(columns: Array, gross: float, has_level: bool) -> tuple[Array, float, int]:
-    """Return the rotation that makes a block's columns orthogonal, their size and their rank.
+def _penalised(
+    term: Term, block: Block, latent: slice, columns: Array, gross: float, has_level: bool
+) -> tuple[Penalised, Array | float]:
+    """Return the block's layout, and the matrix or number that takes its columns to the latent's.
 
-    The size leaves out the mean if the model has another term for that. `gross` is the size
-    before any cancellation, and stands in for a block of which the data show nothing.
+    A size leaves out the mean if the model has another term for that. `gross` is the size before
+    any cancellation, and stands in for a block of which the data show nothing.
     """
+    count, lams = columns.shape[1], {penalty.label: penalty.lam for penalty in block.active}
+    squares = np.square(columns[int(has_level) :]).sum(axis=0)
+    size = float(np.sqrt(squares.sum()))
+    if size <= 1e-12 * gross:
+        size = gross or 1.0
+        squares[:] = size**2 / count
+    described = partial(Penalised, block.label, term.label, latent, lams)
+
+    if sparsity := block.sparsity:
+        size /= sparsity.unit(count)
+        gain = 2 * size * (sparsity.slope or np.nan)
+        return described((gain,), np.ones((1, count)), count, sparsity=sparsity), 1 / size
+    if np.ndim(block.active[0].weights):
+        weights = np.array([penalty.weights for penalty in block.active])
+        sizes = np.sqrt(1 / np.where(weights > 0, weights, np.inf) @ squares)
+        return described(tuple(sizes), weights * sizes[:, None] ** 2, count), 1.0
     _, strengths, rotation = linalg.svd(columns, full_matrices=False, check_finite=False)
-    size = float(np.linalg.norm(columns[int(has_level) :]))
     rank = int((strengths > 1e-14 * max(gross, strengths[0])).sum())
-    return rotation.T, size if size > 1e-12 * gross else gross or 1.0, rank
+    return described((size,), np.ones((1, count)), rank, is_orthogonal=True), rotation.T / size

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -9,20 +10,24 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.assembly import learn_design
+from bayesfound.assembly import assemble
 from bayesfound.errors import BayesfoundError, require_choice, require_integer, warn
 from bayesfound.families import get_family
+from bayesfound.families.base import Family
 from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior, PriorDraws
 from bayesfound.fits.printing import describe_model
 from bayesfound.inference.map import find_map
 from bayesfound.inference.nuts import run_prior
+from bayesfound.inference.pilot import run_pilot
 from bayesfound.inference.propriety import require_proper_prior
 from bayesfound.inference.sampling import ENGINES, sample_posterior
 from bayesfound.numerics.runtime import computing
+from bayesfound.parameters import build_spec
+from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.program import run_program
-from bayesfound.spec import Spec, build_spec
+from bayesfound.spec import Spec
 
 
 class Model:
@@ -31,7 +36,8 @@ class Model:
     Parameters
     ----------
     formula
-        Such as ``"y ~ x + s(z)"``.
+        Such as ``"y ~ x + s(z) + (1|g)"``, or a list with further formulas for the family's other
+        parameters, such as ``["y ~ s(x)", "sigma ~ s(x)"]``.
     data
         A pandas, polars or Arrow table, a dict of arrays, or a CSV, TSV, Parquet or xlsx file's
         path (or a `File`).
@@ -40,24 +46,27 @@ class Model:
     priors
         ``"flat"``, or a dict from a term or parameter (``"*"`` for the rest) to a NumPyro
         distribution, ``"flat"``, ``"jeffreys"`` or a number that fixes it, in the data's units.
-    trials, event
-        For families of successes and classes. The Gaussian family takes neither.
+    trials
+        The column with each row's number of trials, for the binomial family.
+    event
+        The outcome whose probability the bernoulli family models; by default True, 1, or the
+        later of two labels in sorted order.
     freq_weights
         The column that says how many identical observations each row stands for.
     var_weights
-        The column w for which a row's noise variance is σ²/w.
+        The column w for which a row's variance is divided by w.
     missing
         ``"drop"`` leaves out rows with a missing value and says so; ``"error"`` refuses them.
     """
 
-    __slots__ = ("_spec",)
+    __slots__ = ("_pilot", "_spec")
 
     def __init__(
         self,
         formula: str | Sequence[str],
         data: object,
         *,
-        family: str = "gaussian",
+        family: str | Family = "gaussian",
         link: str | None = None,
         priors: str | Mapping[str, object] | None = None,
         trials: str | None = None,
@@ -67,22 +76,18 @@ class Model:
         missing: str = "drop",
     ) -> None:
         require_choice("missing", missing, ("drop", "error"))
-        distribution = get_family(family, link)
-        if trials is not None or event is not None:
+        distribution = get_family(family, link, trials is not None)
+        formulas = formula if isinstance(formula, list | tuple) else [formula]
+        if not formulas or not all(isinstance(text, str) for text in formulas):
             raise BayesfoundError(
-                f"The {distribution.name} family takes no trials or event. Remove it."
-            )
-        if isinstance(formula, list | tuple) and len(formula) == 1:
-            (formula,) = formula
-        if not isinstance(formula, str):
-            raise BayesfoundError(
-                "The formula must be one string, such as 'y ~ x + s(z)', and come before the data. "
-                "A formula for a second parameter is not available."
+                "The formula must be a string, such as 'y ~ x + s(z)', or a list of them, and come "
+                "before the data."
             )
         with computing(0):
-            design, rows, notes = learn_design(formula, data, freq_weights, var_weights, missing)
-        with computing(design.width):
-            self._spec = build_spec(design, rows, distribution, priors, notes)
+            columns = trials, freq_weights, var_weights
+            assembled = assemble(formulas, data, distribution, columns, event, missing)
+        with computing(assembled.designs[0].width):
+            self._spec, self._pilot = run_pilot(build_spec(assembled, priors))
         for note in self._spec.notes:
             warn(note)
 
@@ -91,16 +96,25 @@ class Model:
         """The frozen internal description. Its fields may change between releases."""
         return self._spec
 
-    def design(self, data: object = None) -> pd.DataFrame:
-        """Return the design matrix: a column for each of `coef`, then the smooths' columns."""
-        spec, rows = self._spec, Rows.read(self._spec, data)
-        named, basis = spec.coef_columns, spec.layout.embedding[:, spec.basis_entries]
-        names = [*spec.coef_names, *spec.basis_entries.index]
+    def design(self, data: object = None, parameter: str | None = None) -> pd.DataFrame:
+        """Return the design matrix: a column for each of `coef`, then the smooths' columns.
+
+        Group effects have no columns. `parameter` picks a further formula's matrix.
+        """
+        spec, quantity = self._spec, Quantity(self._spec, "link", parameter)
+        predictor, layout, _ = spec.parts[quantity.predictor]
+        rows = Rows.read(spec, data, [*quantity.unused, *(term.label for term in spec.pooled)])
+        entries = replace(predictor, label=None).basis_entries(layout)
+        named, basis = predictor.coef_columns, layout.embedding[:, entries]
+        names = [
+            *(predictor.named(n) if parameter else n for n in predictor.coef_names),
+            *entries.index,
+        ]
         limits.check_array(len(rows.table) * len(names), "The design matrix", "Pass fewer rows.")
 
         def columns(block: RowBlock) -> Array:
-            in_units = block.columns[:, named] + spec.design.origin[named]
-            return np.hstack([in_units, block.columns @ basis])
+            own = predictor.design.columns(block.table)
+            return np.hstack([own[:, named] + predictor.design.origin[named], own @ basis])
 
         return pd.DataFrame(rows.map(columns, len(names)), rows.table.index, names, copy=False)
 
@@ -116,8 +130,8 @@ class Model:
 
     def map(self, *, progress: bool = True) -> MapFit:
         """Return the mode: least squares under flat priors, and REML for a learned smooth."""
-        with computing(self._spec.design.width, progress):
-            return MapFit(self._spec, find_map(self._spec))
+        with computing(self._spec.dense_size, progress):
+            return MapFit(self._spec, find_map(self._spec, self._pilot))
 
     def sample(
         self,
@@ -137,8 +151,8 @@ class Model:
         draws
             How many to keep from each chain.
         engine
-            ``"auto"`` runs the collapsed engine where it applies, and NUTS if not or if it mixes
-            badly. ``"collapsed"`` and ``"nuts"`` run just that one.
+            ``"auto"`` runs the collapsed or the whitened engine, whichever suits, and NUTS if
+            neither does or it mixes badly. An engine's own name runs just that one.
         warmup, target_accept
             NUTS's adaptation steps and acceptance rate.
         progress
@@ -150,9 +164,9 @@ class Model:
         if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
             raise BayesfoundError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
         spec, rng = self._spec, np.random.default_rng(seed)
-        with computing(spec.design.width, progress):
+        with computing(spec.dense_size, progress):
             result, mixing, notes = sample_posterior(
-                spec, draws, chains, engine, warmup, target_accept, rng
+                spec, self._pilot, draws, chains, engine, warmup, target_accept, rng
             )
         posterior = Posterior(spec, result, seed, mixing, notes)
         if notes or posterior.problems:
@@ -165,7 +179,7 @@ class Model:
         """Draw from the prior, which must be proper."""
         draws, chains, seed = self._check_run(draws, chains, seed)
         require_proper_prior(self._spec)
-        with computing(self._spec.design.width):
+        with computing(self._spec.dense_size):
             result = run_prior(self._spec, draws, chains, np.random.default_rng(seed))
         return PriorDraws(self._spec, result, seed)
 
@@ -174,7 +188,7 @@ class Model:
 
     def _check_run(self, draws: object, chains: object, seed: object) -> tuple[int, int, int]:
         draws, chains = require_integer("draws", draws, 1), require_integer("chains", chains, 1)
-        values = draws * chains * (self._spec.design.width + len(self._spec.scales))
+        values = draws * chains * (self._spec.size + len(self._spec.scales))
         limits.check_array(values, "The draws", "Take fewer.")
         return (
             draws,

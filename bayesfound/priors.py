@@ -1,8 +1,10 @@
 """Priors: the defaults, the user's choices, and their densities for the fast engines."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.special import betaln
 from jax.tree_util import Partial
 from numpyro.distributions import constraints
 
@@ -50,6 +53,23 @@ class Half(dist.Distribution):
         return self.whole.log_prob(value) + math.log(2)
 
 
+class SymmetricBeta(dist.Distribution):
+    """The density ∝ (1 − r²)^(concentration − 1), which LKJ gives each partial correlation."""
+
+    support = constraints.interval(-1.0, 1.0)
+    pytree_data_fields = ("concentration",)
+
+    def __init__(self, concentration: AnyArray) -> None:
+        self.concentration = concentration
+        super().__init__(validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> AnyArray:
+        return 2 * jax.random.beta(key, self.concentration, self.concentration, sample_shape) - 1
+
+    def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
+        return (self.concentration - 1) * jnp.log1p(-(value**2)) - betaln(0.5, self.concentration)
+
+
 @dataclass(frozen=True, eq=False)
 class Prior:
     """The prior of one parameter: parameter / `unit` ~ ``build()``, between `bounds`.
@@ -79,9 +99,19 @@ def _half_t() -> dist.Distribution:
 DEFAULT = Prior("default", "default")
 FLAT = Prior("flat", "flat")
 _HALF_T = Partial(_half_t)
-_FLAT_SCALE = Partial(dist.ImproperUniform, constraints.positive, (), ())
 _JEFFREYS = Partial(Jeffreys)
 _POSITIVE = (0.0, math.inf)
+FLAT_SCALE = Prior(
+    "flat", "flat", Partial(dist.ImproperUniform, constraints.positive, (), ()), bounds=_POSITIVE
+)
+_CORRELATION = (-1.0, 1.0)
+_unvalidated = cache(lambda build: partial(build, validate_args=False))
+
+
+def default_prior(kind: Any, *arguments: float, unit: float = 1.0, text: str = "") -> Prior:
+    """Return a default prior on the positive numbers: `unit` times ``kind(*arguments)``."""
+    text = text or f"{kind.__name__}({', '.join(f'{value:g}' for value in arguments)})"
+    return Prior("default", text, Partial(_unvalidated(kind), *arguments), unit, _POSITIVE)
 
 
 class PriorChoices:
@@ -98,9 +128,16 @@ class PriorChoices:
         self._shared: dict[int, Prior] = {}
         self._rest = given.pop("*", None)
         self._named = {resolve(name, known, "priors"): choice for name, choice in given.items()}
+        self._spell: Callable[[str], Sequence[str]] = lambda name: [name]
+
+    def spelled(self, spell: Callable[[str], Sequence[str]]) -> "PriorChoices":
+        """Return a view that looks each name up under these spellings, as a predictor needs."""
+        view = copy.copy(self)
+        view._spell = spell
+        return view
 
     def names(self, *labels: str) -> bool:
-        return any(label in self._named for label in labels)
+        return any(name in self._named for label in labels for name in self._spell(label))
 
     def for_coefficient(self, name: str, *terms: str) -> Prior:
         """Return the prior given for this name, else for its term, else for the rest."""
@@ -120,14 +157,12 @@ class PriorChoices:
         """Return the prior of a smooth's unpenalised part, which has no name or units."""
         return FLAT if _is_word(self._rest, "flat", "jeffreys") else DEFAULT
 
-    def for_scale(self, size: float, name: str, *terms: str) -> Prior:
-        """Return a scale's prior; by default half-Student-t(3, 2.5·size)."""
+    def for_scale(self, default: Prior, name: str, *terms: str) -> Prior:
         choice = self._choice(name, *terms)
         if choice is None:
-            width = DEFAULT_WIDTH * size
-            return Prior("default", f"HalfStudentT(3, {width:.4g})", _HALF_T, width, _POSITIVE)
+            return default
         if _is_word(choice, "flat"):
-            return Prior("flat", "flat", _FLAT_SCALE, bounds=_POSITIVE)
+            return FLAT_SCALE
         if _is_word(choice, "jeffreys"):
             if terms:
                 raise BayesfoundError(
@@ -137,8 +172,33 @@ class PriorChoices:
             return Prior("jeffreys", "jeffreys", _JEFFREYS, bounds=_POSITIVE)
         return _given(name, choice, is_scale=True)
 
+    def for_correlation(self, effects: int, column: int, *names: str) -> Prior:
+        """Return the prior of a partial correlation in one column of a matrix; by default LKJ(2)."""
+        is_named = self.names(*names)
+        choice = self._choice(*names) if is_named or _is_word(self._rest, "flat") else None
+        if _is_word(choice, "flat"):
+            return Prior("default", "uniform", Partial(SymmetricBeta, 1.0), bounds=_CORRELATION)
+        if choice is None or isinstance(choice, dist.LKJ | dist.LKJCholesky):
+            eta = 2.0 if choice is None else float(np.asarray(choice.concentration))
+            build = Partial(SymmetricBeta, eta + (effects - 2 - column) / 2)
+            kind: Any = "given" if is_named else "default"
+            return Prior(kind, f"LKJ({eta:g})", build, bounds=_CORRELATION)
+        if effects == 2 and isinstance(choice, Real) and -1 < float(choice) < 1:
+            return _given(names[0], choice, is_scale=False)
+        raise BayesfoundError(
+            f"The prior of {names[0]} must be an LKJ distribution, 'flat', or for two effects a "
+            "number between -1 and 1."
+        )
+
     def _choice(self, *names: str) -> object:
-        return next((self._named[name] for name in names if name in self._named), self._rest)
+        spellings = (spelling for name in names for spelling in self._spell(name))
+        return next((self._named[name] for name in spellings if name in self._named), self._rest)
+
+
+def half_t(size: float) -> Prior:
+    """Return the default prior of a scale: half-Student-t(3, 2.5·size)."""
+    width = DEFAULT_WIDTH * size
+    return Prior("default", f"HalfStudentT(3, {width:.4g})", _HALF_T, width, _POSITIVE)
 
 
 class PriorDensity:
@@ -165,6 +225,21 @@ class PriorDensity:
             result[:, :, members] = found[:, : len(flat)].reshape(3, -1, len(members))
         result[0][(values < self.lower) | (values > self.upper) | np.isnan(result[0])] = -np.inf
         return result * self._factors
+
+    def total(self) -> Any:
+        """Return a pytree function that sums the log densities of one vector inside a trace."""
+        members = [np.array(members) for members in self._groups.values()]
+        return Partial(
+            _total_density, list(self._groups), members, self._units, self.lower, self.upper
+        )
+
+
+def _total_density(
+    builds: Any, members: Any, units: AnyArray, lower: AnyArray, upper: AnyArray, values: AnyArray
+) -> AnyArray:
+    pairs = zip(builds, members, strict=True)
+    total = sum(build().log_prob((values / units)[chosen]).sum() for build, chosen in pairs)
+    return jnp.where(((values > lower) & (values < upper)).all(), total, -jnp.inf)
 
 
 @jax.jit

@@ -1,226 +1,294 @@
-"""The frozen description of a model: its design, family, priors and reduced data."""
+"""The frozen description of a model.
+
+The *latent* vector holds each predictor's own coordinates in turn, and then the group effects,
+with those of the largest grouping factor last.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
-from bayesfound.arrays import Array
+from bayesfound import limits
+from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.data.table import Table
-from bayesfound.design import INTERCEPT, Design
-from bayesfound.errors import BayesfoundError, listing
+from bayesfound.design import INTERCEPT
 from bayesfound.families.base import Family
-from bayesfound.layout import Layout, build_layout
-from bayesfound.priors import Prior, PriorChoices
-from bayesfound.terms.base import Block, Term
+from bayesfound.layout import Layout, Unpenalised
+from bayesfound.names import resolve
+from bayesfound.numerics.columns import Columns
+from bayesfound.numerics.runtime import in_parallel, slices
+from bayesfound.predictor import Predictor
+from bayesfound.priors import DEFAULT_WIDTH, half_t
+from bayesfound.response import Response
+from bayesfound.scales import Pooled, Scale, Shrunk
 
-
-@dataclass(frozen=True, eq=False)
-class Scale:
-    """A positive parameter: it has a prior, or `lam` holds it at `ratio` times the noise scale."""
-
-    name: str
-    prior: Prior | None
-    typical: float
-    ratio: float = math.nan
-
-    @property
-    def is_learned(self) -> bool:
-        return self.prior is not None and self.prior.kind != "fixed"
-
-
-@dataclass(frozen=True)
-class Part:
-    """A row of `edf`: a term, or one curve of a smooth that has several."""
-
-    has_penalty: bool
-    lam: float | None
+WIDTH_LABEL = "default"
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """`scales` lists the family's parameters, then one for each of the layout's penalised blocks.
+    """`scales` lists the family's free parameters first. `lams` has each penalty's λ, if given."""
 
-    `factor` is the design's R. `centre` and `spread` are the mean and standard deviation of the
-    response net of offsets, and `count` is the number of observations.
-    """
-
-    design: Design
-    family: Family
+    formulas: tuple[str, ...]
+    response: Response
     rows: Table
-    factor: Array
-    layout: Layout
+    predictors: tuple[Predictor, ...]
+    layouts: tuple[Layout, ...]
     scales: tuple[Scale, ...]
-    parts: Mapping[str, Part]
-    count: float
-    centre: float
-    spread: float
+    shrunk: tuple[Shrunk, ...]
+    pooled: tuple[Pooled, ...]
+    lams: Mapping[str, float | None]
+    count: float  # Of observations.
     notes: tuple[str, ...]
+
+    @property
+    def family(self) -> Family:
+        return self.response.family
+
+    @cached_property
+    def parts(self) -> list[tuple[Predictor, Layout, slice]]:
+        """Each predictor, with its layout and its run of the latent vector."""
+        ends = accumulate((layout.size for layout in self.layouts), initial=0)
+        runs = (slice(*pair) for pair in pairwise(ends))
+        return list(zip(self.predictors, self.layouts, runs, strict=True))
+
+    @cached_property
+    def width(self) -> int:
+        """The number of latent coordinates before the group effects."""
+        return self.parts[-1][2].stop
+
+    @cached_property
+    def size(self) -> int:
+        return max([self.width, *(term.run.latent.stop for term in self.pooled)])
+
+    @cached_property
+    def last(self) -> tuple[int, int]:
+        """The effects and levels of the largest grouping factor."""
+        if not self.pooled:
+            return 1, 0
+        final = max(self.pooled, key=lambda term: term.run.start)
+        alike = (each for each in self.pooled if each.term.factor == final.term.factor)
+        return sum(each.run.effects for each in alike), final.run.levels
+
+    @cached_property
+    def dense_size(self) -> int:
+        """The side of the largest matrix that is factorised whole."""
+        return self.size - math.prod(self.last)
+
+    @cached_property
+    def sparse(self) -> list[Shrunk]:
+        return [block for block in self.shrunk if block.sparsity]
+
+    @property
+    def local_count(self) -> int:
+        return sum(block.weights.shape[1] for block in self.sparse)
+
+    @cached_property
+    def unpenalised(self) -> dict[int, Unpenalised]:
+        """The columns that have no penalty, by latent coordinate, under their model-wide names."""
+        return {
+            j: replace(c, label=predictor.named(c.label), name=c.name and predictor.named(c.name))
+            for predictor, layout, run in self.parts
+            for j, c in enumerate(map(layout.column, range(len(layout.order))), run.start)
+        }
+
+    def coordinates(self, kind: str) -> list[int]:
+        return [j for j, column in self.unpenalised.items() if column.prior.kind == kind]
+
+    @cached_property
+    def labels(self) -> Array:
+        """The term or curve of each latent coordinate."""
+        labels = np.empty(self.size, object)
+        for predictor, layout, run in self.parts:
+            labels[run] = [predictor.named(label) for label in layout.labels]
+        for term in self.pooled:
+            labels[term.run.latent] = term.label
+        return labels
+
+    @cached_property
+    def edf_labels(self) -> list[str]:
+        """Every term or curve, predictor by predictor."""
+        return [
+            predictor.named(label)
+            for predictor in self.predictors
+            for label in dict.fromkeys(
+                [INTERCEPT] * predictor.design.intercept
+                + [block.label for _, block in predictor.blocks]
+                + [group.label for group in predictor.design.groups]
+            )
+        ]
+
+    @cached_property
+    def spreads(self) -> Array:
+        """The unit of each latent coordinate's predictor."""
+        spreads = np.empty(self.size)
+        for predictor, _, run in self.parts:
+            spreads[run] = predictor.spread
+        for term in self.pooled:
+            spreads[term.run.latent] = self.predictors[term.predictor].spread
+        return spreads
+
+    @cached_property
+    def coef_names(self) -> pd.Index:
+        names = [each.named(name) for each in self.predictors for name in each.coef_names]
+        return pd.Index(names, dtype="str")
+
+    @cached_property
+    def coef_map(self) -> tuple[Array, Array]:
+        """Return (b, M) with coef = b + M·latent[:width], in the data's units."""
+        bases, matrices = zip(*(p.coef_map(layout) for p, layout, _ in self.parts), strict=True)
+        return np.concatenate(bases), linalg.block_diag(*matrices)
+
+    def coef(self, latent: Array) -> Array:
+        base, matrix = self.coef_map
+        return base + latent[..., : self.width] @ matrix.T
+
+    def shown_scales(self, scales: AnyArray) -> AnyArray:
+        """Restate the group terms' scales, along the first axis, in the data's own terms."""
+        shown = list(scales)
+        for term in self.pooled:
+            if term.is_correlated:
+                shown[term.scales] = term.shown(scales)
+        return namespace(scales).stack(shown) if shown else scales
+
+    def dispersion(self, scales: AnyArray) -> AnyArray:
+        """Return the φ that λ is relative to, from the scales along the first axis."""
+        return scales[0] ** self.family.noise_power if self.family.noise_power else 1.0
+
+    def find(self, names: str | Iterable[str], argument: str) -> frozenset[str]:
+        """Return the model-wide labels of the terms that the user names."""
+        listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        found = (resolve(name, self._spellings[0], argument) for name in listed)
+        return frozenset(label for name in found for label in self._spellings[1][name])
+
+    @cached_property
+    def _spellings(self) -> tuple[dict[str, str], dict[str, list[str]]]:
+        meanings: dict[str, list[str]] = {}
+        for predictor in self.predictors:
+            for name, labels in predictor.design.spellings.items():
+                for spelling in predictor.spellings(name):
+                    meanings.setdefault(spelling, []).extend(map(predictor.named, labels))
+        names = {name: " + ".join(labels) for name, labels in meanings.items()}
+        return names, {names[name]: labels for name, labels in meanings.items()}
+
+    def variables(self, exclude: Collection[str] = (), levels: bool = True) -> tuple[str, ...]:
+        """Return the data columns that the predictors read."""
+        read = (p.design.variables(_own(p, exclude), levels) for p in self.predictors)
+        return tuple(dict.fromkeys(name for names in read for name in names))
+
+    def columns(self, table: Table, exclude: Collection[str] = (), fitted: bool = True) -> Columns:
+        """Return the predictors of complete rows. A group that is not `fitted` or known adds 0."""
+        offset, dense, places, values = np.empty((len(table), len(self.parts))), [], [], []
+        for k, (predictor, layout, _) in enumerate(self.parts):
+            omitted = _own(predictor, exclude)
+            columns = predictor.design.columns(table, omitted)
+            offset[:, k] = predictor.design.offset(table, omitted) + columns @ layout.base_weights
+            dense.append(columns @ layout.to_weights)
+            indices, multipliers = [np.zeros((len(table), 0), int)], [np.zeros((len(table), 0))]
+            for term in self.pooled if fitted else ():
+                if term.predictor == k and term.label not in exclude:
+                    codes, run = term.term.codes(table)[:, None], term.run
+                    first = run.start + run.levels * np.arange(run.effects)
+                    indices.append(first + np.maximum(codes, 0))
+                    multipliers.append((term.term.values(table) - term.centres) * (codes >= 0))
+            places.append(np.hstack(indices))
+            values.append(np.hstack(multipliers))
+        return Columns(offset, tuple(dense), tuple(places), tuple(values))
+
+    def blank_columns(self, rows: int) -> Columns:
+        """Return rows whose predictors are all zero."""
+        dense = tuple(np.zeros((rows, layout.size)) for layout in self.layouts)
+        places, values = ((np.zeros((rows, 0), kind),) * len(dense) for kind in (int, float))
+        return Columns(np.zeros((rows, len(dense))), dense, places, values)
+
+    @cached_property
+    def training(self) -> Columns:
+        """The training rows' predictors, for the engines that pass over them."""
+        limits.check_array(
+            len(self.rows) * self.width,
+            "The columns of every row",
+            "Use smaller terms or fewer rows.",
+        )
+        tasks = slices(len(self.rows), max(256, 2**18 // max(self.width, 16)))
+        parts = in_parallel(lambda rows: self.columns(self.rows.take(rows)), tasks, "Reading rows")
+        return Columns.joined(parts, len(self.rows))
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether the triangular factor holds all that the likelihood needs."""
+        return self.family.is_quadratic and not self.pooled
 
     @cached_property
     def reduced(self) -> tuple[Array, Array]:
-        """Return (Z, z) with ‖z − Z·latent‖² equal to the weighted residual sum of squares."""
-        base = self.layout.base_weights.copy()
-        base[0] -= self.design.response_origin
-        columns, response = self.factor[:, :-1], self.factor[:, -1]
-        latent_columns = columns @ self.layout.to_weights
-        for block in self.layout.penalised:  # A small penalty would magnify their rounding error.
+        """Return (Z, z) with ‖z − Z·latent‖² the weighted residual sum of squares, groups apart."""
+        predictor, layout, _ = self.parts[0]
+        base = layout.base_weights.copy()
+        base[0] -= predictor.origin
+        columns, response = predictor.factor[:, :-1], predictor.factor[:, -1]
+        latent_columns = columns @ layout.to_weights
+        for block in layout.penalised:  # A small penalty would magnify their rounding error.
             latent_columns[:, block.latent][:, block.rank :] = 0
         return latent_columns, response - columns @ base
 
     @cached_property
     def information(self) -> Array:
-        """The diagonal of ZᵀZ."""
-        return np.square(self.reduced[0]).sum(axis=0)
+        """Each latent coordinate's weighted sum of squares over the training rows."""
+        information = np.empty(self.size)
+        for predictor, layout, run in self.parts:
+            information[run] = np.square(predictor.factor[:, :-1] @ layout.to_weights).sum(axis=0)
+        for term in self.pooled:
+            codes, weights = term.term.codes(self.rows), self.response.weights(self.rows)
+            squares = np.square(term.term.values(self.rows) - term.centres).T
+            information[term.run.latent] = np.ravel(
+                [np.bincount(codes, weights * s) for s in squares]
+            )
+        return information
 
     def typical_coefficient(self, coordinate: int) -> float:
-        """The value at which a latent coordinate moves the predictor by the response's spread."""
-        return self.spread / (float(np.sqrt(self.information[coordinate]) / self.factor[0, 0]) or 1)
+        """The value at which a latent coordinate moves its predictor by one `spread`."""
+        size = float(np.sqrt(self.information[coordinate]) / self.predictors[0].factor[0, 0])
+        return self.spreads[coordinate] / (size or 1)
 
     @cached_property
     def rough_noise(self) -> float:
         """A guess at σ that needs no fit. It only scales coordinates, and changes no result."""
-        spare, typical = self.count - self.design.width, self.scales[0].typical
-        unpenalised = self.factor[-1, -1] / math.sqrt(spare) if spare >= 5 else 0.3 * typical
+        predictor = self.predictors[0]
+        typical = predictor.spread * predictor.factor[0, 0] / math.sqrt(self.count)
+        spare = self.count - predictor.design.width
+        unpenalised = predictor.factor[-1, -1] / math.sqrt(spare) if spare >= 5 else 0.3 * typical
         return max(float(unpenalised), 1e-9 * typical)
 
     @cached_property
-    def coef_names(self) -> pd.Index:
-        named = [name for term in self.design.terms for name in term.names]
-        return pd.Index([INTERCEPT] * self.design.intercept + named, dtype="str")
+    def default_sd(self) -> Array:
+        """The prior sd of each coordinate that has the default prior with its usual width."""
+        sd, chosen = np.full(self.size, np.inf), self.coordinates("default")
+        sd[chosen] = DEFAULT_WIDTH * self.spreads[chosen]
+        for block in self.shrunk:
+            sd[block.latent] = np.inf
+        return sd
 
-    @cached_property
-    def coef_columns(self) -> list[int]:
-        """The design's column for each of `coef_names`."""
-        places = (self.design.positions[term.label] for term in self.design.terms if term.names)
-        return [0] * self.design.intercept + [j for at in places for j in range(at.start, at.stop)]
-
-    @cached_property
-    def coef_map(self) -> tuple[Array, Array]:
-        """Return (b, M) with coef = b + M·latent, in the data's units. An aliased b is NaN."""
-        layout, design = self.layout, self.design
-        weights = np.column_stack([layout.base_weights, layout.to_weights])
-        weights[0] -= design.origin @ weights
-        base, matrix = weights[self.coef_columns, 0], weights[self.coef_columns, 1:]
-        base[self.coef_names.isin(layout.aliased)] = np.nan
-        # Exactly, rather than through the origin and back.
-        for i, column in enumerate(layout.unpenalised):
-            if column.name == INTERCEPT and column.prior.kind == "fixed":
-                base[i], matrix[i] = column.prior.value, 0
-        return base, matrix
-
-    @cached_property
-    def basis_entries(self) -> pd.Series:
-        """The layout's entries that are not in `coef`, by name: the smooths' coefficients."""
-        layout, unnamed = self.layout, {t.label for t in self.design.terms if not t.names}
-        entries = [(c.label, i) for i, c in enumerate(layout.unpenalised) if c.name is None]
-        lag = len(layout.unpenalised) - len(layout.order)
-        for block in layout.penalised:
-            if block.term in unnamed:
-                span = range(block.latent.start + lag, block.latent.stop + lag)
-                entries += [(block.label, i) for i in span]
-        rank = {label: i for i, label in enumerate(self.parts)}
-        entries.sort(key=lambda entry: rank[entry[0]])
-        seen: Counter[str] = Counter()
-        names = []
-        for label, _ in entries:
-            seen[label] += 1
-            names.append(f"{label}.{seen[label]}")
-        return pd.Series([i for _, i in entries], index=pd.Index(names, dtype="str"), dtype=int)
-
-
-def build_spec(
-    design: Design, rows: Table, family: Family, priors: object, notes: Sequence[str]
-) -> Spec:
-    factor = design.reduce(rows)
-    count = float(design.counts(rows).sum())
-    root = factor[:, :-1] / factor[0, 0]
-    centre = design.response_origin + float(factor[0, -1] / factor[0, 0])
-    mean_precision = factor[0, 0] ** 2 / count
-    # A constant response has no spread, but the priors still need a unit.
-    deviation = float(np.linalg.norm(factor[1:, -1])) / math.sqrt(max(count - 1, count / 2))
-    spread = deviation / math.sqrt(mean_precision)
-    spread = spread if spread > 1e-15 * abs(centre) else abs(centre) or 1.0
-
-    blocks = [
-        (term, block)
-        for term in design.terms
-        for block in term.blocks(root[:, design.positions[term.label]], root[:, 0])
-    ]
-    choices = PriorChoices(priors, _prior_names(design, family, blocks))
-    for term, block in blocks:
-        if block.lam is not None and choices.names(
-            _scale_name(block.label), block.label, term.label
-        ):
-            raise BayesfoundError(
-                f"{block.label} has both lam and a prior, and lam is its prior. Give only one."
-            )
-    layout = build_layout(design, root, centre, blocks, choices)
-    if not layout.unpenalised and not layout.penalised and not design.offsets:
-        raise BayesfoundError(f"The formula {design.formula!r} has no terms. Add one, such as 1.")
-
-    if count < len(rows) and count <= len(layout.order) + 1:
-        raise BayesfoundError(
-            f"The frequency weights add up to only {count:g} observations. If they are relative "
-            "weights, pass them as var_weights."
+    def with_learned_width(self, k: int, note: str) -> "Spec":
+        """Make the width of one predictor's default coefficient prior a scale of its own."""
+        predictor, layout, run = self.parts[k]
+        label, count = predictor.named(WIDTH_LABEL), len(layout.coordinates("default"))
+        typical = DEFAULT_WIDTH * predictor.spread
+        scale = Scale(f"tau[{label}]", half_t(predictor.spread), typical, "tau", label)
+        latent = slice(run.start, run.start + count)
+        block = Shrunk(label, latent, (len(self.scales),), np.ones((1, count)))
+        return replace(
+            self,
+            scales=(*self.scales, scale),
+            shrunk=(*self.shrunk, block),
+            notes=(*self.notes, note),
         )
 
-    noise = spread * math.sqrt(mean_precision)
-    scales = [Scale(name, choices.for_scale(noise, name), noise) for name in family.parameters]
-    for part in layout.penalised:
-        name = _scale_name(part.label)
-        if part.lam is None:
-            scales.append(
-                Scale(name, choices.for_scale(spread, name, part.label, part.term), spread)
-            )
-        else:
-            scales.append(Scale(name, None, spread, part.size / math.sqrt(part.lam)))
-    parts = {INTERCEPT: Part(False, None)} if design.intercept else {}
-    parts |= {block.label: Part(block.has_penalty, block.lam) for _, block in blocks}
-    all_notes = (*notes, *_design_notes(design, layout))
-    return Spec(
-        design, family, rows, factor, layout, tuple(scales), parts, count, centre, spread, all_notes
-    )
 
-
-def _scale_name(label: str) -> str:
-    return f"tau[{label}]"
-
-
-def _prior_names(
-    design: Design, family: Family, blocks: Sequence[tuple[Term, Block]]
-) -> dict[str, str]:
-    """Return every name that can take a prior, with what it stands for."""
-    parameters = [INTERCEPT] * design.intercept + [*family.parameters]
-    for name, uses in Counter(parameters + [n for t in design.terms for n in t.names]).items():
-        if uses > 1:
-            raise BayesfoundError(
-                f"Two parameters would be named {name!r}. Use the column in one term only, "
-                f"rename it, or write I({name})."
-            )
-    for term, block in blocks:
-        if block.has_penalty:
-            parameters += [block.label, _scale_name(block.label)]
-        if not block.has_penalty or block.lam == 0:
-            parameters += term.names
-    terms = {name: label for name, label in design.spellings.items() if label not in design.offsets}
-    return terms | {name: name for name in parameters}
-
-
-def _design_notes(design: Design, layout: Layout) -> list[str]:
-    notes = [
-        f"{term.label} has no columns, because a factor has a single level or earlier terms "
-        "cover it. It was left out."
-        for term in design.terms
-        if term.width == 0
-    ]
-    if layout.aliased:
-        notes.append(
-            f"Left out {listing(layout.aliased)} as aliased: each is a combination of earlier "
-            "columns, so its coefficient is NaN."
-        )
-    return notes
+def _own(predictor: Predictor, labels: Collection[str]) -> list[str]:
+    """Return those of the model-wide labels that are this predictor's, as its design has them."""
+    return [x for x in predictor.design.labels if predictor.named(x) in labels] if labels else []

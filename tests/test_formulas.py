@@ -65,7 +65,7 @@ def test_comparisons_give_indicators(mixed):
 
 def test_default_knots(mixed):
     def knots(formula):
-        return [len(term.knots) for term in bf.Model(formula, mixed).spec.design.terms]
+        return [len(term.knots) for term in bf.Model(formula, mixed).spec.predictors[0].design.terms]
 
     assert knots("y ~ s(x) + s(count)") == [40, 3]
     assert knots("y ~ s(x) + s(z) + s(a) + s(b) + s(w) + s(count)") == [20] * 5 + [3]
@@ -113,7 +113,18 @@ def test_a_formula_runs_no_code(line, tmp_path, term):
         ("y ~ log(b)", "undefined in rows"),
         ("y ~ log(f)", "f must hold numbers"),
         ("y ~ poly(count, 3)", "4 distinct values"),
-        ("y ~ (1|g)", "Group effects"),
+        ("y ~ x + 1|g", "brackets around each group term"),
+        ("y ~ (s(x)|g)", "by=g"),
+        ("y ~ (1|g|f)", "one bar"),
+        ("y ~ (0|g)", "needs an effect"),
+        ("y ~ (1|g):x", "interaction"),
+        ("y ~ (1|g) + (1 + x|g)", "two terms named"),
+        ("y ~ (1|I(x > 0))", "at least two groups"),
+        ("y ~ te(x, x)", "different columns"),
+        ("y ~ te(x, z, k=(4, 4, 4))", "one entry for each"),
+        ("y ~ te(x, z, period=(0, 1))", "one entry for each"),
+        ("y ~ horseshoe(a, b, lam=1)", "no option 'lam'"),
+        ("y ~ horseshoe(a, b, expected=2)", "between 0 and the 2 columns"),
         ("y ~ s(x):f", "by=column"),
         ("y ~ s(x, z)", "one column"),
         ("y ~ s(flag)", "3 distinct values"),

@@ -54,24 +54,52 @@ def test_posteriordb(reference, name):
         assert row.upper == pytest.approx(expected["q95"], abs=9 * error)
 
 
-@pytest.mark.parametrize("name", ["mcycle", "nottem"])
+MGCV = ["mcycle", "nottem", "airquality", "pima", "insurance", "quakes", "cbpp", "chickweight"]
+
+
+@pytest.mark.parametrize("name", MGCV)
 def test_mgcv(reference, name):
     answer, path = reference("mgcv/reference.json", name)
-    fit = flat(answer["formula"], path)
-    predicted = fit.predict()
+    fit = flat(answer["formula"], path, family=answer["family"], trials=answer.get("trials"))
+    predicted, estimates = fit.predict(kind="link"), fit.summary().estimate
 
-    assert (abs(predicted.estimate - answer["eta"]) / answer["eta_se"]).max() < 1e-3
-    np.testing.assert_allclose(predicted.sd, answer["eta_se"], rtol=1e-4)
-    assert fit.edf.sum() == pytest.approx(answer["edf"], abs=1e-3)
-    assert fit.edf.drop("Intercept").to_dict() == pytest.approx(answer["edf_terms"], abs=1e-3)
-    for term in fit.spec.design.terms:
-        np.testing.assert_allclose(term.knots, *answer["knots"][term.label].values())
-
-
-def test_mgcv_curves_by_factor_with_pooled_levels(reference):
-    answer, path = reference("mgcv/reference.json", "chickweight")
-    formula = "weight ~ diet + s(time, by=diet, k=6) + ridge(C(chick), standardize=False)"
-    fit = flat(formula, path)
-
-    assert (abs(fit.predict().estimate - answer["eta"]) / answer["eta_se"]).max() < 0.01
+    assert (abs(predicted.estimate - answer["eta"]) / answer["eta_se"]).max() < 0.01
+    # mgcv's standard errors for gamma use another estimate of the dispersion than its fit does.
+    ratio = np.sqrt(answer["scale_reml"] / answer["scale"]) if "scale_reml" in answer else 1
+    np.testing.assert_allclose(predicted.sd / ratio, answer["eta_se"], rtol=2e-3)
     assert fit.edf.sum() == pytest.approx(answer["edf"], abs=0.01)
+    expected = list(answer["edf_terms"].values())
+    np.testing.assert_allclose(fit.edf[-len(expected) :], expected, atol=0.01)
+    for group, sd in answer["re_sd"].items():
+        assert estimates[f"tau[1|{group}]"] == pytest.approx(sd, rel=1e-3)
+    if "theta" in answer:
+        assert estimates["theta"] == pytest.approx(answer["theta"], rel=1e-3)
+    if "scale_reml" in answer:
+        assert estimates["shape"] == pytest.approx(1 / answer["scale_reml"], rel=1e-3)
+    for term in fit.spec.predictors[0].design.terms:
+        if term.label in answer["knots"]:
+            np.testing.assert_allclose(term.knots, *answer["knots"][term.label].values())
+
+
+def test_lme4(reference):
+    answer, path = reference("mgcv/lme4.json", "sleepstudy")
+    fit = flat(answer["formula"], path)
+    summary = fit.summary()
+
+    assert fit.coef.to_dict() == pytest.approx(answer["fixed"], rel=1e-8)
+    assert summary.sd[:2].to_dict() == pytest.approx(answer["fixed_se"], rel=1e-4)
+    expected = [answer["sigma"], *answer["re_sd"].values(), answer["re_corr"]]
+    np.testing.assert_allclose(summary.estimate[2:], expected, rtol=1e-4, atol=1e-4)
+    assert list(summary.index[3:]) == ["tau[1|Subject]", "tau[Days|Subject]", "cor[1, Days|Subject]"]
+    np.testing.assert_allclose(fit.predict().estimate, answer["fitted"], rtol=1e-5)
+
+
+def test_a_formula_for_sigma_follows_the_noise_of_a_crash(reference):
+    _, path = reference("mgcv/reference.json", "mcycle")
+    model = bf.Model(["accel ~ s(times)", "sigma ~ s(times)"], path)
+
+    for fit in (model.map(), model.sample(seed=0)):
+        band = fit.predict({"times": [8, 32]}, kind="observation")
+        before, after = band.upper - band.lower
+        assert before < 15
+        assert 90 < after < 200

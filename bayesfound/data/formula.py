@@ -25,10 +25,14 @@ from bayesfound.errors import BayesfoundError, listing
 
 _TOKEN = re.compile(
     rf"\s*(?:(?P<call>{NAME}\s*\(|\{{)|(?P<name>{QUOTED_NAME}|{NAME})"
-    rf"|(?P<other>{NUMBER}|\*\*|%in%|\S))"
+    rf"|(?P<other>{NUMBER}|\*\*|\|\||%in%|\S))"
 )
 _BRACKET = re.compile(rf"{STRING}|{QUOTED_NAME}|(?P<open>[(\[{{])|(?P<close>[)\]}}])")
 _OPERATORS = {"+", "-", "*", ":", "/", "**", "^", "%in%", "(", ")", ".", "0", "1"}
+
+GROUP = "|"
+"""The function of a group term, whose arguments are its grouping factors. Its keywords are
+`effects` (a list of products), `intercept`, `correlated`, and `written` (the text as typed)."""
 
 Product = tuple[Expression, ...]
 """A term of the formula: one factor, or the several of an interaction."""
@@ -52,7 +56,7 @@ class Formula:
 
     @property
     def factor_columns(self) -> set[str]:
-        """The columns that stand directly inside C()."""
+        """The columns that stand directly inside C(), or that form groups."""
         factors = (token for token in self.tokens if not isinstance(token, str))
         calls = (node for factor in factors for node in walk(factor) if isinstance(node, Call))
         return {call.arguments[0].text for call in calls if call.function == "C" and call.arguments}
@@ -121,12 +125,7 @@ class Formula:
 def parse_formula(text: str, term_functions: Collection[str]) -> Formula:
     """Parse ``response ~ terms``. `term_functions` names the calls that are terms, such as s."""
     _check_size(text)
-    tokens = list(_tokenize(text, term_functions))
-    if "|" in tokens:
-        raise BayesfoundError(
-            "Group effects such as (1|g) are not available. Use C(g) for one free effect a "
-            "level, or ridge(C(g), standardize=False) to pool them."
-        )
+    tokens = _with_groups(list(_tokenize(text, term_functions)), text, term_functions)
     if tokens.count("~") != 1 or tokens[0] == "~" or tokens[-1] == "~":
         raise BayesfoundError(f"The formula {text!r} must have the form 'response ~ terms'.")
     response, _, *right = tokens
@@ -136,8 +135,13 @@ def parse_formula(text: str, term_functions: Collection[str]) -> Formula:
             f"The left side of {text!r} must be one column or call. Wrap arithmetic in I(), "
             "and put backticks around a name with spaces."
         )
-    for position, token in enumerate(right):
-        before = right[position - 1] if position else None
+    _check_operators(right)
+    return Formula(text, response, tuple(right), term_functions)
+
+
+def _check_operators(tokens: Sequence[str | Expression]) -> None:
+    for position, token in enumerate(tokens):
+        before = tokens[position - 1] if position else None
         if token in ("^", "**") and not isinstance(before, str | None):
             raise BayesfoundError(
                 f"Outside a call, {before.text}{token} crosses terms and is not a power. "
@@ -151,7 +155,59 @@ def parse_formula(text: str, term_functions: Collection[str]) -> Formula:
                 f"The formula cannot use {token!r} outside a call. Wrap arithmetic in I(), "
                 "and put backticks around a column name with such characters."
             )
-    return Formula(text, response, tuple(right), term_functions)
+
+
+def _with_groups(
+    tokens: list[str | Expression], text: str, term_functions: Collection[str]
+) -> list[str | Expression]:
+    """Replace each bracketed ``effects | factors`` by calls, one for each grouping."""
+    result: list[str | Expression] = []
+    opened: list[int] = []
+    for token in tokens:
+        opened += [len(result)] * (token == "(")
+        result.append(token)
+        if token == ")" and opened:
+            start = opened.pop()
+            inside = result[start + 1 : -1]
+            if bars := [i for i, part in enumerate(inside) if part in ("|", "||")]:
+                result[start + 1 : -1] = _group_calls(inside, bars, term_functions)
+    if "|" in result or "||" in result:
+        raise BayesfoundError(f"In {text!r}, put brackets around each group term, as in (1|g).")
+    return result
+
+
+def _group_calls(
+    tokens: list[str | Expression], bars: list[int], term_functions: Collection[str]
+) -> list[str | Expression]:
+    written = f"({' '.join(part if isinstance(part, str) else part.text for part in tokens)})"
+    left, bar, right = tokens[: bars[0]], tokens[bars[0]], tokens[bars[0] + 1 :]
+    has_term = any(isinstance(t, Call) and t.function in (*term_functions, GROUP) for t in tokens)
+    if len(bars) > 1 or not left or not right or has_term or "." in tokens:
+        raise BayesfoundError(
+            f"Cannot read the group term {written}. Write linear effects, one bar and a grouping "
+            "column, as in (1 + x|g). For a curve in each group write s(x, by=g)."
+        )
+    _check_operators([*left, *right])
+    (intercept, effects), (_, groupings) = (
+        Formula(written, Constant("", 0), tuple(side), ()).expand(["pi"])[1:]
+        for side in (left, right)
+    )
+    if not groupings or not (intercept or effects):
+        raise BayesfoundError(f"{written} needs an effect and a grouping column, as in (1|g).")
+    products = tuple(Call(":".join(f.text for f in effect), ":", effect) for effect in effects)
+    spelled = " + ".join([str(int(intercept)), *(product.text for product in products)])
+    keywords = {
+        "effects": Call(spelled, "list", products),
+        "intercept": Constant("", intercept),
+        "correlated": Constant("", bar == "|"),
+        "written": Constant("", written),
+    }
+    calls: list[str | Expression] = []
+    for factors in groupings:
+        label = f"({spelled}{bar}{':'.join(factor.text for factor in factors)})"
+        levels = tuple(Call(factor.text, "C", (factor,)) for factor in factors)
+        calls += ["+", Call(label, GROUP, levels, keywords)]
+    return calls[1:]
 
 
 @lru_cache(maxsize=64)

@@ -55,11 +55,17 @@ class Table:
 
     def row_keys(self, names: Iterable[str]) -> Array:
         """Return a uint64 for each row, from its values and its rank among identical rows."""
-        keys = np.zeros(len(self), np.uint64)
-        for name in names:
-            keys = pd.util.hash_array(keys) ^ pd.util.hash_array(self.columns[name])
+        keys = hashed((self.columns[name] for name in names), len(self))
         repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
         return pd.util.hash_array(keys + repeat)
+
+
+def hashed(columns: Iterable[Values], rows: int) -> Array:
+    """Return a uint64 for each row that depends only on its values."""
+    keys = np.zeros(rows, np.uint64)
+    for values in columns:
+        keys = pd.util.hash_array(keys) ^ pd.util.hash_array(values)
+    return keys
 
 
 def name_rows(index: pd.Index, rows: Array | list[int]) -> str:

@@ -1,33 +1,149 @@
-"""The contract that every family meets."""
+"""The contract that every family meets, with the behaviour that most of them share."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import Distribution
+from scipy import special
 
-from bayesfound.arrays import AnyArray
+from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.families.links import LINKS
+from bayesfound.priors import Prior
+
+Values = Mapping[str, AnyArray]
 
 
-class Family(Protocol):
-    """How a response depends on its linear predictor.
+@dataclass(frozen=True)
+class Parameter:
+    """A positive parameter of a family. Without a `prior` it is a scale in the response's units.
 
-    Instances are hashable, because compiled kernels take them as static arguments.
+    One with a `limit` has a likelihood that levels off as it grows. It keeps its proper prior
+    when the rest are flat, except in `map()`, which searches up to the limit.
     """
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    prior: Prior | None = None
+    typical: float = 1.0
+    limit: float = np.inf
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """How a response depends on its linear predictors.
+
+    The first predictors give the location, and one more follows for each of `modelled`, on the
+    log scale. `precision` is a row's variance weight, or its number of trials. Instances are
+    hashable, because compiled kernels take them as static arguments.
+    """
+
+    link: str = field(default="", kw_only=True)
+    modelled: tuple[str, ...] = field(default=(), kw_only=True)
+    locations: int = field(default=1, kw_only=True)
+
+    name: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]  # The default first.
+    parameters: ClassVar[tuple[Parameter, ...]] = ()
+    support: ClassVar[str] = "numbers"  # With a remedy, for the error about other values.
+    response: ClassVar[Literal["number", "count", "successes", "event", "class"]] = "number"
+    # The φ that `lam` is relative to is the first parameter to this power.
+    dispersion: ClassVar[float] = 0
+    # Whether the distribution function is cheap enough to solve for a mixture's quantiles.
+    has_quick_cdf: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "link", self.link or self.links[0])
+        if self.link not in self.links:
+            raise BayesfoundError(
+                f"link={self.link!r} is not available for the {self.name} family. "
+                f"Use {listing(self.links)}."
+            )
+
+    @abstractmethod
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> Distribution:
+        """Return the response's distribution. It must not validate: NaN in gives NaN out."""
+
+    @abstractmethod
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        """Draw from `distribution` with NumPy, whose samplers are many times faster on a CPU."""
 
     @property
-    def link(self) -> str: ...
+    def title(self) -> str:
+        return self.name
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        """The names of its own positive parameters, the noise scale first."""
+    def free(self) -> tuple[Parameter, ...]:
+        """The parameters that are the same in every row."""
+        return tuple(each for each in self.parameters if each.name not in self.modelled)
 
-    def mean(self, predictor: AnyArray) -> AnyArray:
+    @property
+    def noise_power(self) -> float:
+        """`dispersion`, unless that parameter has a formula."""
+        return self.dispersion if self.free[:1] == self.parameters[:1] else 0
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the log likelihood is −n log σ − RSS/2σ²."""
+        return False
+
+    @property
+    def kink(self) -> tuple[float, float] | None:
+        """Where the density has a corner at y = η: −log density's slopes in (y − η)/σ."""
+        return None
+
+    def smoothed(self) -> "Family":
+        """Return a family like this one whose log density has three derivatives."""
+        return self
+
+    def allows(self, observed: Array, precision: Array) -> Array:
+        return np.ones(len(observed), bool)
+
+    def mean(self, eta: AnyArray) -> AnyArray:
         """Apply the inverse link, in NumPy or in JAX."""
+        return LINKS[self.link].inverse(eta)
 
-    def distribution(
-        self, predictor: AnyArray, parameters: Mapping[str, AnyArray], precision: AnyArray
-    ) -> Distribution:
-        """Return the response's distribution. `precision` holds the variance weights."""
+    def centres(self, observed: Array, weights: Array, offset: Array) -> Sequence[float]:
+        """Return link(mean response), net of offsets, for each location predictor."""
+        total = weights.sum()
+        mean = observed @ weights / total
+        if LINKS[self.link].log_odds and not 0 < mean < 1:
+            mean = (mean * total + 0.5) / (total + 1)
+        if self.link == "log":
+            mean = mean if mean > 0 else np.abs(observed) @ weights / total or 0.5 / total
+            return [np.log(mean) - special.logsumexp(offset, b=weights / total)]
+        return [LINKS[self.link].forward(mean) - offset @ weights / total]
+
+    def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
+        """Return one row's positive working weight: the Fisher information in η."""
+
+        def mean(at: AnyArray) -> AnyArray:
+            return self.distribution(at, values, precision).mean
+
+        slope = jax.jvp(mean, (eta,), (jnp.ones_like(eta),))[1]
+        variance = self.distribution(eta, values, precision).variance
+        return jnp.where(variance > 0, slope**2 / variance, 0)
+
+    def rough_noise(self, centre: float) -> float:
+        """Guess the sd of one observation on the link's scale. It only helps NUTS along."""
+        return float(np.exp(-centre / 2)) if self.response == "count" else 1.0
+
+    def unpack(self, predictors: AnyArray, free: Sequence[AnyArray]) -> tuple[AnyArray, Values]:
+        """Split predictors of shape (K, ...) into the location's, and the parameters by name."""
+        values = {each.name: free[i] for i, each in enumerate(self.free)}
+        for k, name in enumerate(self.modelled, self.locations):
+            values[name] = namespace(predictors).exp(predictors[k])
+        return predictors[: self.locations] if self.response == "class" else predictors[0], values
+
+    def at(self, predictors: AnyArray, free: AnyArray, precision: AnyArray) -> Distribution:
+        return self.distribution(*self.unpack(predictors, free), precision)
+
+
+def are_counts(values: Array) -> Array:
+    return (values >= 0) & (values == np.round(values))

@@ -1,29 +1,32 @@
-"""Gaussian noise: y ~ N(η, σ²/w)."""
+"""Gaussian noise: y ~ N(μ, σ²/w)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from numpyro.distributions import Distribution, Normal
+import numpy as np
+import numpyro.distributions as dist
 
-from bayesfound.arrays import AnyArray
-from bayesfound.errors import require_choice
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.families.base import Family, Parameter, Values
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    link: str = "identity"
+class Gaussian(Family):
     name = "gaussian"
-    parameters = ("sigma",)
+    links = ("identity", "log")
+    parameters = (Parameter("sigma"),)
+    dispersion = 2
+    has_quick_cdf = True
 
-    def __post_init__(self) -> None:
-        require_choice("link", self.link, ["identity"])
+    @property
+    def is_quadratic(self) -> bool:
+        return self.link == "identity" and not self.modelled
 
-    def mean(self, predictor: AnyArray) -> AnyArray:
-        return predictor
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        scale = values["sigma"] / jnp.sqrt(precision)
+        return dist.Normal(self.mean(eta), scale, validate_args=False)
 
-    def distribution(
-        self, predictor: AnyArray, parameters: Mapping[str, AnyArray], precision: AnyArray
-    ) -> Distribution:
-        # Not validated: a row with a missing predictor must give NaN, not an exception.
-        return Normal(predictor, parameters["sigma"] / jnp.sqrt(precision), validate_args=False)
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        return self.mean(eta) + values["sigma"] / np.sqrt(precision) * rng.standard_normal(len(eta))

@@ -4,7 +4,7 @@ Variable names are fixed and the data's names are coordinates, since netCDF forb
 characters in the former.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,41 +27,62 @@ _SAMPLE = ("chain", "draw")
 _LOADED_VALUES = 2**22
 
 
-def labelled_draws(values: Array, draws: Draws, index: pd.Index) -> xr.DataArray:
-    """Label values of shape (rows, chains × draws)."""
-    shaped = values.T.reshape(*draws.scales.shape[:2], len(index))
+def labelled_draws(
+    values: Array, draws: Draws, index: pd.Index, classes: pd.Index | None
+) -> xr.DataArray:
+    """Label values of shape (rows, chains × draws), or with that many for each class."""
+    shape = draws.scales.shape[:2]
     coords = {**_sample_coords(draws), "row": index.to_flat_index().to_numpy()}
-    return xr.DataArray(shaped, coords, (*_SAMPLE, "row"))
+    if classes is not None and values.shape[1] > shape[0] * shape[1]:
+        by_class = values.reshape(len(index), len(classes), *shape).transpose(2, 3, 0, 1)
+        return xr.DataArray(
+            by_class, coords | {"class": classes.to_numpy()}, (*_SAMPLE, "row", "class")
+        )
+    if classes is not None:
+        labels = classes.to_numpy()[np.nan_to_num(values).astype(int)]
+        values = np.where(np.isnan(values), np.nan, labels) if np.isnan(values).any() else labels
+    return xr.DataArray(values.T.reshape(*shape, len(index)), coords, (*_SAMPLE, "row"))
+
+
+def _vectors(spec: Spec, draws: Draws) -> Iterator[tuple[str, str, Sequence[str], Array]]:
+    """Yield each vector of parameters that vary: its name, dimension, labels and draws."""
+    varies = spec.coef_map[1].any(axis=1)
+    yield "coef", "coefficient", spec.coef_names[varies], spec.coef(draws.latent)[..., varies]
+
+    shown = spec.shown_scales(draws.scales.T).T
+    for kind in dict.fromkeys(scale.kind for scale in spec.scales if scale.kind):
+        own = [i for i, scale in enumerate(spec.scales) if scale.kind == kind and scale.is_learned]
+        dimension = "term" if kind == "tau" else f"{kind}_term"
+        yield kind, dimension, [spec.scales[i].label for i in own], shown[..., own]
+
+    labels, values = [], []
+    for predictor, layout, run in spec.parts:
+        entries = predictor.basis_entries(layout)
+        labels += list(entries.index)
+        values.append(layout.shift[entries] + draws.latent[..., run] @ layout.mixing[entries].T)
+    yield "basis", "column", labels, np.concatenate(values, axis=-1)
+
+    labels, values = [], [draws.latent[..., :0]]
+    for term in spec.pooled:
+        names = (f"{effect}|{term.term.factor}" for effect in term.term.effects)
+        named = map(spec.predictors[term.predictor].named, names)
+        labels += [f"{name}[{level}]" for name in named for level in term.term.levels]
+        effects = draws.latent[..., term.run.latent]
+        by_effect = effects.reshape(*effects.shape[:2], term.run.effects, -1)
+        values.append((term.to_data @ by_effect).reshape(effects.shape))
+    yield "group", "effect", labels, np.concatenate(values, axis=-1)
 
 
 def parameter_groups(spec: Spec, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
     """Return the parameters that vary, and those that are fixed."""
-    layout, first = spec.layout, len(spec.family.parameters)
-    base, matrix = spec.coef_map
-    varies = matrix.any(axis=1)
-    entries = spec.basis_entries
-    learned = [i for i, scale in enumerate(spec.scales) if scale.is_learned]
-    taus = [i for i in learned if i >= first]
-    vectors = {
-        "coef": (
-            "coefficient",
-            spec.coef_names[varies],
-            base[varies] + draws.latent @ matrix[varies].T,
-        ),
-        "tau": ("term", [layout.penalised[i - first].label for i in taus], draws.scales[..., taus]),
-        "basis": (
-            "column",
-            entries.index,
-            layout.shift[entries] + draws.latent @ layout.mixing[entries].T,
-        ),
-    }
+    base, varies = spec.coef_map[0], spec.coef_map[1].any(axis=1)
     varying = xr.Dataset(coords=_sample_coords(draws))
-    for name, (dimension, labels, values) in vectors.items():
+    for name, dimension, labels, values in _vectors(spec, draws):
         if len(labels):
             varying[name] = xr.DataArray(values, {dimension: list(labels)}, (*_SAMPLE, dimension))
     fixed = xr.Dataset()
-    for i, name in enumerate(spec.family.parameters):
-        if i in learned:
+    for i, name in enumerate(parameter.name for parameter in spec.family.free):
+        if spec.scales[i].is_learned:
             varying[name] = _SAMPLE, draws.scales[..., i].copy()
         else:
             fixed[name] = draws.scales[0, 0, i]
@@ -70,9 +91,9 @@ def parameter_groups(spec: Spec, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
     return varying, fixed
 
 
-def to_tree(draws: Draws, mixture: Mixture, seed: int) -> xr.DataTree:
+def to_tree(draws: Draws, mixture: Mixture) -> xr.DataTree:
     spec, observations = mixture.spec, Observations.of(mixture.spec)
-    table = spec.rows.take(observations.rows) if spec.design.freq_weights else spec.rows
+    table = spec.rows.take(observations.rows) if spec.response.freq_weights else spec.rows
     rows, row_coords = Rows(spec, table), {"row": observations.labels.to_numpy()}
 
     def pointwise(function: Callable[[RowBlock], Array]) -> xr.Dataset:
@@ -84,10 +105,10 @@ def to_tree(draws: Draws, mixture: Mixture, seed: int) -> xr.DataTree:
 
     name = "prior" if draws.engine == "prior" else "posterior"
     varying, fixed = parameter_groups(spec, draws)
-    observed = spec.design.observed(table).copy()
+    observed = spec.response.observed(table).copy()
     groups = {
         name: varying,
-        f"{name}_predictive": pointwise(partial(_replicate, mixture, rows.noise_keys, seed)),
+        f"{name}_predictive": pointwise(partial(_replicate, mixture, rows.noise_keys)),
         "observed_data": xr.Dataset({RESPONSE_SITE: ("row", observed)}, row_coords),
     }
     if name == "posterior":
@@ -100,7 +121,7 @@ def to_tree(draws: Draws, mixture: Mixture, seed: int) -> xr.DataTree:
     varying.attrs.update(
         inference_library="bayesfound",
         engine=draws.engine,
-        formula=spec.design.formula,
+        formula="; ".join(spec.formulas),
     )
     return xr.DataTree.from_dict(groups)
 
@@ -109,8 +130,8 @@ def _sample_coords(draws: Draws) -> dict[str, Any]:
     return {name: np.arange(size) for name, size in zip(_SAMPLE, draws.scales.shape, strict=False)}
 
 
-def _replicate(mixture: Mixture, keys: Array, seed: int, block: RowBlock) -> Array:
-    return mixture.observations(block, keys[block.positions], seed)
+def _replicate(mixture: Mixture, keys: Array, block: RowBlock) -> Array:
+    return mixture.observations(block, keys[block.positions])
 
 
 def _log_likelihood(mixture: Mixture, shares: Array, block: RowBlock) -> Array:

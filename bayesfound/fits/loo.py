@@ -10,8 +10,10 @@ from scipy import special
 from bayesfound.arrays import Array
 from bayesfound.data.table import name_rows
 from bayesfound.errors import BayesfoundError, counted, warn
-from bayesfound.fits.observations import Observations
+from bayesfound.fits.observations import Observations, shares_of
 from bayesfound.inference.draws import Draws
+from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.map import Mode
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.spec import Spec
@@ -19,6 +21,8 @@ from bayesfound.spec import Spec
 if TYPE_CHECKING:
     import xarray as xr
     from arviz_stats.utils import ELPDData
+
+_MOST_EFFECTS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +43,7 @@ class LeverageLoo:
         if (decisive := by_row[:, 2] == 1).any():
             warn(
                 f"The leave-one-out score is undefined: {name_rows(spec.rows.index, decisive)} "
-                "cannot be predicted from the others. Merge rare levels, or pool them with ridge()."
+                "cannot be predicted from the others. Merge rare levels, or pool them as groups."
             )
         leverage = _labelled(by_row[observations.rows, 2], observations)
         return cls(**_totals(by_row, observations), leverage=leverage)
@@ -50,6 +54,32 @@ class LeverageLoo:
             f"({counted(self.n_data_points, 'observation')})\n"
             f"elpd_loo {self.elpd:.2f} (se {self.se:.2f}), p_loo {self.p:.2f}"
         )
+
+
+def held_out_by_laplace(spec: Spec, mode: Mode) -> tuple[Array, Array]:
+    """Return each training row's log density with one observation left out, and its leverage.
+
+    With score s, weight W and fitted covariance H of the row's predictors, the rest of the data
+    give them the covariance V = (I − HW)⁻¹H, and the density is ℓ − ½sᵀVs + ½ log|I − HW|.
+    """
+    assert mode.loadings is not None
+    counts, powers = spec.response.counts(spec.rows), spec.response.powers(spec.rows)
+    likelihood = Likelihood(spec, spec.family, 1 / (counts * powers))
+    rows = likelihood.expand(mode.latent, np.log(mode.scales[: len(spec.family.free)]))
+    covariance = spec.training.covariances(mode.loadings).T
+    share, score = shares_of(spec, spec.rows)[:, None, None], rows.score.T[..., None]
+    hat, identity = covariance @ rows.positive.T, np.eye(len(spec.predictors))
+    leverage = np.linalg.eigvals(share * hat).real.max(axis=1)
+    is_decisive = leverage > 1 - 1e-8
+    hat[is_decisive] = 0
+    # What is left after taking the observation's share out, and then putting one whole back.
+    without, with_one = identity - share * hat, identity + (1 - share) * hat
+    shift = share * np.linalg.solve(without, covariance @ score)
+    moved = score + rows.positive.T @ shift
+    density = rows.densities - ((score + moved) * shift).sum(axis=(1, 2)) / 2
+    density += (moved * np.linalg.solve(with_one, covariance @ moved)).sum(axis=(1, 2)) / 2
+    density += (np.linalg.slogdet(without)[1] - np.linalg.slogdet(with_one)[1]) / 2
+    return np.where(is_decisive, np.nan, density), np.where(is_decisive, 1, leverage)
 
 
 def refuse_groups(group: str | None) -> None:
@@ -69,12 +99,13 @@ def psis_loo(draws: Draws, mixture: Mixture) -> "ELPDData":
     spec, shape = mixture.spec, draws.scales.shape[:2]
     observations, efficiency = Observations.of(spec), 1.0
     if shape[0] > 1:  # As ArviZ has it: the mean over all parameters.
-        sizes = arviz_stats.ess(parameter_groups(spec, draws)[0], method="mean")
+        varying = parameter_groups(spec, draws)[0]
+        some = {"effect": slice(None, None, 1 + spec.size // _MOST_EFFECTS)}
+        sizes = arviz_stats.ess(varying.isel(some, missing_dims="ignore"), method="mean")
         efficiency = float(np.hstack([np.ravel(v) for v in sizes.values()]).mean()) / len(mixture)
 
     def score(block: RowBlock) -> Array:
-        counts = spec.design.counts(block.table)
-        shares = (counts / np.ceil(counts))[:, None]
+        shares = shares_of(spec, block.table)[:, None]
         values = mixture.log_likelihood(block)
         log_weights, pareto_k = array_stats.psislw(shares * values, r_eff=efficiency)
         held_out = special.logsumexp(values + log_weights, axis=1)

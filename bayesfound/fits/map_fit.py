@@ -1,17 +1,25 @@
 """The fit at the posterior's mode."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesfound import limits
 from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
-from bayesfound.fits.loo import LeverageLoo, refuse_groups
+from bayesfound.fits.loo import LeverageLoo, held_out_by_laplace, refuse_groups
+from bayesfound.inference.axes import constrained, unconstrained
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.map import Mode
-from bayesfound.predictive.rows import RowBlock, Rows
+from bayesfound.numerics.columns import Columns
+from bayesfound.numerics.runtime import computing
+from bayesfound.predictive.quantity import Quantity
+from bayesfound.predictive.rows import Fresh, RowBlock, Rows
 from bayesfound.spec import Spec
 
 _CHAINS, _DRAWS = 4, 1000
@@ -20,18 +28,23 @@ _CHAINS, _DRAWS = 4, 1000
 class MapFit(Fit):
     """The coefficients' mode, with the scales at the mode of their marginal posterior.
 
-    Intervals condition on the fitted amounts of smoothing. They are Student-t with n − edf
-    degrees of freedom, as in least squares, or normal if σ is fixed. `predict_draws` and
-    `to_arviz` hold independent draws from that same approximation.
+    Intervals condition on the fitted scales. Under Gaussian noise they are Student-t with n − edf
+    degrees of freedom, as in least squares; otherwise they are normal on the link's scale.
+    `predict_draws` and `to_arviz` hold independent draws from that same approximation.
     """
 
     def __init__(self, spec: Spec, mode: Mode) -> None:
         super().__init__(spec, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
-        self._heading, self._row_cost = "MAP fit", 0
+        self._heading, self._remarks = "MAP fit", []
         self._freedom = _degrees_of_freedom(spec, mode)
         self._scale_draws = mode.scales[None].copy()
-        self._remarks = []
+        self._loadings = np.zeros((spec.size, spec.dense_size + spec.last[0]))
+        if mode.loadings is None:
+            self._freedom = np.nan
+            self._remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
+            return
+        self._loadings = mode.loadings
         if self._freedom < 1e-6:
             self._freedom = np.nan
             self._remarks.append("The fit passes through every row, so it has no intervals.")
@@ -41,97 +54,147 @@ class MapFit(Fit):
     def loo(self, group: str | None = None) -> LeverageLoo:
         """Return leave-one-out scores from the leverages, with the amounts of smoothing held."""
         refuse_groups(group)
-        design, noise = self.spec.design, self._noise
+        if self._mode.loadings is None:
+            raise BayesfoundError(
+                "A fit that is not smooth has no leverages to leave rows out by. Use sample().loo()."
+            )
+        spec = self.spec
+        with computing(spec.dense_size):
+            if spec.family.is_quadratic:
+                by_row = Rows(spec, spec.rows).map(self._held_out, 3)
+            else:
+                held_out, leverage = held_out_by_laplace(spec, self._mode)
+                by_row = np.column_stack([held_out, self.log_density(), leverage])
+        return LeverageLoo.of(spec, by_row)
 
-        def score(block: RowBlock) -> Array:
-            estimate, sd = self._moments(block, with_noise=False)
-            precision = design.precisions(block.table)
-            share = np.minimum(design.counts(block.table), 1)
-            leverage = share * precision * (sd / noise) ** 2
-            leverage[leverage > 1 - 1e-10] = 1
-            with np.errstate(divide="ignore", invalid="ignore"):
-                residual = (design.observed(block.table) - estimate) / (1 - leverage)
-                variance = 1 / precision + (sd / noise) ** 2 / (1 - leverage)
-                # σ is estimated again without the row, which is exact for least squares.
-                lost = share * precision * residual**2 * (1 - leverage) / noise**2
-                shrink = np.maximum(1 + (share - lost) / (self._freedom - share), 1e-16)
-                scale = noise * np.sqrt(variance * shrink)
-                held_out = _log_student(residual, scale, self._freedom - share)
-            return np.column_stack([held_out, self._log_density(block), leverage])
-
-        return LeverageLoo.of(self.spec, Rows(self.spec, self.spec.rows).map(score, 3))
+    def _held_out(self, block: RowBlock) -> Array:
+        response, noise = self.spec.response, self._noise
+        (estimate,), (sd,) = self._moments(block.columns, block.fresh)
+        precision = response.precisions(block.table)
+        share = np.minimum(response.counts(block.table), 1)
+        leverage = share * precision * (sd / noise) ** 2
+        leverage[leverage > 1 - 1e-10] = 1
+        with np.errstate(divide="ignore", invalid="ignore"):
+            residual = (response.observed(block.table) - estimate) / (1 - leverage)
+            variance = 1 / precision + (sd / noise) ** 2 / (1 - leverage)
+            # σ is estimated again without the row, which is exact for least squares.
+            lost = share * precision * residual**2 * (1 - leverage) / noise**2
+            shrink = np.maximum(1 + (share - lost) / (self._freedom - share), 1e-16)
+            scale = noise * np.sqrt(variance * shrink)
+            held_out = _log_student(residual, scale, self._freedom - share)
+        return np.column_stack([held_out, self._log_density(block), leverage])
 
     @property
     def _noise(self) -> float:
         return float(self._scale_draws[0, 0])
 
-    @cached_property
-    def _weights(self) -> tuple[Array, Array]:
-        """The design's weights at the mode, and a root of their covariance."""
-        layout = self.spec.layout
-        return (
-            layout.base_weights + layout.to_weights @ self._latent,
-            layout.to_weights @ self._mode.root.T,
-        )
+    @property
+    def _is_closed_form(self) -> bool:
+        """Whether a new observation is Student-t."""
+        return self.spec.family.is_quadratic and self._mode.loadings is not None
 
     @cached_property
     def _draws(self) -> Draws:  # type: ignore[override]
-        rng, shape = np.random.default_rng(self.seed), (_CHAINS, _DRAWS, 1)
-        stretch = np.ones(shape)
-        if self._freedom != np.inf:
-            stretch = np.sqrt(self._freedom / rng.chisquare(self._freedom, shape))
-        noise = rng.standard_normal((_CHAINS, _DRAWS, len(self._latent))) @ self._mode.root
-        return Draws("laplace", self._latent + stretch * noise, stretch * self._scale_draws[0], {})
+        spec, rng, count = self.spec, np.random.default_rng(self.seed), _CHAINS * _DRAWS
+        limits.check_array(count * spec.size, "Draws of this many effects", "Use sample(draws=).")
+        stretch = np.ones((count, 1))
+        if self._freedom != np.inf and self._mode.loadings is not None:
+            stretch = np.sqrt(self._freedom / rng.chisquare(self._freedom, (count, 1)))
+        (effects, levels), shared = spec.last, spec.dense_size
+        noise = rng.standard_normal((count, shared)) @ self._loadings[:, :shared].T
+        for own in self._loadings[shared:, shared:].T:
+            noise[:, shared:] += np.tile(rng.standard_normal((count, levels)), effects) * own
+        is_correlation = np.array([scale.is_correlation for scale in spec.scales], bool)
+        scales = np.where(is_correlation, 1, stretch) * self._scale_draws
+        draws = Draws.of(
+            "laplace", _CHAINS, self._latent + stretch * noise, scales, *stretch.T[[0, 0]]
+        )
+        return replace(draws, statistics={})
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
-        base, matrix = self.spec.coef_map
-        estimate = base + matrix @ self._latent
-        sd = np.where(np.isnan(base), np.nan, np.linalg.norm(matrix @ self._mode.root.T, axis=1))
-        cornered = [self.spec.layout.column(j).name for j in self._mode.cornered]
-        sd[self.spec.coef_names.isin(cornered)] = np.nan
-        rows = [self._interval(estimate, sd, prob), self._scale_summary(prob)[scales]]
-        values = np.vstack(rows)
-        priors = {column.name: column.prior for column in self.spec.layout.unpenalised}
-        shown = [
-            *map(priors.get, self.spec.coef_names),
-            *(self.spec.scales[i].prior for i in scales),
-        ]
+        spec, estimate = self.spec, self.spec.coef(self._latent)
+        sd = np.linalg.norm(spec.coef_map[1] @ self._loadings[: spec.width], axis=1)
+        cornered = [spec.unpenalised[j].name for j in self._mode.cornered]
+        sd[np.isnan(estimate) | spec.coef_names.isin(cornered)] = np.nan
+        values = np.vstack([self._interval(estimate, sd, prob), self._scale_summary(prob)[scales]])
+        priors = {column.name: column.prior for column in spec.unpenalised.values()}
+        shown = [*map(priors.get, spec.coef_names), *(spec.scales[i].prior for i in scales)]
         for row, prior in zip(values, shown, strict=True):
             if prior and prior.kind == "given":
                 row[2:] = np.clip(row[2:], *prior.bounds)
         return pd.DataFrame(values, columns=SUMMARY_COLUMNS)
 
     def _scale_summary(self, prob: float) -> Array:
-        """σ gets its chi-squared interval, and each τ a log-normal one from the curvature."""
-        value, tail = self._scale_draws[0], (1 - prob) / 2
-        is_learned = [scale.is_learned for scale in self.spec.scales]
-        log_sd = np.where(is_learned, self._mode.log_scale_sd, 0)
-        with np.errstate(over="ignore"):
-            ratios = np.exp(np.outer(log_sd, special.ndtri([tail, 1 - tail])))
-        if is_learned[0]:
-            log_sd[0] = np.sqrt(0.5 / self._freedom)
-            with np.errstate(divide="ignore"):
-                ratios[0] = np.sqrt(self._freedom / special.chdtri(self._freedom, [tail, 1 - tail]))
-        return value[:, None] * np.column_stack([np.ones(len(value)), log_sd, ratios])
+        """Gaussian σ has its chi-squared interval. The rest are normal in their log or atanh."""
+        spec, tail = self.spec, (1 - prob) / 2
+        value = spec.shown_scales(self._scale_draws[0])
+        is_correlation = np.array([scale.is_correlation for scale in spec.scales], bool)
+        free_sd = np.where([scale.is_learned for scale in spec.scales], self._mode.free_sd, 0)
+        ends = unconstrained(value, is_correlation) + np.outer(
+            special.ndtri([tail, 1 - tail]), free_sd
+        )
+        ends = np.where(free_sd == 0, value, constrained(ends, is_correlation))
+        if self._is_closed_form and spec.scales[0].is_learned:
+            free_sd[0] = np.sqrt(0.5 / self._freedom)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                squares = special.chdtri(self._freedom, [tail, 1 - tail])
+                ends[:, 0] = value[0] * np.sqrt(self._freedom / squares)
+        return np.column_stack(
+            [value, free_sd * np.where(is_correlation, 1 - value**2, value), *ends]
+        )
 
-    def _moments(self, block: RowBlock, with_noise: bool) -> tuple[Array, Array]:
-        weights, root = self._weights
-        variance = np.square(block.columns @ root).sum(axis=1)
-        if with_noise:
-            variance += self._noise**2 / self.spec.design.precisions(block.table)
-        return block.offset + block.columns @ weights, np.sqrt(variance)
+    def _moments(self, columns: Columns, fresh: Sequence[Fresh] = ()) -> tuple[Array, Array]:
+        """Return the mean and sd of each predictor, both of shape (K, rows)."""
+        variance = np.square(columns.times(self._loadings)).sum(axis=2)
+        for term, rows, values, _ in fresh:
+            root = term.root(self._scale_draws[0])
+            variance[term.predictor, rows] += np.square(values @ root).sum(axis=1)
+        return columns.predictors(self._latent), np.sqrt(variance)
+
+    def _observation_moments(self, block: RowBlock) -> tuple[Array, Array]:
+        (estimate,), (sd,) = self._moments(block.columns, block.fresh)
+        return estimate, np.sqrt(
+            sd**2 + self._noise**2 / self.spec.response.precisions(block.table)
+        )
 
     def _interval(self, estimate: Array, sd: Array, prob: float) -> Array:
         sd = np.full_like(sd, np.nan) if np.isnan(self._freedom) else sd
         reach = special.stdtrit(self._freedom, (1 + prob) / 2) * sd
-        return np.column_stack([estimate, sd, estimate - reach, estimate + reach])
+        return np.stack([estimate, sd, estimate - reach, estimate + reach], axis=-1)
 
-    def _predict(self, block: RowBlock, kind: str, prob: float) -> Array:
-        return self._interval(*self._moments(block, kind == "observation"), prob)
+    def _row_cost(self, quantity: Quantity) -> int:
+        is_drawn = quantity.kind == "observation" and not self._is_closed_form
+        return _CHAINS * _DRAWS if is_drawn or quantity.classes is not None else 0
+
+    def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array:
+        return self._interval(*self._moments(columns), prob)[predictor]
+
+    def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:
+        if quantity.kind == "observation" and self._is_closed_form:
+            return self._interval(*self._observation_moments(block), prob)[None]
+        if not self._row_cost(quantity):
+            moments, link = self._moments(block.columns, block.fresh), quantity.link
+            summary = self._interval(*moments, prob)[quantity.predictor]
+            summary[:, 1] *= link.slope(summary[:, 0])
+            summary[:, 0], summary[:, 2:] = (
+                link.inverse(summary[:, 0]),
+                np.sort(link.inverse(summary[:, 2:])),
+            )
+            return summary[None]
+
+        estimate = quantity.of(block.columns.predictors(self._latent))
+        summary = np.full((*estimate.shape, 4), np.nan)
+        if self._mode.loadings is not None:
+            summary = self._mixture(seed).summary(block, quantity, prob)
+        trials = self.spec.response.precisions(block.table) if self.spec.response.trials else 1
+        summary[..., 0] = estimate * trials
+        return summary
 
     def _log_density(self, block: RowBlock) -> Array:
-        estimate, sd = self._moments(block, with_noise=True)
-        return _log_student(self.spec.design.observed(block.table) - estimate, sd, self._freedom)
+        if not self._is_closed_form:
+            return self._mixture(self.seed).log_density(block)
+        estimate, sd = self._observation_moments(block)
+        return _log_student(self.spec.response.observed(block.table) - estimate, sd, self._freedom)
 
 
 def _degrees_of_freedom(spec: Spec, mode: Mode) -> float:
@@ -139,11 +202,17 @@ def _degrees_of_freedom(spec: Spec, mode: Mode) -> float:
 
     A term with a given λ costs none: its prior scales with σ, and so tells of σ too.
     """
+    if not spec.family.is_quadratic:
+        return np.inf
     prior = spec.scales[0].prior
     if prior is None or prior.kind == "fixed":
         return np.inf
-    tied = sum(mode.edf[block.latent].sum() for block in spec.layout.penalised if block.lam)
-    from_prior = 0.5 / mode.log_scale_sd[0] ** 2 if prior.kind == "given" else np.nan
+    tied = sum(
+        mode.edf[block.latent].sum()
+        for block in spec.shrunk
+        if all(spec.scales[i].lam for i in block.scales)
+    )
+    from_prior = 0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else np.nan
     return float(np.fmax(spec.count - mode.edf.sum() + tied, from_prior))
 
 

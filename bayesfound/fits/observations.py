@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
+from bayesfound.data.table import Table
 from bayesfound.spec import Spec
 
 
@@ -24,7 +25,7 @@ class Observations:
 
     @classmethod
     def of(cls, spec: Spec) -> "Observations":
-        counts = spec.design.counts(spec.rows)
+        counts = spec.response.counts(spec.rows)
         copies = np.ceil(counts).astype(int)
         limits.check_array(
             8 * int(copies.sum()),
@@ -37,4 +38,10 @@ class Observations:
             labels = pd.RangeIndex(len(rows))
         elif labels.to_numpy().dtype == object:  # netCDF cannot hold periods or zoned times.
             labels = labels.astype(str)
-        return cls(rows, (counts / copies)[rows], labels)
+        return cls(rows, shares_of(spec, spec.rows)[rows], labels)
+
+
+def shares_of(spec: Spec, table: Table) -> Array:
+    """Return what the log density of each of a row's observations is multiplied by."""
+    counts = spec.response.counts(table)
+    return counts / np.ceil(counts) * spec.response.powers(table)

@@ -12,19 +12,18 @@ from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
 from bayesfound.fits.loo import psis_loo, refuse_groups
 from bayesfound.inference.draws import Draws, Mixing
-from bayesfound.inference.stand_ins import approximate, other_priors
-from bayesfound.inference.target import Target
+from bayesfound.inference.edf import mean_edf
+from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.convergence import convergence
 from bayesfound.numerics.runtime import computing, slices
 from bayesfound.predictive.mixture import summarise
+from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
 from bayesfound.program import site_values
 from bayesfound.spec import Spec
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
-
-_EDF_DRAWS = 250
 
 
 class Sampled(Fit):
@@ -35,49 +34,39 @@ class Sampled(Fit):
         self._draws = draws
         self._latent = draws.latent.mean(axis=(0, 1))
         self._scale_draws = np.concatenate(draws.scales)
-        self._row_cost = len(self._scale_draws)
         self._remarks = []
 
     def samples(self, group_by_chain: bool = False) -> dict[str, Array]:
         """Return the draws under the program's site names, as NumPyro's `Predictive` takes them."""
-        sites = site_values(self.spec, self._draws.latent, self._draws.scales)
+        sites = site_values(self.spec, self._draws.latent, self._draws.scales, self._draws.local)
         return {
             name: v.copy() if group_by_chain else np.concatenate(v) for name, v in sites.items()
         }
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
-        spec, scales = self.spec, self._scale_draws
-        # Evenly through the draws in order of suppleness, which removes most of the noise.
-        order = np.argsort(np.log(scales / scales[:, :1]).sum(axis=1))
-        picks = order[((np.arange(_EDF_DRAWS) + 0.5) * len(order) / _EDF_DRAWS).astype(int)]
-        picks = picks if spec.layout.size < 300 and spec.layout.penalised else picks[5::10]
-        with computing(spec.design.width):
-            target = (
-                approximate(spec, True, 1e-3)[0].target if other_priors(spec) else Target.of(spec)
-            )
-            thetas = np.log(scales[np.ix_(picks, target.learned)])
-            return np.nanmean(
-                [target.degrees_of_freedom(target.conditional(t)) for t in thetas], axis=0
-            )
+        with computing(self.spec.dense_size):
+            return mean_edf(self.spec, self._draws)
 
     def _parameter_draws(self, scales: list[int]) -> Array:
-        base, matrix = self.spec.coef_map
-        coef = base + self._draws.latent @ matrix.T
-        return np.concatenate([coef, self._draws.scales[..., scales]], axis=-1)
+        shown = self.spec.shown_scales(self._draws.scales.T).T
+        return np.concatenate([self.spec.coef(self._draws.latent), shown[..., scales]], axis=-1)
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
         values = np.concatenate(self._parameter_draws(scales)).T.copy()
         return pd.DataFrame(summarise(values, prob), columns=SUMMARY_COLUMNS)
 
-    def _predict(self, block: RowBlock, kind: str, prob: float) -> Array:
-        if kind == "observation":
-            return self._mixture.observation_summary(block, prob)
-        predictor = self._mixture.predictor(block)
-        return summarise(predictor if kind == "link" else self.spec.family.mean(predictor), prob)
+    def _row_cost(self, quantity: Quantity) -> int:
+        return len(self._scale_draws)
+
+    def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array:
+        return summarise(columns.predictors(self._mixture(0).latent.T)[predictor], prob)
+
+    def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:
+        return self._mixture(seed).summary(block, quantity, prob)
 
     def _log_density(self, block: RowBlock) -> Array:
-        return self._mixture.log_density(block)
+        return self._mixture(self.seed).log_density(block)
 
 
 class Posterior(Sampled):
@@ -86,7 +75,7 @@ class Posterior(Sampled):
     Attributes
     ----------
     engine
-        The sampler that made the draws: ``"collapsed"`` or ``"nuts"``.
+        The sampler that made the draws: ``"collapsed"``, ``"whitened"`` or ``"nuts"``.
     problems
         Why the draws cannot be trusted; empty if R-hat, ESS and divergences are in order.
     seed
@@ -106,7 +95,7 @@ class Posterior(Sampled):
     def loo(self, group: str | None = None) -> "ELPDData":
         """Return ArviZ's Pareto-smoothed leave-one-out result, computed a block at a time."""
         refuse_groups(group)
-        return psis_loo(self._draws, self._mixture)
+        return psis_loo(self._draws, self._mixture(self.seed))
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
         series = np.moveaxis(self._parameter_draws(scales), -1, 0)

@@ -7,13 +7,18 @@ import pandas as pd
 
 from bayesfound.design import INTERCEPT
 from bayesfound.priors import DEFAULT_WIDTH
-from bayesfound.spec import Spec
+from bayesfound.spec import WIDTH_LABEL, Spec
 
 
 def describe_model(spec: Spec) -> str:
-    terms = [(INTERCEPT, "1 column")] * spec.design.intercept
-    terms += [(term.label, term.description) for term in spec.design.terms]
-    terms += [(label, "coefficient fixed at 1") for label in spec.design.offsets]
+    terms = []
+    for predictor in spec.predictors:
+        design = predictor.design
+        own = [(INTERCEPT, "1 column")] * design.intercept
+        own += [(term.label, term.description) for term in design.terms]
+        own += [(group.label, group.description) for group in design.groups]
+        own += [(label, "coefficient fixed at 1") for label in design.offsets]
+        terms += [(predictor.named(label), text) for label, text in own]
     sections = [_header(spec, "Model"), _listed("Terms", terms), _listed("Priors", _priors(spec))]
     return "\n\n".join(filter(None, [*sections, "\n".join(spec.notes)]))
 
@@ -34,20 +39,35 @@ def describe_fit(
     for name in summary.columns[4:]:
         table[name] = summary[name].map(("{:.3f}" if name == "r_hat" else "{:.0f}").format)
     sections = [_header(spec, heading), table.replace("nan", "").to_string()]
-    if len(lam):
-        smoothing = {"edf": edf[lam.index].map("{:.2f}".format), "lam": lam.map("{:.4g}".format)}
-        sections.append(f"{pd.DataFrame(smoothing).to_string()}\nTotal edf {edf.sum():.2f}")
+    penalised = {block.label for block in spec.shrunk} | {term.label for term in spec.pooled}
+    labels = [
+        name
+        for label in edf.index
+        for name in [label, *(n for n in lam.index if n.startswith(f"{label}[") and n not in edf)]
+        if name in penalised or name in lam
+    ]
+    if labels:
+        smoothing = {"edf": edf.map("{:.2f}".format), "lam": lam.map("{:.4g}".format)}
+        shown = pd.DataFrame(smoothing).loc[labels].dropna(axis=1, how="all").fillna("")
+        sections.append(f"{shown.to_string()}\nTotal edf {edf.sum():.2f}")
     return "\n\n".join(filter(None, [*sections, "\n".join([*spec.notes, *remarks])]))
 
 
 def _header(spec: Spec, heading: str) -> str:
-    design = spec.design
-    facts = [f"{spec.family.name} family", f"{spec.family.link} link", f"{len(spec.rows):,} rows"]
-    if design.freq_weights:
-        facts.append(f"{spec.count:,.10g} observations by the weights {design.freq_weights}")
-    if design.var_weights:
-        facts.append(f"variance weights {design.var_weights}")
-    return f"{heading}: {design.formula}\n{', '.join(facts)}"
+    response, family = spec.response, spec.family
+    facts = [f"{family.title} family", f"{family.link} link", f"{len(spec.rows):,} rows"]
+    if response.classes:
+        first, *rest = response.classes.values
+        is_event = family.response == "event"
+        event = f"the event is {response.expression.text} = {rest[0]}"
+        facts.append(event if is_event else f"the baseline class is {first}")
+    if response.trials:
+        facts.append(f"trials {response.trials}")
+    if response.freq_weights:
+        facts.append(f"{spec.count:,.10g} observations by the weights {response.freq_weights}")
+    if response.var_weights:
+        facts.append(f"variance weights {response.var_weights}")
+    return f"{heading}: {'; '.join(spec.formulas)}\n{', '.join(facts)}"
 
 
 def _listed(title: str, pairs: Sequence[tuple[str, str]]) -> str:
@@ -56,20 +76,27 @@ def _listed(title: str, pairs: Sequence[tuple[str, str]]) -> str:
 
 
 def _priors(spec: Spec) -> list[tuple[str, str]]:
-    width = f"{DEFAULT_WIDTH * spec.spread:.4g}"
     lines = {}
-    for column in spec.layout.unpenalised:
-        name = column.label if column.name else f"{column.label}, unpenalised part"
-        if column.prior.kind != "default":
-            lines[column.name or name] = column.prior.text
-        elif column.name == INTERCEPT:
-            lines[name] = (
-                f"Normal({_number(spec.centre, spec.spread)}, {width}) at the columns' means"
-            )
-        else:
-            lines[name] = f"Normal(0, {width}) on orthonormal columns"
+    for predictor, layout, run in spec.parts:
+        width = f"{DEFAULT_WIDTH * predictor.spread:.4g}"
+        if any(
+            b.label == predictor.named(WIDTH_LABEL)
+            for b in spec.shrunk
+            if b.latent.start == run.start
+        ):
+            width = f"tau[{predictor.named(WIDTH_LABEL)}]"
+        for column in layout.unpenalised:
+            name = predictor.named(column.label) + ("" if column.name else ", unpenalised part")
+            if column.prior.kind != "default":
+                lines[predictor.named(column.name) if column.name else name] = column.prior.text
+            elif column.name == INTERCEPT:
+                centre = _number(predictor.centre, predictor.spread)
+                lines[name] = f"Normal({centre}, {width}) at the columns' means"
+            else:
+                columns = "the step between two values" if column.step else "orthonormal columns"
+                lines[name] = f"Normal(0, {width}) on {columns}"
     lines |= {scale.name: scale.prior.text for scale in spec.scales if scale.prior}
-    lines |= {name: f"lam = {p.lam:g}" for name, p in spec.parts.items() if p.lam is not None}
+    lines |= {name: f"lam = {lam:g}" for name, lam in spec.lams.items() if lam is not None}
     return list(lines.items())
 
 

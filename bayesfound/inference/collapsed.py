@@ -53,10 +53,12 @@ def warm_up(
     """Choose the proposal. It is fixed from here on, so the chains are exact."""
     first = profile_mixture(target, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
     # A region that a proposal never visits costs it no efficiency, so a trial cannot show these.
-    can_interpolate = len(target.blocks) > 1 and target.spec.count < target.spec.layout.size + 20
-    if not (explore or can_interpolate or target.overlapping):
+    can_interpolate = len(target.spectra) > 1 and target.spec.count < target.spec.size + 20
+    if not len(target.axes):
+        return Trial(first, np.empty((1, 0)), np.zeros(1), np.zeros(1))
+    if not (explore or can_interpolate or target.overlapping or target.penalties.correlated):
         trial = Trial.run(target, first, 256, rng)
-        if trial.efficiency > (_GOOD_EFFICIENCY if len(target.learned) <= 6 else 0.2):
+        if trial.efficiency > (_GOOD_EFFICIENCY if len(target.axes) <= 6 else 0.2):
             return trial
 
     first = widened(first, target, modes[0])
@@ -93,7 +95,7 @@ def steps_per_draw(trial: Trial) -> int:
 def run_collapsed(
     target: Target, trial: Trial, draws: int, chains: int, steps: int, rng: np.random.Generator
 ) -> Draws:
-    total, size = chains * draws, target.spec.layout.size
+    total, size = chains * draws, target.spec.size
     proposed = trial.proposal.sample(rng, total * steps)
     is_kept_slot = np.arange(total * steps) % steps == steps - 1
     density = np.empty(total * steps)
@@ -106,7 +108,7 @@ def run_collapsed(
     starts = rng.choice(len(trial.thetas), chains, p=trial.weights)
     thetas = np.concatenate([proposed, trial.thetas[starts]])
     density = np.append(density, trial.density[starts])
-    states = _metropolis(np.append(log_weights, trial.log_weights[starts]), chains, rng)
+    states = metropolis(np.append(log_weights, trial.log_weights[starts]), chains, rng)
     accepted = states == np.arange(total * steps)
     kept = states[is_kept_slot]
 
@@ -115,18 +117,20 @@ def run_collapsed(
     noise = rng.standard_normal((int(stale.sum()), size))
     latent[stale] = target.evaluate(thetas[kept[stale]], noise)[2]
     rate = accepted.reshape(total, steps).mean(axis=1)
-    return _as_draws(target, chains, thetas[kept], latent, density[kept], rate)
+    scales = target.axes.scales(thetas[kept])
+    return Draws.of("collapsed", chains, latent, scales, density[kept], rate)
 
 
 def run_exact(target: Target, draws: int, chains: int, rng: np.random.Generator) -> Draws:
     """Draw independently from the Gaussian posterior of a model whose scales are all fixed."""
     thetas = np.empty((chains * draws, 0))
-    noise = rng.standard_normal((len(thetas), target.spec.layout.size))
+    noise = rng.standard_normal((len(thetas), target.spec.size))
     density, _, latent = target.evaluate(thetas, noise)
-    return _as_draws(target, chains, thetas, latent, density, np.ones(len(thetas)))
+    scales = target.axes.scales(thetas)
+    return Draws.of("collapsed", chains, latent, scales, density, np.ones(len(thetas)))
 
 
-def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
+def metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
     """Return the state after each proposal. The last `chains` weights are the starts'."""
     count = len(log_weights) - chains
     thresholds = (log_weights[:count] + rng.standard_exponential(count)).reshape(chains, -1)
@@ -139,19 +143,3 @@ def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Ar
             if not thresholds[chain, i] > log_weights[previous]:
                 own[i] = previous
     return states.ravel()
-
-
-def _as_draws(
-    target: Target, chains: int, thetas: Array, latent: Array, density: Array, rate: Array
-) -> Draws:
-    def by_chain(values: Array) -> Array:
-        return values.reshape(chains, len(values) // chains, *values.shape[1:])
-
-    statistics = {"lp": density, "acceptance_rate": rate, "diverging": np.zeros(len(rate), bool)}
-    scales = np.exp(target.log_scales(thetas))
-    return Draws(
-        "collapsed",
-        by_chain(latent),
-        by_chain(scales),
-        {name: by_chain(values) for name, values in statistics.items()},
-    )

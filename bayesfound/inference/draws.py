@@ -19,7 +19,34 @@ class Draws:
     engine: str
     latent: Array
     scales: Array
+    local: Array  # The sparse blocks' local scales.
     statistics: Mapping[str, Array]
+
+    @classmethod
+    def of(
+        cls,
+        engine: str,
+        chains: int,
+        latent: Array,
+        scales: Array,
+        density: Array,
+        acceptance: Array,
+        local: Array | None = None,
+    ) -> "Draws":
+        """Split arrays that hold one chain after another."""
+
+        def by_chain(values: Array) -> Array:
+            return values.reshape(chains, len(values) // chains, *values.shape[1:])
+
+        diverging = np.zeros(len(latent), bool)
+        statistics = {"lp": density, "acceptance_rate": acceptance, "diverging": diverging}
+        return cls(
+            engine,
+            by_chain(latent),
+            by_chain(scales),
+            by_chain(np.empty((len(latent), 0)) if local is None else local),
+            {name: by_chain(values) for name, values in statistics.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -59,6 +86,11 @@ class Mixing:
         )
 
     @property
+    def is_short(self) -> bool:
+        """Whether more sweeps between these draws would clear the problems."""
+        return self.total >= 5 * LEAST_ESS and bool(self.problems)
+
+    @property
     def problems(self) -> list[str]:
         found = []
         if self.r_hat > GREATEST_R_HAT:
@@ -74,3 +106,15 @@ class Mixing:
         if self.divergences:
             found.append(f"{self.divergences} of the transitions diverged")
         return found
+
+
+def slowest(series: Array, count: int) -> Array:
+    """Return the columns of (chain, draw, k) series that seem to mix worst, by batch means."""
+    chains, length, size = series.shape
+    batch = max(1, length // 40)
+    if size <= count:
+        return np.arange(size)
+    batches = series[:, : length - length % batch].reshape(chains, -1, batch, size).mean(axis=2)
+    within = series[:, :: 1 + length // 200].var(axis=(0, 1))
+    share = batches.var(axis=(0, 1)) + 2 * batches.mean(axis=1).var(axis=0)
+    return np.argsort(-share / np.maximum(within, 1e-300))[:count]

@@ -1,7 +1,6 @@
 """The maxima of the scales' marginal posterior, which may be several."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,31 +11,43 @@ from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.runtime import progress_bar
 from bayesfound.priors import Prior
 
+Start = tuple[Array, Array | None]
+"""A point, and a mask of the axes to hold there until the others have settled."""
+
 _SCAN_POINTS = 128
 
 
-def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
+def find_modes(target: Target, tolerance: float) -> list[Local]:
     """Return the distinct maxima, best first.
 
     A wiggly truth has one maximum that calls it noise and one that fits it, so the search starts
     from stiff, middling and supple curves. Terms that can stand in for each other have a maximum
     for each choice, so it also starts with each such term held near zero.
     """
-    expand = partial(target.local, jacobian=jacobian)
     # The scan needs the sampler's kernel, which map() would have to compile for it alone.
-    can_scan = jacobian and len(_information(target)) == 1
-    starts: list[tuple[Array, int | None]] = []
-    for noise in _noise_guesses(target):
-        peaks = _scan(target, noise) if can_scan else ()
-        starts += [(peak, None) for peak in peaks] or _spread_starts(target, noise)
+    can_scan = target.axes.sampling and len(target.spectra) == 1
+    starts: list[Start] = []
+    for i, noise in enumerate(_noise_guesses(target)):
+        # A conflict's share of the misfit does not shrink with σ, so a small σ is hardly raised.
+        rise = 0.5 if i else 20.0
+        peaks = _scan(target, noise, rise) if can_scan else ()
+        starts += [(peak, None) for peak in peaks] or spread_starts(target, noise, rise)
+    return climb_from(starts, target.local, target.axes.bounds, tolerance)
+
+
+def climb_from(
+    starts: Sequence[Start],
+    expand: Callable[[Array], Local],
+    bounds: tuple[Array, Array],
+    tolerance: float,
+) -> list[Local]:
     modes: list[Local] = []
     with progress_bar(len(starts), "Finding the mode") as bar:
-        for start, silenced in starts:
-            if silenced is not None:
-                lower, upper = (ends.copy() for ends in target.bounds)
-                lower[silenced] = upper[silenced] = start[silenced]
+        for start, held in starts:
+            if held is not None:
+                lower, upper = (np.where(held, start, ends) for ends in bounds)
                 start = maximise(expand, start, (lower, upper), 0.01).point
-            mode = maximise(expand, start, target.bounds, tolerance, modes)
+            mode = maximise(expand, start, bounds, tolerance, modes)
             if np.isfinite(mode.value) and not any(
                 is_same_maximum(mode.point, other) and mode.value < other.value + 0.01
                 for other in modes
@@ -51,49 +62,53 @@ def find_modes(target: Target, jacobian: bool, tolerance: float) -> list[Local]:
     return sorted(modes, key=lambda mode: -mode.value)
 
 
-def _information(target: Target) -> dict[int, Array]:
-    """Return, for each learned term's axis, the eigenvalues d of its ZᵀZ that are not zero."""
-    spectra = {axis: target.spec.information[latent] for axis, latent in target.blocks.items()}
-    return {axis: d[d > 1e-24 * d[0]] for axis, d in spectra.items() if d[0] > 0}
-
-
 def _noise_guesses(target: Target) -> list[float]:
     """A prior that conflicts with the data gives σ a second mode, which absorbs the conflict."""
     spec = target.spec
-    priors: list[Prior | None] = [column.prior for column in spec.layout.unpenalised]
+    if not target.learns_noise:
+        return [1.0]
+    priors: list[Prior | None] = [c.prior for layout in spec.layouts for c in layout.unpenalised]
     priors += [scale.prior for scale in spec.scales[1:]]
-    if target.learns_noise and any(prior and prior.kind in ("given", "fixed") for prior in priors):
+    if any(prior and prior.kind in ("given", "fixed") for prior in priors):
         return [spec.scales[0].typical, spec.rough_noise]
     return [spec.scales[0].typical]
 
 
-def _spread_starts(target: Target, noise: float) -> Sequence[tuple[Array, int | None]]:
+def spread_starts(target: Target, noise: float, rise: float = 0.0) -> Sequence[Start]:
     """Put every learned term at a share of its greatest edf, Σ d/(d + σ²/τ²)."""
-    spectra = _information(target)
-    widest = max(map(len, spectra.values()), default=0)
-    shares = [0.5, *([0.1, 0.9] if widest else []), *([3 / widest] if widest > 60 else [])]
+    spectra, size = target.spectra, len(target.axes)
+    curves = (d for axis, d in spectra.items() if not _is_pooled(target, axis))
+    widest = max(map(len, curves), default=0)
+    shares = [0.5, *([0.1, 0.9] if spectra else []), *([3 / widest] if widest > 60 else [])]
     plans: list[tuple[float, int | None]] = [(share, None) for share in shares]
     plans += [(share, axis) for axis in target.overlapping for share in (0.2, 0.9)]
-    ratios = np.zeros((len(plans), len(target.learned)))
+    ratios = np.zeros((len(plans), size))
     for axis, d in spectra.items():
         wanted = [1e-3 if silenced == axis else share for share, silenced in plans]
-        grid = _ratio_grid(d, 50)
+        grid, d = _ratio_grid(d, 50), d[:: 1 + len(d) // 500]
         reached = (1 - 1 / (1 + np.outer(np.exp(2 * grid), d))).mean(axis=1)
         ratios[:, axis] = np.interp(wanted, reached, grid)
-    misfit = np.array(
-        [target.conditional(theta).misfit for theta in _at_noise(target, noise, ratios)]
-    )
-    return list(
-        zip(_at_noise(target, noise, ratios, misfit), (axis for _, axis in plans), strict=True)
-    )
+    thetas = _at_noise(target, np.log(noise), ratios)
+    if target.learns_noise:
+        misfit = np.array([target.conditional(theta).misfit for theta in thetas])
+        thetas = _at_noise(target, _estimated_noise(target, thetas, misfit, rise), ratios)
+    held = (None if axis is None else np.arange(size) == axis for _, axis in plans)
+    return list(zip(thetas, held, strict=True))
 
 
-def _scan(target: Target, noise: float) -> Array:
+def _is_pooled(target: Target, axis: int) -> bool:
+    return bool(target.axes.members[target.axes.learned[axis], target.spec.width :].any())
+
+
+def _scan(target: Target, noise: float, rise: float) -> Array:
     """Return the peaks along the whole range of the only learned term's ratio."""
-    ((axis, d),) = _information(target).items()
-    ratios = np.zeros((_SCAN_POINTS, len(target.learned)))
+    ((axis, d),) = target.spectra.items()
+    ratios = np.zeros((_SCAN_POINTS, len(target.axes)))
     ratios[:, axis] = _ratio_grid(d, _SCAN_POINTS)
-    thetas = _at_noise(target, noise, ratios, target.evaluate(_at_noise(target, noise, ratios))[1])
+    thetas = _at_noise(target, np.log(noise), ratios)
+    if target.learns_noise:
+        misfit = target.evaluate(thetas)[1]
+        thetas = _at_noise(target, _estimated_noise(target, thetas, misfit, rise), ratios)
     density = np.pad(target.evaluate(thetas)[0], 1, constant_values=-np.inf)
     peaks = np.flatnonzero((density[1:-1] > density[:-2]) & (density[1:-1] >= density[2:]))
     return thetas[peaks[np.argsort(-density[1:-1][peaks])[:4]]]
@@ -104,15 +119,19 @@ def _ratio_grid(information: Array, count: int) -> Array:
     return np.linspace(-np.log(information[0]) / 2 - 4, 2.5 - np.log(information[-1]) / 2, count)
 
 
-def _at_noise(target: Target, noise: float, ratios: Array, misfit: Array | None = None) -> Array:
-    """Return θ for rows of log(τ/σ): at σ = `noise`, or given the misfit there, at its estimate."""
-    lower, upper = target.bounds
-    if not target.learns_noise:
-        return np.clip(ratios + target.log_scales(ratios)[:, :1], lower, upper)
-    log_noise = np.full(len(ratios), np.clip(np.log(noise), lower[0], upper[0]))
-    spare = target.spec.count - len(target.mean)
-    if misfit is not None and spare > 0:
-        # A conflict's share of the misfit does not shrink with σ, so a small σ is hardly raised.
-        most = 20 if noise == target.spec.scales[0].typical else 0.5
-        log_noise += np.fmin(0.5 * np.log(np.maximum(misfit, 1e-40) / spare), most)
-    return np.clip(ratios + np.maximum(log_noise, lower[0])[:, None], lower, upper)
+def _estimated_noise(target: Target, thetas: Array, misfit: Array, rise: float) -> Array:
+    """Return the best log σ at each row's ratios, but no more than `rise` above the row's own."""
+    spare = target.spec.count - len(target.spec.unpenalised)
+    if spare <= 0:
+        return thetas[:, :1]
+    return thetas[:, :1] + np.fmin(0.5 * np.log(np.maximum(misfit, 1e-40) / spare), rise)[:, None]
+
+
+def _at_noise(target: Target, log_noise: Array | float, ratios: Array) -> Array:
+    """Return θ for rows of log(τ/σ), with σ as given if it is learned."""
+    axes, is_ratio = target.axes, np.isin(np.arange(ratios.shape[1]), list(target.spectra))
+    if target.learns_noise:
+        is_ratio[0], log_noise = True, np.clip(log_noise, axes.bounds[0][0], axes.bounds[1][0])
+    else:
+        log_noise = target.point(axes.typical)[0]
+    return np.clip(np.where(is_ratio, ratios + log_noise, axes.typical), *axes.bounds)

@@ -21,20 +21,23 @@ _STEPS_PER_CALL = 25
 
 def run_nuts(
     spec: Spec,
-    start: tuple[Array, Array],
+    start: tuple[Array, Array, Array],
     draws: int,
     warmup: int,
     target_accept: float,
     rng: np.random.Generator,
 ) -> Draws:
-    """Run one chain from each row of `start`, a pair of latent vectors and scales."""
+    """Run one chain from each row of `start`, the latent vectors, scales and local scales."""
     parameters = partial(sample_parameters, spec)
     sites = site_values(spec, *start)
-    fixed = {"coef", *(scale.name for scale in spec.scales if not scale.is_learned)}
+    fixed = {scale.shown for scale in spec.scales} | {scale.name for scale in spec.scales}
+    fixed -= {scale.name for scale in spec.scales if scale.is_learned}
+    fixed |= {"coef", *(f"effects[{term.label}]" for term in spec.pooled)}
     sites = {name: values for name, values in sites.items() if name not in fixed}
     # Coefficients in the data's units can be almost perfectly correlated.
-    unpenalised = tuple(n for n in sites if n.startswith("coef[") or n in ("z[default]", "z[flat]"))
-    is_dense = spec.layout.coordinates("given") and len(spec.layout.order) <= 100
+    joint = {f"z[{each.named(kind)}]" for each in spec.predictors for kind in ("default", "flat")}
+    unpenalised = tuple(name for name in sites if name.startswith("coef[") or name in joint)
+    is_dense = spec.coordinates("given") and len(spec.unpenalised) <= 100
     kernel = NUTS(
         partial(run_program, spec),
         target_accept_prob=target_accept,
@@ -48,10 +51,11 @@ def run_nuts(
     def step(state: Any, _: None) -> tuple[Any, dict[str, Any]]:
         state = kernel.sample(state, (), {})
         values = constrain_fn(parameters, (), {}, state.z)
-        latent, scales = handlers.substitute(parameters, values)()
+        latent, scales, local = handlers.substitute(parameters, values)()
         return state, {
             "latent": latent,
             "scales": scales,
+            "local": local,
             "lp": -state.potential_energy,
             "acceptance_rate": state.accept_prob,
             "diverging": state.diverging,
@@ -80,7 +84,7 @@ def run_nuts(
             rounds.append(jax.tree.map(lambda *x: np.stack(x), *(record for _, record in results)))
             bar.update()
     kept = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, warmup : warmup + draws], *rounds)
-    return Draws("nuts", kept.pop("latent"), kept.pop("scales"), kept)
+    return Draws("nuts", kept.pop("latent"), kept.pop("scales"), kept.pop("local"), kept)
 
 
 def run_prior(spec: Spec, draws: int, chains: int, rng: np.random.Generator) -> Draws:
@@ -88,5 +92,5 @@ def run_prior(spec: Spec, draws: int, chains: int, rng: np.random.Generator) -> 
         return handlers.seed(sample_parameters, key)(spec)
 
     keys = jax.random.split(jax.random.key(rng.integers(2**32)), (chains, draws))
-    latent, scales = jax.device_get(jax.jit(jax.vmap(jax.vmap(draw)))(keys))
-    return Draws("prior", latent, scales, {})
+    latent, scales, local = jax.device_get(jax.jit(jax.vmap(jax.vmap(draw)))(keys))
+    return Draws("prior", latent, scales, local, {})

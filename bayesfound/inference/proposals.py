@@ -40,6 +40,14 @@ class Mixture:
         return np.logaddexp.reduce(self.log_joint(thetas), axis=0)
 
 
+class _NoScales:
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        return np.empty((count, 0))
+
+    def log_density(self, thetas: Array) -> Array:
+        return np.zeros(len(thetas))
+
+
 class Profiles:
     """The product of one piecewise-exponential density for each axis through a mode.
 
@@ -51,8 +59,9 @@ class Profiles:
     def __init__(self, target: Target, mode: Local, on_ratios: bool = True) -> None:
         size = len(mode.point)
         self._centre, self._has_noise = mode.point, on_ratios and target.learns_noise
+        self._follows = ~target.axes.is_correlation[1:, None]  # Which axes are ratios to σ.
         directions = np.eye(size)
-        directions[0] += self._has_noise * (1 - directions[0])
+        directions[0, 1:] = self._has_noise * self._follows[:, 0]
         curvature = -np.einsum("ai,ij,aj->a", directions, mode.hessian, directions)
         sd = 1 / np.sqrt(np.maximum(curvature, 1.0))
         reach = np.full(size, 12.0)
@@ -71,10 +80,10 @@ class Profiles:
             with np.errstate(all="ignore"):
                 shift = 0.5 * freedom * np.log(misfit[1:] / here)
             noise_shift[1:] = np.nan_to_num(shift, nan=0, posinf=0, neginf=0)
-            moved = points[1:] + noise_shift[1:, :, None]
+            moved = points[1:] + noise_shift[1:, :, None] * directions[0]
             heights[1:] = target.evaluate(np.vstack(moved))[0].reshape(size - 1, -1)
 
-        heights = _with_safe_tails(heights - mode.value, offsets / sd[:, None])
+        heights = _with_safe_tails(heights - heights[0, _SIDE_POINTS], offsets / sd[:, None])
         self._grid = np.column_stack([offsets[:, 0] - 30, offsets, offsets[:, -1] + 30])
         heights = np.column_stack([heights[:, 0] - 20, heights, heights[:, -1] - 20])
         self._noise_shift = np.pad(noise_shift, [(0, 0), (1, 1)], mode="edge")
@@ -96,13 +105,13 @@ class Profiles:
             axes[j] = grid[cell] + within * np.diff(grid)[cell]
         if self._has_noise:
             axes[0] += self._along(axes, self._noise_shift, 0.0)
-            axes[1:] += axes[0]
+            axes[1:] += self._follows * axes[0]
         return self._centre + axes.T
 
     def log_density(self, thetas: Array) -> Array:
         axes = (thetas - self._centre).T.copy()
         if self._has_noise:
-            axes[1:] -= axes[0]
+            axes[1:] -= self._follows * axes[0]
             axes[0] -= self._along(axes, self._noise_shift, 0.0)
         return self._along(axes, self._heights, -np.inf)
 
@@ -125,6 +134,8 @@ def _with_safe_tails(heights: Array, distances: Array) -> Array:
 
 def profile_mixture(target: Target, modes: Sequence[Local]) -> Proposal:
     """Mix the modes' profiles by their mass, but so that each is still tried often."""
+    if not len(target.axes):
+        return _NoScales()
     parts = [Profiles(target, mode) for mode in modes]
     if len(parts) == 1:
         return parts[0]

@@ -3,7 +3,13 @@
 import numpy as np
 from scipy import linalg
 
+from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.gaussian import gaussian_target
+from bayesfound.inference.laplace import Laplace
+from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.target import Target
 from bayesfound.spec import Spec
 
 _EXACT_FIT = (
@@ -13,12 +19,8 @@ _EXACT_FIT = (
 
 
 def require_proper_prior(spec: Spec) -> None:
-    flat = [
-        column.name or column.label
-        for column in spec.layout.unpenalised
-        if not column.prior.is_proper
-    ]
-    flat += [scale.name for scale in spec.scales if scale.prior and not scale.prior.is_proper]
+    flat = [c.name or c.label for c in spec.unpenalised.values() if not c.prior.is_proper]
+    flat += [scale.shown for scale in spec.scales if scale.prior and not scale.prior.is_proper]
     if flat:
         raise BayesfoundError(
             f"The prior of {listing(dict.fromkeys(flat))} is improper, so it has no draws. "
@@ -26,45 +28,107 @@ def require_proper_prior(spec: Spec) -> None:
         )
 
 
-def require_proper_posterior(spec: Spec) -> None:
-    """Check the tails that improper priors leave to the likelihood.
-
-    As m flat scales grow together, the marginal falls like their size to the power −r, where r
-    counts the directions that they govern and no flat coefficient does. It integrates if r > m.
-    """
-    columns, layout = spec.reduced[0], spec.layout
-    flat = columns[:, layout.coordinates("flat")]
-    unbounded = [
-        block
-        for block, scale in zip(layout.penalised, spec.scales[1:], strict=True)
-        if scale.prior and not scale.prior.is_proper
-    ]
-    groups = [[block] for block in unbounded]
-    for group in [*groups, unbounded] if len(unbounded) > 1 else groups:
-        needed = flat.shape[1] + len(group) + 1
-        governed = np.hstack([columns[:, block.latent][:, :needed] for block in group])
-        if _rank(np.hstack([flat, governed])) < needed:
-            raise BayesfoundError(
-                f"With a flat prior on the scale of {listing([b.label for b in group])} the "
-                "posterior is improper: the term has too few free coefficients. Give the scale a "
-                "proper prior, as the default is, or enlarge the term."
-            )
-
-    noise = spec.scales[0].prior
-    if noise is None or noise.kind in ("given", "fixed"):
-        return
-    needed = flat.shape[1] + len(unbounded) + (noise.kind == "flat")
-    if not noise.is_proper and spec.count <= needed:
+def require_proper_posterior(axes: Axes, pilot: Array | None) -> None:
+    """Check the tails that improper priors leave to the likelihood."""
+    spec = axes.spec
+    priors = [spec.scales[i].prior for i in axes.learned]
+    is_flat = np.array([bool(prior and not prior.is_proper) for prior in priors], bool)
+    if not spec.family.is_quadratic:
+        require_no_separation(Laplace(axes, pilot, 1e-9), "is improper")
+    unbounded = np.flatnonzero(is_flat & ~axes.is_family)
+    if len(unbounded):
+        _require_bounded_scales(axes, pilot, unbounded)
+    needed = len(spec.coordinates("flat")) + len(unbounded)
+    needed += sum(bool(p and p.kind == "flat") for p in priors[: axes.is_family.sum()])
+    if (is_flat & axes.is_family).any() and spec.count <= needed:
         raise BayesfoundError(
             f"With these flat priors the posterior is improper: it needs more than {needed} "
             f"observations and has {spec.count:g}. Use proper priors, as the defaults are."
         )
+    if spec.family.link == "identity" and not spec.family.modelled:
+        _require_residuals(spec)
+
+
+def require_no_separation(laplace: Laplace, consequence: str) -> None:
+    """Refuse flat coefficients along which the likelihood never falls.
+
+    Newton's steps in such a direction stay long while their gain dies away.
+    """
+    spec, likelihood = laplace.axes.spec, laplace.likelihood
+    flat = spec.coordinates("flat")
+    if not flat or spec.family.link == "identity":
+        return
+    settled = laplace.settled(laplace.axes.typical)
+    direction = np.zeros(spec.size)
+    direction[flat] = settled.step[flat]
+    reach = np.abs(likelihood.columns.times(direction)).max() / spec.predictors[0].spread
+    if reach < 1e-3:
+        return
+    further = likelihood.expand(settled.latent + 10 / reach * direction, settled.rows.parameters)
+    if further.value > settled.rows.value - 1e-3:
+        sizes = np.abs(spec.coef(direction) - spec.coef(0 * direction))
+        sizes = np.nan_to_num(sizes / np.linalg.norm(spec.coef_map[1], axis=1).clip(1e-300))
+        names = list(spec.coef_names[sizes > 0.1 * np.abs(direction).max()])
+        names = names or list(dict.fromkeys(spec.labels[np.abs(direction).argmax(keepdims=True)]))
+        raise BayesfoundError(
+            f"With flat priors the posterior {consequence} because of separation: the likelihood "
+            f"keeps rising as {listing(names)} goes to infinity, since some rows can be predicted "
+            "perfectly. Use the default priors, or merge or drop what separates them."
+        )
+
+
+def _require_bounded_scales(axes: Axes, pilot: Array | None, unbounded: Array) -> None:
+    """As m flat scales grow together, the marginal falls like their size to the power −r.
+
+    r counts the directions that they govern, that the data pin down, and that no flat coefficient
+    has: their edf when they are huge. It integrates if r > m.
+    """
+    spec = axes.spec
+    laplace = None if spec.family.is_quadratic else Laplace(axes, pilot, 1e-9)
+    target = laplace.settled(axes.typical).target if laplace else gaussian_target(axes)
+    log_noise = target.point(axes.typical)[0]
+    # A coefficient with two penalties is freed only when both scales grow.
+    governed = axes.members[axes.learned] > 0
+    alone = [np.array([axis]) for axis in unbounded]
+    for group in [*alone, unbounded] if len(unbounded) > 1 else alone:
+        theta = axes.typical.copy()
+        for axis in group:
+            greatest = target.spectra[axis][0] if axis in target.spectra else 1.0
+            theta[axis] = log_noise + np.log(1e11 / greatest) / 2
+        own = _without_separated_rows(laplace, theta) if laplace else target
+        edf = own.degrees_of_freedom(own.conditional(theta))[governed[group].any(axis=0)].sum()
+        if not edf > len(group) + 0.5:
+            labels = [spec.scales[i].label for i in axes.learned[group]]
+            raise BayesfoundError(
+                f"With a flat prior on the scale of {listing(labels)} the posterior is improper: "
+                "the term has too few groups or free coefficients, or it separates the outcomes. "
+                "Give the scale a proper prior, as the default is, or enlarge the term."
+            )
+
+
+def _without_separated_rows(laplace: Laplace, theta: Array) -> Target:
+    """Rows that a nearly unpenalised fit predicts perfectly put no bound on its scales."""
+    axes, spec = laplace.axes, laplace.axes.spec
+    settled = laplace.settle(theta) if spec.family.response != "number" else None
+    settled = settled or laplace.settled(axes.typical)
+    likelihood, weights = Likelihood(spec, spec.family), settled.rows.working
+    is_pinned = np.einsum("kki->ki", weights) > 1e-6 * likelihood.data[2]
+    is_pinned |= spec.family.response == "number"
+    weights = weights * is_pinned * is_pinned[:, None]
+    return Target(axes, likelihood.quadratic(settled.latent, settled.rows, weights))
+
+
+def _require_residuals(spec: Spec) -> None:
+    noise, (layout,) = spec.scales[0].prior, spec.layouts
+    if noise is None or noise.kind in ("given", "fixed"):
+        return
     free = np.arange(layout.size) < len(layout.order)
     if spec.count > free.sum() and _fits_exactly(spec, free):
         raise BayesfoundError(_EXACT_FIT)
     for block in layout.penalised:
-        free[block.latent] = block.lam is None
-    if noise.kind == "jeffreys" and _fits_exactly(spec, free):
+        free[block.latent] = None in block.lams.values()
+    has_own_effect = any(term.run.effects * term.run.levels >= spec.count for term in spec.pooled)
+    if noise.kind == "jeffreys" and (has_own_effect or _fits_exactly(spec, free)):
         raise BayesfoundError(
             "With a 'jeffreys' prior on sigma the posterior is improper: the model can pass "
             "through every row, so nothing keeps sigma from 0. Give it a proper prior, or lower k."
@@ -78,18 +142,16 @@ def require_noise(spec: Spec, noise: float) -> None:
 
 
 def _rounding(spec: Spec) -> float:
-    return 1e-13 * spec.scales[0].typical * max(1.0, 1e-3 * abs(spec.centre) / spec.spread)
+    predictor = spec.predictors[0]
+    return (
+        1e-13 * spec.scales[0].typical * max(1.0, 1e-3 * abs(predictor.centre) / predictor.spread)
+    )
 
 
-def _fits_exactly(spec: Spec, coordinates: np.ndarray) -> bool:
+def _fits_exactly(spec: Spec, coordinates: Array) -> bool:
     tolerance = _rounding(spec) * np.sqrt(spec.count)
-    if spec.factor[-1, -1] > tolerance:  # Even all the columns together leave a residual.
+    if spec.predictors[0].factor[-1, -1] > tolerance:  # All the columns together leave a residual.
         return False
     columns, response = spec.reduced
     basis = linalg.orth(columns[:, coordinates]) if coordinates.any() else columns[:, :0]
     return bool(np.linalg.norm(response - basis @ (response @ basis)) <= tolerance)
-
-
-def _rank(columns: np.ndarray) -> int:
-    strengths = linalg.svdvals(columns)
-    return int((strengths > 1e-11 * strengths.max(initial=0)).sum())

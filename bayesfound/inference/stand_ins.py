@@ -5,7 +5,6 @@ prior, such as a bound or the tip of a Laplace density, is held there.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -33,52 +32,86 @@ class Approximation:
 
 def other_priors(spec: Spec) -> list[int]:
     """Return the latent coordinates whose prior is neither normal nor flat."""
-    layout = spec.layout
-    return [j for j in layout.coordinates("given") if layout.column(j).prior.normal is None]
+    return [j for j in spec.coordinates("given") if spec.unpenalised[j].prior.normal is None]
 
 
-def approximate(spec: Spec, jacobian: bool, tolerance: float) -> list[Approximation]:
+class OtherPriors:
+    """What a Newton search over all the coefficients needs to know of those priors."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.coordinates = other_priors(spec)
+        self._prior = PriorDensity([spec.unpenalised[j].prior for j in self.coordinates])
+        self._typical = np.array([spec.typical_coefficient(j) for j in self.coordinates])
+
+    def without(self, precision: Array) -> Array:
+        precision = precision.copy()
+        precision[self.coordinates] = 0
+        return precision
+
+    def inside(self, latent: Array, margin: float = 1e-13) -> Array:
+        """Move the coefficients into their priors' supports, by a share of their typical size."""
+        lower, upper, latent = self._prior.lower, self._prior.upper, latent.copy()
+        inset = np.minimum(margin * self._typical, (upper - lower) / 4)
+        latent[self.coordinates] = np.clip(latent[self.coordinates], lower + inset, upper - inset)
+        return latent
+
+    def density(self, latent: Array) -> float:
+        return (
+            float(self._prior(latent[None, self.coordinates])[0].sum()) if self.coordinates else 0
+        )
+
+    def excess(self, target: Target, latent: Array) -> float:
+        """Return the log of the priors' density over that of a target's stand-ins."""
+        precision, gap = (
+            target.precision[self.coordinates],
+            (latent - target.mean)[self.coordinates],
+        )
+        return self.density(latent) + float((precision * gap**2 - np.log(precision)).sum() / 2)
+
+    def stand_in(self, vague: Target, theta: Array, latent: Array) -> tuple[Target, list[int]]:
+        slice_ = _Slice(vague, self.coordinates, theta)
+        return slice_.stand_in(slice_.climb(latent[self.coordinates]))[:2]
+
+
+def approximate(vague: Target, tolerance: float) -> list[Approximation]:
     """Return the exact target if there is one, else an approximation at each mode, best first.
 
     Where a prior and the data conflict, either may win, so the search starts from both.
     """
-    vague, others = Target.of(spec), other_priors(spec)
+    others = other_priors(vague.spec)
     if not others:
-        return [Approximation(vague, find_modes(vague, jacobian, tolerance), [])]
-    centres = np.array([spec.layout.column(j).prior.centre for j in others])
+        return [Approximation(vague, find_modes(vague, tolerance), [])]
+    centres = np.array([vague.spec.unpenalised[j].prior.centre for j in others])
     at_centres = _with_priors(vague, others, centres, vague.precision[others] * _HOLD**2)
     found = []
     for first in (vague, at_centres):
-        theta = find_modes(first, jacobian, tolerance)[0].point
+        theta = find_modes(first, tolerance)[0].point
         values = first.to_latent(first.conditional(theta).mean)[others]
-        found.append(_alternate(vague, others, theta, values, jacobian, tolerance))
+        found.append(_alternate(vague, others, theta, values, tolerance))
     return sorted(found, key=lambda approximation: -approximation.log_mass)
 
 
 def _alternate(
-    vague: Target, others: list[int], theta: Array, values: Array, jacobian: bool, tolerance: float
+    vague: Target, others: list[int], theta: Array, values: Array, tolerance: float
 ) -> Approximation:
     """Update the coefficients and θ in turn. θ's reach shrinks, so a cycle dies out."""
-    lower, upper = vague.bounds
+    lower, upper = vague.axes.bounds
     for reach in 2 * 0.75 ** np.arange(50):
         slice_ = _Slice(vague, others, theta)
         values = slice_.climb(values)
         target, held, log_mass = slice_.stand_in(values)
         box = np.maximum(lower, theta - reach), np.minimum(upper, theta + reach)
-        previous, mode = (
-            theta,
-            maximise(partial(target.local, jacobian=jacobian), theta, box, tolerance),
-        )
+        previous, mode = theta, maximise(target.local, theta, box, tolerance)
         theta = mode.point
         if np.allclose(theta, previous, rtol=0, atol=1e-6):
             break
-    return Approximation(target, [mode], held, log_mass + vague.local(theta, jacobian).value)
+    return Approximation(target, [mode], held, log_mass + vague.local(theta).value)
 
 
 def _with_priors(vague: Target, others: list[int], means: Array, precisions: Array) -> Target:
     mean, precision = vague.mean.copy(), vague.precision.copy()
     mean[others], precision[others] = means, precisions
-    return Target(vague.spec, mean, precision)
+    return vague.with_priors(mean, precision)
 
 
 class _Slice:
@@ -86,12 +119,12 @@ class _Slice:
 
     def __init__(self, vague: Target, others: list[int], theta: Array) -> None:
         self.vague, self.others = vague, others
-        priors = [vague.spec.layout.column(j).prior for j in others]
+        priors = [vague.spec.unpenalised[j].prior for j in others]
         self.centres = np.array([prior.centre for prior in priors])
         self.prior, self.each = PriorDensity(priors), [PriorDensity([p]) for p in priors]
         fit = vague.conditional(theta)
         self.peak = vague.to_latent(fit.mean)[others]
-        self.whitening = invert(triangular_factor(vague.covariance_root(fit)[:, others]))
+        self.whitening = invert(triangular_factor(vague.loadings(fit)[others].T))
         self.precision = self.whitening @ self.whitening.T
         self.sd = np.diag(self.precision) ** -0.5
         self.lower, self.upper = (

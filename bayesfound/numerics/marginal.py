@@ -1,147 +1,171 @@
 """The marginal engine: a Gaussian linear model with its coefficients integrated out.
 
-The model is y ~ N(Zβ, σ²I) with independent β ~ N(0, 1/D), where D = D₀ + Σⱼ Sⱼ/τⱼ². One
-factorisation of A = ZᵀZ + σ²D gives both p(y | σ, τ) and the Gaussian β | y, σ, τ, at a cost
-that is free of n. The leading columns are orthogonal to each other and are eliminated first,
-so they cost linear time.
+The log likelihood is −n log σ − RSS(β)/2σ², and β ~ N(0, P⁻¹). One factorisation of
+ZᵀZ + σ²P gives both p(y | σ, scales) and the Gaussian β | y, σ, scales, at a cost that is free
+of n. A *point* is log σ followed by the scales as `Penalties` takes them.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 
-from bayesfound.arrays import AnyArray, Array
-
-_TINY = 3
+from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.numerics.bordered import Bordered, Factor
+from bayesfound.numerics.precision import Penalties, Precision
 
 
 class Quadratic(NamedTuple):
-    """All that the marginal needs of the data, for p = lead + rest coefficients."""
+    """RSS(β) = `height` − 2·slopeᵀδ + δᵀ·gram·δ, where δ = β − `anchor`.
 
-    lead: AnyArray  # (lead,) the diagonal corner of ZᵀZ
-    cross: AnyArray  # (lead, rest)
-    rest: AnyArray  # (rest, rest)
-    moment: AnyArray  # (p,) Zᵀy
-    root: AnyArray  # (any, p + 1) with rootᵀroot = [Z y]ᵀ[Z y]
-    precision: AnyArray  # (p,) D₀; zero where the prior is flat or a penalty
-    penalties: AnyArray  # (terms, p) the diagonals Sⱼ
-    count: AnyArray  # () the number of observations
+    An anchor near the fit, or a `root`, keeps the digits that yᵀy − bᵀA⁻¹b would lose when σ is
+    far below sd(y).
+    """
+
+    gram: Bordered
+    moment: AnyArray  # (p,) slope + gram·anchor
+    anchor: AnyArray
+    slope: AnyArray
+    height: AnyArray
+    count: AnyArray  # n
+    root: AnyArray = None  # (any, p + 1) with RSS = ‖root·[β, −1]‖²
+
+    @classmethod
+    def at(
+        cls, anchor: Array, gram: AnyArray, slope: Array, height: float = 0.0, count: float = 0.0
+    ) -> "Quadratic":
+        moment = slope + gram.times(anchor)
+        return cls(gram, moment, anchor, slope, np.float64(height), np.float64(count))
+
+    def about(self, origin: Array) -> "Quadratic":
+        """Return the same function of β − `origin`."""
+        return Quadratic.at(self.anchor - origin, self.gram, self.slope, self.height, self.count)
+
+    def squares(self, latent: AnyArray) -> AnyArray:
+        """Return RSS for a vector, or for each row of a matrix."""
+        if self.root is not None:
+            residual = self.root[:, :-1] @ latent - self.root[:, -1]
+            return residual @ residual
+        step = latent - self.anchor.reshape((1,) * (latent.ndim - 1) + (-1,))
+        return self.height - 2 * step @ self.slope + (step * self.gram.times(step.T).T).sum(axis=-1)
 
 
-class Conditional(NamedTuple):
-    """β | y, σ, τ is N(mean, diag(variance) + loadings loadingsᵀ)."""
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """The Gaussian distribution of β at one point."""
 
-    log_density: Array  # log p(y | σ, τ), up to a constant
-    misfit: Array  # RSS/σ² + βᵀDβ at the mean
+    log_density: float  # log p(y | σ, scales), up to a constant
+    misfit: float  # RSS/σ² + βᵀPβ at the mean
     mean: Array
-    variance: Array
-    loadings: Array
-    precision: Array  # D
+    noise: float
+    factor: Factor
+    prior: Precision
+
+    @cached_property
+    def loadings(self) -> Array:
+        """Shape (p, r + q): β = mean + loadings·z, where each level has its own last q of z."""
+        (effects, _, levels), size = self.factor.inverse.shape, len(self.factor.root)
+        sources = np.zeros((len(self.mean), size + effects))
+        sources[:size, :size] = np.eye(size)
+        sources[size:, size:] = np.repeat(np.eye(effects), levels, axis=0)
+        shared = self.factor.backward(sources[:, :size])
+        own = self.factor.inverse.transpose(1, 2, 0).reshape(-1, effects)
+        sources[:, :size], sources[size:, size:] = shared, own
+        return self.noise * sources
+
+    @cached_property
+    def edf(self) -> Array:
+        """Each coordinate's share of the hat matrix's trace: the diagonal of 1 − CP."""
+        return 1 - np.einsum("ik,ik->i", self.loadings, self.prior.times(self.loadings))
+
+    def covariance_times(self, x: Array) -> Array:
+        return self.noise**2 * self.factor.solve(x)
 
 
-# A loop, because jaxlib 0.10 deadlocks when several threads run batched LAPACK calls at once.
-@jax.custom_batching.sequential_vmap
-def _factor_and_solve(matrix: AnyArray, vector: AnyArray, noise: AnyArray) -> tuple[AnyArray, ...]:
-    """With LLᵀ = matrix, return L's diagonal and the columns [matrix⁻¹vector, L⁻ᵀnoise]."""
-    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    forward = solve_triangular(factor, vector, lower=True)
-    stacked = jnp.column_stack([forward, noise])
-    return jnp.diag(factor), solve_triangular(factor, stacked, lower=True, trans=1)
-
-
-def _eliminate(matrix: AnyArray, vector: AnyArray, noise: AnyArray) -> tuple[AnyArray, ...]:
-    """`_factor_and_solve` as plain arithmetic, which spares tiny matrices a LAPACK call each."""
-    if not len(matrix):
-        return vector, jnp.column_stack([vector, noise])
-    pivot, column = matrix[0, 0], matrix[1:, 0] / matrix[0, 0]
-    diagonal, rest = _eliminate(
-        matrix[1:, 1:] - jnp.outer(column, matrix[0, 1:]),
-        vector[1:] - column * vector[0],
-        noise[1:],
+def _solve(
+    quadratic: Quadratic, prior: Precision, log_noise: AnyArray, noise: AnyArray
+) -> tuple[AnyArray, ...]:
+    """Return the log marginal, the misfit, the columns [mean, coloured noise], and the factor."""
+    xp = namespace(log_noise)
+    variance = xp.exp(2 * log_noise)
+    factor = prior.added_to(quadratic.gram, variance).factor()
+    solved = factor.backward(xp.column_stack([factor.forward(quadratic.moment), noise]))
+    mean = solved[:, 0]
+    misfit = quadratic.squares(mean) / variance + mean @ prior.times(mean)
+    log_density = (len(mean) - quadratic.count) * log_noise - 0.5 * (
+        misfit + factor.log_determinant - prior.log_determinant
     )
-    first = jnp.hstack([vector[0] / pivot, noise[0] / jnp.sqrt(pivot)])
-    first -= (column[:, None] * rest).sum(axis=0)
-    return jnp.hstack([jnp.sqrt(pivot), diagonal]), jnp.vstack([first, rest])
-
-
-def _solve(quadratic: Quadratic, log_scales: AnyArray, noise: AnyArray) -> tuple[AnyArray, ...]:
-    """Solve at one (log σ, log τ...), and colour `noise` (rest, k) by the trailing factor."""
-    q, size = quadratic, len(quadratic.lead)
-    variance = jnp.exp(2 * log_scales[0])
-    precision = q.precision + jnp.exp(-2 * log_scales[1:]) @ q.penalties
-    ridge = variance * precision
-    pivots = q.lead + ridge[:size]
-    schur = q.rest + jnp.diag(ridge[size:]) - (q.cross.T / pivots[None, :]) @ q.cross
-    lead_mean = q.moment[:size] / pivots
-    solver = _eliminate if len(schur) <= _TINY else _factor_and_solve
-    diagonal, trailing = solver(schur, q.moment[size:] - lead_mean @ q.cross, noise)
-    solved = jnp.concatenate([-(q.cross @ trailing) / pivots[:, None], trailing])
-    mean = solved[:, 0].at[:size].add(lead_mean)
-
-    # From the residual itself: yᵀy − bᵀA⁻¹b cancels when σ is far below sd(y).
-    residual = q.root[:, :-1] @ mean - q.root[:, -1]
-    misfit = residual @ residual / variance + precision @ mean**2
-    log_determinant = jnp.log(pivots).sum() + 2 * jnp.log(diagonal).sum()
-    log_density = (len(mean) - q.count) * log_scales[0] - 0.5 * (
-        misfit + log_determinant - jnp.log(jnp.where(precision > 0, precision, 1)).sum()
-    )
-    log_density = jnp.where(jnp.isfinite(log_density), log_density, -jnp.inf)
-    own_variance = jnp.zeros_like(mean).at[:size].set(variance / pivots)
-    return log_density, misfit, mean, own_variance, jnp.sqrt(variance) * solved[:, 1:], precision
+    return xp.where(xp.isfinite(log_density), log_density, -xp.inf), misfit, solved, factor
 
 
 @jax.jit
-def draw_batch(quadratic: Quadratic, log_scales: AnyArray, noise: AnyArray) -> AnyArray:
-    """Return rows (log marginal, misfit, an exact draw of β...), one for each of `log_scales`.
+def draw_batch(
+    quadratic: Quadratic, penalties: Penalties, points: AnyArray, noise: AnyArray
+) -> AnyArray:
+    """Return rows (log marginal, misfit, an exact draw of β...), one for each of `points`.
 
     `noise` is standard normal, of shape (batch, p).
     """
 
     def draw(point: AnyArray, z: AnyArray) -> AnyArray:
-        trailing = z[len(quadratic.lead) :, None]
-        log_density, misfit, mean, variance, shared, _ = _solve(quadratic, point, trailing)
-        return jnp.hstack([log_density, misfit, mean + jnp.sqrt(variance) * z + shared[:, 0]])
+        log_density, misfit, solved, _ = _solve(quadratic, penalties.at(point[1:]), point[0], z)
+        return jnp.hstack([log_density, misfit, solved[:, 0] + jnp.exp(point[0]) * solved[:, 1]])
 
-    return jax.vmap(draw)(log_scales, noise)
-
-
-@jax.jit
-def _condition(quadratic: Quadratic, log_scales: AnyArray) -> tuple[AnyArray, ...]:
-    return _solve(quadratic, log_scales, jnp.eye(len(quadratic.rest)))
+    return jax.vmap(draw)(points, noise)
 
 
-def condition(quadratic: Quadratic, log_scales: Array) -> Conditional:
-    return Conditional(*map(np.asarray, _condition(quadratic, log_scales)))
+def condition(quadratic: Quadratic, penalties: Penalties, point: Array) -> Conditional:
+    with np.errstate(all="ignore"):
+        prior, silence = penalties.at(point[1:]), np.empty((len(quadratic.moment), 0))
+        log_density, misfit, solved, factor = _solve(quadratic, prior, point[0], silence)
+        noise = np.exp(point[0])
+    return Conditional(float(log_density), float(misfit), solved[:, 0], noise, factor, prior)
 
 
-def derivatives(
-    fit: Conditional, penalties: Array, count: float, log_scales: Array
-) -> tuple[Array, Array]:
-    """Return the gradient and Hessian of the log marginal in (log σ, log τ...).
+def gradient(fit: Conditional, penalties: Penalties, count: float, point: Array) -> Array:
+    """Return the log marginal's gradient: −½ E[βᵀP′β] + ½ (log|P|)′, and RSS/σ² + edf − n."""
+    moments = np.column_stack([fit.mean, fit.loadings])
+    products, ranks = penalties.slopes(point[1:], moments, moments)
+    in_noise = fit.misfit - fit.mean @ fit.prior.times(fit.mean) + fit.edf.sum() - count
+    return np.append(in_noise, products - ranks)
 
-    Let C be β's covariance, Eⱼ = Sⱼ/τⱼ², E₀ = ZᵀZ/σ² = C⁻¹ − D, and Qₖ the part of the misfit
-    that Eₖ weighs. The gradient is Qₖ + tr(CEₖ) − rankₖ, with n as the rank of E₀. Writing E₀
-    through D leaves only diagonal matrices, so everything follows from C in O(p²).
+
+def hessian(
+    fit: Conditional, penalties: Penalties, count: float, point: Array, slope: Array
+) -> Array:
+    """Return the log marginal's Hessian where P is diagonal, given its gradient `slope`.
+
+    Let C be β's covariance, Eⱼ = Sⱼ/τⱼ² and E₀ = ZᵀZ/σ² = C⁻¹ − P. Writing E₀ through P leaves
+    only diagonal matrices beside C.
     """
-    covariance = fit.loadings @ fit.loadings.T
-    covariance.flat[:: len(covariance) + 1] += fit.variance
-    parts = np.vstack([-fit.precision, np.exp(-2 * log_scales[1:, None]) * penalties])
-    shares = parts[1:] / np.where(fit.precision > 0, fit.precision, 1)
+    precision = fit.prior.diagonal
+    parts = np.vstack([-precision, np.exp(-2 * point[1:, None]) * penalties.weights])
+    shares = parts[1:] / np.where(precision > 0, precision, 1)
+    pulls = fit.noise * fit.factor.forward((parts * fit.mean).T)
+    traces = parts @ np.einsum("ik,ik->i", fit.loadings, fit.loadings)
 
-    pulls = parts * fit.mean
-    traces = parts @ np.diag(covariance)
-    coupling = 2 * pulls @ covariance @ pulls.T + parts @ covariance**2 @ parts.T
+    coupling = 2 * pulls.T @ pulls + _paired_traces(fit, parts)
     coupling[0] += traces
     coupling[:, 0] += traces
-    coupling[0, 0] += len(fit.mean)
+    coupling[0, 0] += len(fit.mean) - count
     coupling[1:, 1:] -= shares @ shares.T
+    return 2 * (coupling - np.diag(slope))
 
-    gradient = pulls @ fit.mean + traces
-    gradient[0] += fit.misfit + len(fit.mean) - count
-    gradient[1:] -= shares.sum(axis=1)
-    diagonal = gradient.copy()
-    diagonal[0] += count
-    return gradient, 2 * (coupling - np.diag(diagonal))
+
+def _paired_traces(fit: Conditional, diagonals: Array) -> Array:
+    """Return tr(C Eᵢ C Eⱼ) for diagonal matrices, in time that is linear in the levels."""
+    (effects, _, levels), size = fit.factor.inverse.shape, len(fit.factor.root)
+    shared, folded = fit.loadings[:, :size], np.zeros((len(diagonals), size * size))
+    for diagonal, out in zip(diagonals, folded, strict=True):
+        if (used := diagonal != 0).any():
+            out[:] = (shared[used].T * diagonal[used] @ shared[used]).ravel()
+    rows = fit.loadings[size:].reshape(effects, levels, size + effects)
+    between, own = (np.einsum("agk,bgk->abg", x, x) for x in np.split(rows, [size], axis=2))
+    tails = diagonals[:, size:]
+    within = np.einsum(
+        "abg,sbg->sag", own * (own + 2 * between), tails.reshape(len(tails), effects, levels)
+    )
+    return folded @ folded.T + tails @ within.reshape(tails.shape).T

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.runtime import in_parallel, slices
 from bayesfound.numerics.triangular import triangular_factor, with_positive_diagonal
 
@@ -36,7 +36,7 @@ class Expansion:
         for basis, arity in zip(self.bases, self.arities, strict=True):
             columns.append(basis(inputs[:, start : start + arity]))
             start += arity
-        return inputs.__array_namespace__().concat(columns, axis=1)
+        return namespace(inputs).concatenate(columns, axis=1)
 
 
 def reduce_rows(

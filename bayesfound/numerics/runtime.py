@@ -25,6 +25,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 PROGRESS_DELAY_SECONDS = 2.0
 # Narrower factorisations run up to three times faster on one BLAS thread than on two.
 _THREADED_BLAS_WIDTH = 600
+# Less overhead than jax.device_put, which shows on small models.
+to_device = jax.jit(lambda arrays: arrays)
 _show_progress = ContextVar("show_progress", default=True)
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.triangular import invert
 
 
@@ -26,8 +26,14 @@ class SplineBasis:
 
     def __call__(self, inputs: AnyArray) -> AnyArray:
         """Evaluate at rows (x, by), where `by` is a multiplier or a level's number."""
-        xp = inputs.__array_namespace__()
-        x, by = inputs[:, 0], inputs[:, 1:]
+        columns, by = self.at(inputs[:, 0]), inputs[:, 1:]
+        if not self.levels:
+            return columns * by
+        chosen = by == np.arange(self.levels)[None, :]
+        return (chosen[:, :, None] * columns[:, None, :]).reshape(len(inputs), -1)
+
+    def at(self, x: AnyArray) -> AnyArray:
+        xp = namespace(x)
         left = xp.searchsorted(self.knots[1:-1], x)
         width = (self.knots[left + 1] - self.knots[left])[:, None]
         b = (x - self.knots[left])[:, None] / width
@@ -36,16 +42,12 @@ class SplineBasis:
         def bend(t: AnyArray, beyond: AnyArray) -> AnyArray:
             return (t**3 - t + (3 * t**2 - 1) * beyond) * width**2 / 6
 
-        columns = (
+        return (
             (1 - b) * self.values[left]
             + b * self.values[left + 1]
             + bend(1 - inside, inside - b) * self.curvatures[left]
             + bend(inside, b - inside) * self.curvatures[left + 1]
         )
-        if not self.levels:
-            return columns * by
-        chosen = by == xp.arange(self.levels)[None, :]
-        return (chosen[:, :, None] * columns[:, None, :]).reshape(len(x), -1)
 
 
 def roughness_basis(knots: Array, cyclic: bool) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from scipy import special
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family
 from bayesfound.numerics.runtime import padded, slices
+from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
 from bayesfound.spec import Spec
 
@@ -21,45 +22,84 @@ _KERNEL_ROWS = 16
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """`weights` has shape (width, draws) and `scales` (draws, scales)."""
+    """`latent` and `scales` have a row for each draw. `seed` fixes what is drawn anew."""
 
     spec: Spec
-    weights: Array
+    latent: Array
     scales: Array
+    seed: int
 
     def __len__(self) -> int:
         return len(self.scales)
 
     @cached_property
-    def _parameters(self) -> dict[str, Array]:
-        return {
-            name: self.scales[:, i].copy() for i, name in enumerate(self.spec.family.parameters)
-        }
+    def _parameters(self) -> Array:
+        return self.scales[:, : len(self.spec.family.free)].T.copy()
 
-    def predictor(self, block: RowBlock) -> Array:
-        """Return draws of η, of shape (rows, draws)."""
-        values = block.columns @ self.weights
-        if self.spec.design.offsets:
-            values += block.offset[:, None]
-        return values
+    def predictors(self, block: RowBlock) -> Array:
+        """Return draws of η, of shape (K, rows, draws)."""
+        predictors = block.columns.predictors(self.latent.T)
+        for term, rows, values, keys in block.fresh:
+            root, (distinct, places) = (
+                term.root(self.scales.T),
+                np.unique(keys, return_inverse=True),
+            )
+            noise = [
+                np.random.default_rng([self.seed, term.run.start, key]).standard_normal(
+                    root.shape[1:]
+                )
+                for key in distinct.tolist()
+            ]
+            effects = np.einsum("ijd,gjd->gid", root, noise)
+            predictors[term.predictor, rows] += np.einsum("ri,rid->rd", values, effects[places])
+        return predictors
 
     def log_likelihood(self, block: RowBlock) -> Array:
-        return self._by_rows(_log_likelihood, block, self.spec.design.observed(block.table))
+        observed = self.spec.response.observed(block.table)
+        return self._by_rows(_log_likelihood, self.predictors(block), block, observed)
 
     def log_density(self, block: RowBlock) -> Array:
         return special.logsumexp(self.log_likelihood(block), axis=1) - np.log(len(self))
 
-    def observations(self, block: RowBlock, keys: Array, seed: int) -> Array:
+    def observations(self, block: RowBlock, keys: Array) -> Array:
         """Draw new responses. Each row's noise depends only on its key and the seed."""
-        mixed = keys ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)
-        return self._by_rows(_observations, block, mixed.view(np.uint32).reshape(-1, 2))
+        return self._simulate(self.predictors(block), block, keys)
 
-    def observation_summary(self, block: RowBlock, prob: float) -> Array:
-        """Return the mixture's own mean, sd and central interval, free of simulated noise."""
-        return self._by_rows(_observation_summary, block, np.full(len(block.table), (1 - prob) / 2))
+    def summary(self, block: RowBlock, quantity: Quantity, prob: float) -> Array:
+        """Return the mean, sd and central interval, of shape (classes or 1, rows, 4)."""
+        if quantity.kind == "observation":
+            return self._observation_summary(block, prob)[None]
+        return np.array([summarise(each, prob) for each in quantity.of(self.predictors(block))])
 
-    def _by_rows(self, kernel: Any, block: RowBlock, extra: Array) -> Array:
-        by_row = self.predictor(block), self.spec.design.precisions(block.table), extra
+    def _observation_summary(self, block: RowBlock, prob: float) -> Array:
+        """Return the mixture's own mean and sd, and its central interval, shape (rows, 4).
+
+        Where the interval is simulated, all rows use the same random numbers.
+        """
+        family, predictors = self.spec.family, self.predictors(block)
+        tails = np.full(len(block.table), (1 - prob) / 2)
+        exact = self._by_rows(_observation_summary, predictors, block, tails)
+        if family.has_quick_cdf:
+            return exact
+        summary = summarise(self._simulate(predictors, block, np.zeros(len(tails), int)), prob)
+        if family.response != "number":
+            summary[:, 2:] = np.round(summary[:, 2:])
+        # A Student-t has no moments in a draw with few degrees of freedom.
+        summary[:, :2] = np.where(np.isfinite(exact), exact, summary[:, :2])
+        return summary
+
+    def _simulate(self, predictors: Array, block: RowBlock, keys: Array) -> Array:
+        family, result = self.spec.family, np.empty(predictors.shape[1:])
+        precisions = self.spec.response.precisions(block.table)
+        with np.errstate(all="ignore"):
+            for i, key in enumerate(keys.tolist()):
+                rng = np.random.default_rng([self.seed, key])
+                eta, values = family.unpack(predictors[:, i], self._parameters)
+                result[i] = family.simulate(rng, eta, values, precisions[i])
+        return result
+
+    def _by_rows(self, kernel: Any, predictors: Array, block: RowBlock, extra: Array) -> Array:
+        by_row = predictors.swapaxes(0, 1), self.spec.response.precisions(block.table), extra
         results = [
             kernel(
                 self.spec.family, self._parameters, *(padded(x[part], _KERNEL_ROWS) for x in by_row)
@@ -92,20 +132,9 @@ def _log_likelihood(
     family: Family, parameters: Any, predictor: AnyArray, precision: AnyArray, observed: AnyArray
 ) -> AnyArray:
     def row(eta: AnyArray, weight: AnyArray, y: AnyArray) -> AnyArray:
-        return family.distribution(eta, parameters, weight).log_prob(y)
+        return family.at(eta, parameters, weight).log_prob(y)
 
     return jax.vmap(row)(predictor, precision, observed)
-
-
-@partial(jax.jit, static_argnums=0)
-def _observations(
-    family: Family, parameters: Any, predictor: AnyArray, precision: AnyArray, keys: AnyArray
-) -> AnyArray:
-    def row(eta: AnyArray, weight: AnyArray, bits: AnyArray) -> AnyArray:
-        key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-        return family.distribution(eta, parameters, weight).sample(key)
-
-    return jax.vmap(row)(predictor, precision, keys)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -114,9 +143,11 @@ def _observation_summary(
 ) -> AnyArray:
     def row(arguments: tuple[AnyArray, ...]) -> AnyArray:
         eta, weight, tail = arguments
-        parts = family.distribution(eta, parameters, weight)
+        parts = family.at(eta, parameters, weight)
         mean = parts.mean.mean()
         sd = jnp.sqrt(parts.variance.mean() + parts.mean.var())
+        if not family.has_quick_cdf:
+            return jnp.stack([mean, sd])
 
         def quantile(level: AnyArray) -> AnyArray:
             """Newton's method on the mixture's distribution function, kept inside a bracket."""

@@ -1,63 +1,99 @@
-"""The rows that a prediction is asked for, and their columns a block at a time."""
+"""The rows that a prediction is asked for, and their predictors a block at a time."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
+from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import listing, warn
+from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, in_parallel, slices
+from bayesfound.scales import Pooled
 from bayesfound.spec import Spec
 
 _BLOCK_VALUES = 2**20
 
 
+class Fresh(NamedTuple):
+    """Rows whose effects of one group term come from the population. Equal keys share them."""
+
+    term: Pooled
+    rows: Array
+    values: Array
+    keys: Array
+
+
 @dataclass(frozen=True, eq=False)
 class RowBlock:
-    """Complete rows, at `positions` in the request. η = offset + columns @ weights."""
+    """Complete rows, at `positions` in the request."""
 
     positions: Array
     table: Table
-    columns: Array
-    offset: Array
+    columns: Columns
+    fresh: tuple[Fresh, ...] = ()
+
+    @classmethod
+    def of(
+        cls, spec: Spec, table: Table, positions: Array, exclude: frozenset[str], groups: str
+    ) -> "RowBlock":
+        fresh = []
+        for term in spec.pooled if groups != "zero" else ():
+            if term.label in exclude:
+                continue
+            is_new = np.ones(len(table), bool) if groups == "new" else term.term.codes(table) < 0
+            if is_new.any():
+                new = table.take(is_new)
+                values = term.term.values(new) - term.centres
+                fresh.append(Fresh(term, np.flatnonzero(is_new), values, term.term.keys(new)))
+        return cls(positions, table, spec.columns(table, exclude, groups == "fitted"), tuple(fresh))
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     spec: Spec
     table: Table
-    exclude: tuple[str, ...] = ()
+    exclude: frozenset[str] = frozenset()
+    groups: str = "fitted"
 
     @classmethod
     def read(
         cls,
         spec: Spec,
         data: object,
-        exclude: str | Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        groups: str = "fitted",
         noise: bool = False,
         response: bool = False,
     ) -> "Rows":
-        """Read what the predictor needs; also the variance weights, or the response, if asked."""
-        design = spec.design
-        labels = tuple(design.find(exclude, "exclude"))
+        """Read what the predictors need; also the precisions, or the response, if asked."""
+        labels, own = frozenset(exclude), spec.response
         if data is None:
-            return cls(spec, spec.rows, labels)
-        names = (*design.variables(labels), *(columns_in(design.response) if response else ()))
-        weights = design.var_weights if noise else None
-        table = design.read(data, names, weights)
-        if weights and weights not in table.columns:
+            return cls(spec, spec.rows, labels, groups)
+        names = list(spec.variables(labels, levels=groups == "fitted"))
+        names += columns_in(own.expression) if response else ()
+        names += [own.trials] if noise and own.trials else []
+        optional = list(spec.variables(labels)) if groups == "new" else []
+        optional += [own.precision_column] if noise and own.precision_column else []
+        source = open_source(data, names or optional)
+        names += [name for name in optional if name in source.names]
+        table = source.table(dict.fromkeys(names), trained=spec.rows.types)
+        if noise and own.precision_column and own.precision_column not in table.columns:
             warn(
-                f"The data has no column {weights!r}, so each row's variance weight is taken as 1."
+                f"The data has no column {own.precision_column!r}, so each row's variance weight "
+                "is taken as 1."
             )
-        return cls(spec, table, labels)
+        return cls(spec, table, labels, groups)
 
     @cached_property
     def noise_keys(self) -> Array:
-        return self.table.row_keys(self.spec.design.variables(self.exclude))
+        names = self.spec.variables(self.exclude, levels=self.groups != "zero")
+        return self.table.row_keys(name for name in names if name in self.table.columns)
 
     def map(
         self,
@@ -70,7 +106,7 @@ class Rows:
 
         A row with a missing value gets NaN. `draws` says how wide the work on one row is.
         """
-        design = self.spec.design
+        spec = self.spec
         wanted = np.arange(len(self.table)) if positions is None else positions
         result = np.full((len(wanted), outputs), np.nan)
         unidentified = np.zeros(len(self.table), bool)
@@ -82,25 +118,28 @@ class Rows:
             if gaps:
                 table, places = table.take(~incomplete), places[~incomplete]
             if len(table):
-                columns = design.columns(table, self.exclude)
-                offset = design.offset(table, self.exclude)
-                result[places] = function(RowBlock(wanted[places], table, columns, offset))
-                if self.spec.layout.aliased and not self.exclude:
-                    unidentified[wanted[places]] = self._breaks_aliasing(columns)
+                block = RowBlock.of(spec, table, wanted[places], self.exclude, self.groups)
+                result[places] = function(block)
+                unidentified[wanted[places]] = self._breaks_aliasing(table)
 
-        size = max(16, _BLOCK_VALUES // max(draws, 4 * design.width))
-        with computing(design.width):
+        size = max(16, _BLOCK_VALUES // max(draws * len(spec.parts), 4 * spec.dense_size + 4))
+        with computing(spec.width):
             list(in_parallel(run, slices(len(wanted), size), "Predicting"))
         if unidentified.any():
+            aliased = spec.coef_names[np.isnan(spec.coef_map[0])]
             warn(
                 f"The prediction for {name_rows(self.table.index, unidentified)} depends on "
-                f"{listing(self.spec.layout.aliased)}, which the training data could not tell "
-                "from other columns. It takes those coefficients as 0."
+                f"{listing(aliased)}, which the training data could not tell from other columns. "
+                "It takes those coefficients as 0."
             )
         return result
 
-    def _breaks_aliasing(self, columns: Array) -> Array:
-        spec, null = self.spec, self.spec.layout.unidentified
-        typical = np.linalg.norm(spec.factor[:, :-1], axis=0) / spec.factor[0, 0]
-        sizes = 1e-6 * (np.abs(columns) + typical) + 1e-12 * np.abs(spec.design.origin)
-        return (np.abs(columns @ null) > sizes @ np.abs(null)).any(axis=1)
+    def _breaks_aliasing(self, table: Table) -> Array:
+        breaks = np.zeros(len(table), bool)
+        for predictor, layout, _ in self.spec.parts:
+            design, null = predictor.design, layout.unidentified
+            if layout.aliased and self.exclude.isdisjoint(map(predictor.named, design.labels)):
+                columns, typical = design.columns(table), np.linalg.norm(predictor.root, axis=0)
+                sizes = 1e-6 * (np.abs(columns) + typical) + 1e-12 * np.abs(design.origin)
+                breaks |= (np.abs(columns @ null) > sizes @ np.abs(null)).any(axis=1)
+        return breaks

@@ -7,45 +7,86 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import Fit
 from bayesfound.terms.base import Sweep, Term
+from bayesfound.terms.groups import Grouping
 
 _MOST_LABELS = 16
 
 
 def plot_terms(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Figure:
-    design = fit.spec.design
-    labels = None if names is None else design.find(names, "plot")
-    terms = [t for t in design.terms if t.width and (labels is None or t.label in labels)]
-    if not terms:
+    spec = fit.spec
+    wanted = None if names is None else spec.find(names, "plot")
+    panels: list[tuple[int, Term | Grouping]] = [
+        (k, term)
+        for k, predictor in enumerate(spec.predictors)
+        for term in (*(t for t in predictor.design.terms if t.width), *predictor.design.groups)
+        if wanted is None or predictor.named(term.label) in wanted
+    ]
+    if not panels:
         raise BayesfoundError("There is no term to draw besides the intercept. Use summary().")
-    across = 2 if len(terms) == 4 else min(len(terms), 3)
-    down = math.ceil(len(terms) / across)
+    effects = fit.group_effects(prob) if any(isinstance(t, Grouping) for _, t in panels) else None
+    count = sum(len(term.effects) if isinstance(term, Grouping) else 1 for _, term in panels)
+    across = 2 if count == 4 else min(count, 3)
+    down = math.ceil(count / across)
     # A name such as "cost $ per $" must not be typeset as mathematics.
     with plt.rc_context({"text.parse_math": False}):
         figure = plt.figure(figsize=(max(6, 4.4 * across), 0.4 + 3.4 * down), layout="constrained")
-        for position, term in enumerate(terms, 1):
-            axes = figure.add_subplot(down, across, position, title=term.label)
+        places = iter(range(1, count + 1))
+
+        def panel(title: str) -> Axes:
+            axes = figure.add_subplot(down, across, next(places), title=title)
             axes.spines[["top", "right"]].set_visible(False)
-            if sweep := term.sweep(fit.spec.rows):
-                _draw_sweep(axes, sweep, _contribution(fit, term, sweep, prob))
+            return axes
+
+        for k, term in panels:
+            named = spec.predictors[k].named
+            if isinstance(term, Grouping):
+                for name in (named(f"{effect}|{term.factor}") for effect in term.effects):
+                    _draw_points(panel(name), effects.loc[name].sort_values("estimate"), "effect")  # type: ignore[union-attr]
+            elif sweep := term.sweep(spec.rows):
+                draw = _draw_surface if sweep.second else _draw_sweep
+                draw(panel(named(term.label)), sweep, _contribution(fit, k, term, sweep, prob))
             else:
-                _draw_points(axes, fit.summary(prob).loc[list(term.names)], "coefficient")
-        figure.suptitle(f"Contributions to {design.response.text}, with {100 * prob:g}% intervals")
+                table = fit.summary(prob).loc[list(map(named, term.names))]
+                _draw_points(panel(named(term.label)), table, "coefficient")
+        response, link = spec.response.expression.text, spec.family.link
+        target = response if link == "identity" else f"{response} on the {link} scale"
+        figure.suptitle(f"Contributions to {target}, with {100 * prob:g}% intervals")
     return figure
 
 
-def _contribution(fit: Fit, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
-    spec, place = fit.spec, fit.spec.design.positions[term.label]
-    columns = np.zeros((len(sweep.x), spec.design.width))
-    columns[:, place] = term.basis(sweep.inputs) if term.basis else sweep.inputs
+def _contribution(fit: Fit, k: int, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
+    predictor, layout, _ = fit.spec.parts[k]
+    design, place = predictor.design, predictor.design.positions[term.label]
+    own = term.basis(sweep.inputs) if term.basis else sweep.inputs
     if sweep.centred:
-        columns[:, place] -= spec.design.origin[place] + spec.factor[0, place] / spec.factor[0, 0]
-    return fit.contrast(columns, prob)
+        own = own - design.origin[place] - predictor.root[0, place]
+    columns = fit.spec.blank_columns(len(own))
+    columns.dense[k][:] = own @ layout.to_weights[place]
+    columns.offset[:, k] = own @ layout.base_weights[place]
+    return fit.contrast(columns, k, prob)
+
+
+def _draw_surface(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:
+    """Colour the estimate, and veil it where its interval holds zero."""
+    assert sweep.second is not None
+    name, y = sweep.second
+    estimate, lower, upper = (
+        values[key].to_numpy().reshape(len(y), -1) for key in ("estimate", "lower", "upper")
+    )
+    mesh = axes.pcolormesh(
+        sweep.x, y, estimate, cmap="RdBu_r", norm=CenteredNorm(), shading="gouraud"
+    )
+    axes.figure.colorbar(mesh, label="contribution (hatched where the interval holds 0)")
+    with plt.rc_context({"hatch.color": "0.6", "hatch.linewidth": 0.5}):
+        axes.contourf(sweep.x, y, lower * upper, [-np.inf, 0], colors="none", hatches=["//"])
+    axes.set(xlabel=sweep.axis, ylabel=name)
 
 
 def _draw_sweep(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:

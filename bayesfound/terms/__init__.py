@@ -4,7 +4,17 @@ from collections.abc import Callable
 
 from bayesfound.data.expressions import Call
 from bayesfound.terms.base import Term, Training
-from bayesfound.terms.ridge import learn_ridge
+from bayesfound.terms.horseshoe import learn_horseshoe
+from bayesfound.terms.lasso import learn_lasso
+from bayesfound.terms.shrunken import learn_ridge
 from bayesfound.terms.smooth import learn_smooth
+from bayesfound.terms.tensor import learn_tensor
 
-TERMS: dict[str, Callable[[Call, Training], Term]] = {"s": learn_smooth, "ridge": learn_ridge}
+TERMS: dict[str, Callable[[Call, Training], Term]] = {
+    "s": learn_smooth,
+    "te": learn_tensor,
+    "ti": learn_tensor,
+    "ridge": learn_ridge,
+    "lasso": learn_lasso,
+    "horseshoe": learn_horseshoe,
+}

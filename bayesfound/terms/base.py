@@ -1,15 +1,17 @@
 """The contract that every term meets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpyro.distributions import Distribution
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call, Expression, constant, freeze
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.priors import Prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +27,53 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    """Coefficients β that enter the predictor as (the term's columns) @ `transform` @ β.
+class Penalty:
+    """J = Σ weights·β², weighed by `lam`, or by a learned amount if that is None."""
 
-    A block with a penalty has J = ‖β‖², weighed by `lam`, or by a learned amount if that is None.
+    label: str
+    lam: float | None
+    weights: Array | float = 1.0
+
+
+class Sparsity(Protocol):
+    """A prior with heavier tails than a normal's: each βⱼ ~ N(0, sd²) has its own local scale.
+
+    Instances are hashable, because compiled kernels take them as static arguments.
     """
+
+    @property
+    def slope(self) -> float | None:
+        """c if, over the local scales, −log p(β) = c·‖β‖₁/τ. None if it has no mode."""
+
+    def unit(self, count: int) -> float:
+        """Return what τ = 1 stands for: that root mean square of the whole contribution."""
+
+    def defaults(self, spread: float, count: int, observations: float) -> Mapping[str, Prior]:
+        """Return the default priors of its scales by name, ``"tau"`` first."""
+
+    def local_prior(self) -> Distribution: ...
+
+    def sd(self, local: AnyArray, scales: Sequence[AnyArray]) -> AnyArray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Coefficients β that enter the predictor as (the term's columns) @ `transform` @ β."""
 
     label: str
     transform: Array
-    has_penalty: bool = False
-    lam: float | None = None
+    penalties: tuple[Penalty, ...] = ()
+    sparsity: Sparsity | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return all(penalty.lam == 0 for penalty in self.penalties)
+
+    @property
+    def active(self) -> tuple[Penalty, ...]:
+        """The penalties that shrink: neither absent nor infinite."""
+        shrinking = (each for each in self.penalties if each.lam not in (0, np.inf))
+        return tuple(shrinking) if self.transform.shape[1] else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +81,7 @@ class Sweep:
     """Rows along which a term's contribution can be drawn.
 
     `x` holds numbers, dates or labels. Rows with the same entry in `groups` form one curve.
+    With a `second` axis, the rows are a grid of shape (len(its values), len(x)).
     """
 
     axis: str
@@ -49,6 +89,7 @@ class Sweep:
     inputs: Array
     groups: Array | None = None
     centred: bool = False
+    second: tuple[str, Array] | None = None
 
 
 class Term(Protocol):
@@ -113,8 +154,23 @@ def check_lam(call: Call, lam: object) -> float | None:
     return float(lam)
 
 
-def grid(lower: float, upper: float) -> Array:
-    return np.linspace(lower, upper, 200)
+def orthogonalising(columns: Array, leading: int) -> Array:
+    """Return the transform that makes each column orthogonal to the `leading` ones before it.
+
+    Where those are unpenalised, J stays as it is, and τ comes to measure only what they lack.
+    """
+    transform, left = np.eye(columns.shape[1]), columns.copy()
+    for j in range(leading):
+        # In a level with one value of x, what is left of a slope is rounding error.
+        if np.linalg.norm(left[:, j]) > 1e-12 * np.linalg.norm(columns[:, j]):
+            overlap = left[:, j] @ left[:, j + 1 :] / (left[:, j] @ left[:, j])
+            transform[:, j + 1 :] -= np.outer(transform[:, j], overlap)
+            left[:, j + 1 :] -= np.outer(left[:, j], overlap)
+    return transform
+
+
+def grid(lower: float, upper: float, points: int = 200) -> Array:
+    return np.linspace(lower, upper, points)
 
 
 def axis_values(x: Array, name: str, table: Table) -> Array:

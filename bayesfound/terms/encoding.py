@@ -33,29 +33,45 @@ class Levels:
     values: pd.Index
 
     @classmethod
-    def learn(cls, expression: Expression, table: Table) -> "Levels":
+    def found_in(cls, expression: Expression, table: Table) -> "Levels":
         observed = evaluate(expression, table)
         if isinstance(observed, pd.Categorical):
             values = observed.remove_unused_categories().categories
         else:
-            values = pd.Index(np.unique(number_columns(expression, table)))
+            values = pd.Index(np.sort(pd.unique(number_columns(expression, table).ravel())))
             values = values.astype(_level_type(expression, table, observed))
-        name = expression.text
-        remedy = "If it identifies rows, leave it out; if it holds numbers, convert it."
+        return cls(expression, values)
+
+    @classmethod
+    def learn(cls, expression: Expression, table: Table) -> "Levels":
+        """Return the levels, which must be few enough to have a column each."""
+        name, values = expression.text, cls.found_in(expression, table).values
+        remedy = (
+            f"If it identifies rows, leave it out; if it holds numbers, convert it; if it names "
+            f"groups, write (1|{name})."
+        )
         limits.check_columns(len(values), f"The factor {name}", remedy)
         if len(values) == len(table) >= _FEWEST_ROWS_OF_AN_IDENTIFIER:
             raise BayesfoundError(f"The factor {name} has another level in every row. {remedy}")
         return cls(expression, values)
 
-    def codes(self, table: Table) -> Array:
-        """Return each row's position among the levels."""
-        observed = evaluate(self.expression, table)
+    def positions(self, table: Table) -> Array:
+        """Return each row's position among the levels, or −1."""
+        observed = self.observed(table)
         if isinstance(observed, pd.Categorical):
-            codes = self.values.get_indexer(observed.categories)[observed.codes]
-        else:
-            observed = number_columns(self.expression, table)[:, 0]
-            codes = self.values.astype(float).get_indexer(observed)
+            return self.values.get_indexer(observed.categories)[observed.codes]
+        return self.values.astype(float).get_indexer(observed)
+
+    def observed(self, table: Table) -> Any:
+        observed = evaluate(self.expression, table)
+        is_text = isinstance(observed, pd.Categorical)
+        return observed if is_text else number_columns(self.expression, table)[:, 0]
+
+    def codes(self, table: Table) -> Array:
+        """Return each row's position among the levels, which must be known."""
+        codes = self.positions(table)
         if (codes < 0).any():
+            observed = self.observed(table)
             raise BayesfoundError(
                 f"{self.expression.text} has the level {listing(pd.unique(observed[codes < 0]))}, "
                 f"which the model has not seen. The known levels are {listing(self.values, 20)}. "

@@ -1,5 +1,6 @@
-"""``ridge(a, b, ...)``: columns whose coefficients share the penalty J = ‖β‖²."""
+"""Columns whose coefficients share one prior, and ``ridge(a, b, ...)``, for which J = ‖β‖²."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,12 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted
-from bayesfound.terms.base import Block, Training, check_lam, options
+from bayesfound.terms.base import Block, Penalty, Sparsity, Training, check_lam, options
 from bayesfound.terms.encoding import Encoding, encode
 
 
 @dataclass(frozen=True, eq=False)
-class Ridge:
+class Shrunken:
     """With `standardize`, J is of each coefficient times its column's standard deviation."""
 
     label: str
@@ -23,6 +24,7 @@ class Ridge:
     encodings: tuple[Encoding, ...]
     lam: float | None
     standardize: bool
+    sparsity: Sparsity | None
     basis: None = None
 
     @property
@@ -41,18 +43,25 @@ class Ridge:
         if self.standardize and self.lam != 0:
             spread = np.linalg.norm(root - np.outer(ones, ones @ root), axis=0)
             spread[spread <= 1e-12 * np.linalg.norm(root, axis=0)] = 1
-        return [Block(self.label, np.diag(1 / spread), True, self.lam)]
+        return [
+            Block(self.label, np.diag(1 / spread), (Penalty(self.label, self.lam),), self.sparsity)
+        ]
 
     def sweep(self, table: Table) -> None:
         return None
 
 
-def learn_ridge(call: Call, training: Training) -> Ridge:
-    given = options(call, {"lam": None, "standardize": True})
+def learn_ridge(call: Call, training: Training) -> Shrunken:
+    return learn_shrunken(call, training, options(call, {"lam": None, "standardize": True}), None)
+
+
+def learn_shrunken(
+    call: Call, training: Training, given: Mapping[str, object], sparsity: Sparsity | None
+) -> Shrunken:
     if not call.arguments or not isinstance(given["standardize"], bool):
         raise BayesfoundError(
-            f"{call.text} must list columns or patterns, as in ridge(a, b, standardize=False) "
-            "or ridge('x*')."
+            f"{call.text} must list columns or patterns, as in {call.function}(a, b, "
+            f"standardize=False) or {call.function}('x*')."
         )
     for part in call.arguments:
         if isinstance(part, Call) and part.function in ("+", "*"):
@@ -71,6 +80,6 @@ def learn_ridge(call: Call, training: Training) -> Ridge:
     encodings = tuple(encode(factor, training, drop_level=False) for factor in factors)
     names = tuple(name for encoding in encodings for name in encoding.names)
     limits.check_columns(len(names), call.text, "Use fewer columns.")
-    label = f"ridge({', '.join(argument.text for argument in call.arguments)})"
-    lam = check_lam(call, given["lam"])
-    return Ridge(label, columns_in(call), names, encodings, lam, given["standardize"])
+    label = f"{call.function}({', '.join(argument.text for argument in call.arguments)})"
+    lam = check_lam(call, given.get("lam"))
+    return Shrunken(label, columns_in(call), names, encodings, lam, given["standardize"], sparsity)

@@ -1,0 +1,32 @@
+"""One of two outcomes, where the event has probability μ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.families.base import Family, Values
+from bayesfound.families.links import PROBABILITY_LINKS, log_odds
+
+
+@dataclass(frozen=True)
+class Bernoulli(Family):
+    name = "bernoulli"
+    links = PROBABILITY_LINKS
+    response = "event"
+    support = (
+        "0 and 1, or two labels. For two other numbers give event=; for more classes use "
+        "family='categorical'; for counts of successes use family='binomial' with trials="
+    )
+
+    def allows(self, observed: Array, precision: Array) -> Array:
+        return (observed == 0) | (observed == 1)
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        return dist.BernoulliLogits(log_odds(self.link, eta), validate_args=False)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        return rng.random(len(eta)) < self.mean(eta)

@@ -1,0 +1,29 @@
+"""The number of successes in a known number of trials, each with probability μ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.families.base import Family, Values, are_counts
+from bayesfound.families.links import PROBABILITY_LINKS, log_odds
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    name = "binomial"
+    links = PROBABILITY_LINKS
+    response = "successes"
+    support = "whole numbers from 0 to the trials. Multiply a proportion by its trials"
+
+    def allows(self, observed: Array, precision: Array) -> Array:
+        return are_counts(observed) & (observed <= precision)
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        return dist.BinomialLogits(log_odds(self.link, eta), precision, validate_args=False)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        return rng.binomial(int(precision), self.mean(eta))

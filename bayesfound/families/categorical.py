@@ -1,0 +1,54 @@
+"""One of several classes. Each class after the first has a predictor: its log odds to the first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.families.base import Family, Values
+
+
+class _Classes(dist.CategoricalLogits):
+    def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
+        # Takes the classes' numbers as floats, which is how responses are held.
+        chosen = jax.nn.one_hot(jnp.broadcast_to(value, self.batch_shape), self.logits.shape[-1])
+        return (chosen * self.logits).sum(axis=-1) - jax.nn.logsumexp(self.logits, axis=-1)
+
+
+def with_baseline(eta: AnyArray) -> AnyArray:
+    """Put the first class's log odds, 0, before the others'."""
+    return namespace(eta).concatenate([0 * eta[:1], eta])
+
+
+@dataclass(frozen=True)
+class Categorical(Family):
+    name = "categorical"
+    links = ("logit",)
+    response = "class"
+
+    def mean(self, eta: AnyArray) -> AnyArray:
+        """Return every class's probability, along the first axis."""
+        logits = with_baseline(eta)
+        odds = namespace(eta).exp(logits - logits.max(axis=0, keepdims=True))
+        return odds / odds.sum(axis=0, keepdims=True)
+
+    def centres(self, observed: Array, weights: Array, offset: Array) -> Sequence[float]:
+        totals = np.bincount(observed.astype(int), weights)
+        return np.log(totals[1:] / totals[0]) - offset @ weights / weights.sum()
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        return _Classes(jnp.moveaxis(with_baseline(eta), 0, -1), validate_args=False)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        return (self.mean(eta).cumsum(axis=0)[:-1] < rng.random(eta.shape[1])).sum(axis=0)
+
+    def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
+        shares = self.mean(eta)[1:]
+        return jnp.diag(shares) - jnp.outer(shares, shares)

@@ -1,0 +1,32 @@
+"""Positive amounts, with variance μ²/(w·shape)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.priors import default_prior
+
+
+@dataclass(frozen=True)
+class Gamma(Family):
+    name = "gamma"
+    links = ("log", "inverse")
+    parameters = (Parameter("shape", default_prior(dist.LogNormal, 2.0, 4.0), typical=4.0),)
+    dispersion = -1
+    support = "numbers above 0. Model the zeros apart, or use a family of counts"
+
+    def allows(self, observed: Array, precision: Array) -> Array:
+        return observed > 0
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        shape = values["shape"] * precision
+        return dist.Gamma(shape, shape / self.mean(eta), validate_args=False)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        shape = values["shape"] * precision
+        return self.mean(eta) * rng.gamma(shape) / shape

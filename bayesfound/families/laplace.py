@@ -1,0 +1,20 @@
+"""Laplace noise, with density ∝ exp(−|y − μ|/σ), whose mode has the least absolute error."""
+
+from dataclasses import dataclass
+
+from bayesfound.families.quantile import Quantile
+
+
+@dataclass(frozen=True)
+class Laplace(Quantile):
+    q: float = 0.5
+
+    name = "laplace"
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    @property
+    def kink(self) -> tuple[float, float]:
+        return -1.0, 1.0

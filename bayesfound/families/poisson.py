@@ -1,0 +1,57 @@
+"""Counts with variance μ."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.families.base import Family, Values, are_counts
+
+COUNTS = (
+    "whole numbers of at least 0. For a rate, model the count with an offset, as in "
+    "offset(log(exposure)); for positive amounts use family='gamma'"
+)
+
+
+class _Poisson(dist.Poisson):
+    """Works from log(μ/y), so that large counts keep their digits in float32."""
+
+    pytree_data_fields = ("log_rate",)
+
+    def __init__(self, log_rate: AnyArray) -> None:
+        self.log_rate = log_rate
+        super().__init__(jnp.exp(log_rate), validate_args=False)
+
+    def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
+        anchor = jnp.maximum(value, 1.0)
+        gap = self.log_rate - jnp.log(anchor)
+        at_anchor = value * jnp.log(anchor) - anchor - gammaln(value + 1.0)
+        return value * gap - anchor * jnp.expm1(gap) + at_anchor
+
+
+def draw_counts(rng: np.random.Generator, rate: Array) -> Array:
+    """NumPy refuses huge rates, whose noise is negligible anyway."""
+    return np.where(rate < 1e15, rng.poisson(np.fmin(rate, 1e15)), rate)
+
+
+@dataclass(frozen=True)
+class Poisson(Family):
+    name = "poisson"
+    links = ("log",)
+    response = "count"
+    support = COUNTS
+
+    def allows(self, observed: Array, precision: Array) -> Array:
+        return are_counts(observed)
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        return _Poisson(eta)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        return draw_counts(rng, self.mean(eta))

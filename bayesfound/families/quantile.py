@@ -1,0 +1,79 @@
+"""The asymmetric Laplace density ∝ exp(−ρ(y − η)/σ), whose mode is quantile regression."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import betaln
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.families.base import Family, Parameter, Values
+
+# The width of the smoothed corner, as a share of the scale of the density's steeper side.
+_ROUNDING = 0.35
+
+
+class _Rounded(dist.Distribution):
+    """The density with max(r, 0) replaced by h·softplus(r/h) (Fasiolo et al. 2021)."""
+
+    def __init__(self, loc: AnyArray, scale: AnyArray, kink: tuple[float, float]) -> None:
+        self.loc, self.scale, self.kink = loc, scale, kink
+        super().__init__(validate_args=False)
+
+    def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
+        (lower, upper), residual = self.kink, (value - self.loc) / self.scale
+        width = _ROUNDING / max(-lower, upper)
+        loss = lower * residual + (upper - lower) * width * jax.nn.softplus(residual / width)
+        return -loss - jnp.log(width * self.scale) - betaln(-lower * width, upper * width)
+
+
+@dataclass(frozen=True)
+class Quantile(Family):
+    """Models the `q` quantile of the response. ρ(r) is q·r above 0 and (q − 1)·r below."""
+
+    q: float
+    is_rounded: bool = field(default=False, kw_only=True, repr=False)
+
+    name = "quantile"
+    links = ("identity",)
+    parameters = (Parameter("sigma"),)
+    dispersion = 1
+    has_quick_cdf = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.q, Real) or not 0 < float(self.q) < 1:
+            raise BayesfoundError(f"A quantile must lie between 0 and 1, not {self.q!r}.")
+        object.__setattr__(self, "q", float(self.q))
+
+    @property
+    def title(self) -> str:
+        return f"{self.q:g} quantile"
+
+    @property
+    def kink(self) -> tuple[float, float]:
+        return self.q - 1, self.q
+
+    def smoothed(self) -> Family:
+        return replace(self, is_rounded=True)
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        scale = values["sigma"] / jnp.sqrt(precision)
+        if self.is_rounded:
+            return _Rounded(eta, scale, self.kink)
+        steepness = self.kink[1] - self.kink[0]
+        return dist.AsymmetricLaplaceQuantile(eta, scale / steepness, self.q, validate_args=False)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        noise = (1 / np.array(self.kink)) @ rng.standard_exponential((2, len(eta)))
+        return eta + values["sigma"] / np.sqrt(precision) * noise
+
+    def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
+        return -self.kink[0] * self.kink[1] * precision / values["sigma"] ** 2

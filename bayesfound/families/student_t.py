@@ -1,0 +1,33 @@
+"""Noise with outliers: y = μ + (σ/√w)·t, with ν degrees of freedom."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.priors import default_prior
+
+
+@dataclass(frozen=True)
+class StudentT(Family):
+    name = "student_t"
+    links = ("identity",)
+    parameters = (
+        Parameter("sigma"),
+        Parameter("nu", default_prior(dist.Gamma, 2.0, 0.1), typical=5.0, limit=1e4),
+    )
+
+    def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
+        scale = values["sigma"] / jnp.sqrt(precision)
+        return dist.StudentT(values["nu"], eta, scale, validate_args=False)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+    ) -> Array:
+        return eta + values["sigma"] / np.sqrt(precision) * rng.standard_t(values["nu"])
+
+    def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
+        return precision * (values["nu"] + 1) / (values["nu"] + 3) / values["sigma"] ** 2

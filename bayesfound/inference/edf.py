@@ -1,0 +1,47 @@
+"""A posterior's effective degrees of freedom: those given the scales, averaged over draws."""
+
+import numpy as np
+
+from bayesfound.arrays import Array
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.draws import Draws
+from bayesfound.inference.gaussian import gaussian_target
+from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.stand_ins import approximate, other_priors
+from bayesfound.inference.surrogate import noise_direction
+from bayesfound.inference.target import Target
+from bayesfound.spec import Spec
+
+_DRAWS = 250
+
+
+def mean_edf(spec: Spec, draws: Draws) -> Array:
+    """Return each latent coordinate's. Working weights are those at the posterior mean."""
+    axes = Axes(spec, sampling=True)
+    scales, local = np.concatenate(draws.scales), np.concatenate(draws.local)
+    thetas = axes.theta(scales)
+    if spec.family.is_quadratic:
+        target = gaussian_target(axes)
+        target = approximate(target, 1e-3)[0].target if other_priors(spec) else target
+    else:
+        likelihood, centre = Likelihood(spec, spec.family), np.median(thetas, axis=0)
+        latent = draws.latent.mean(axis=(0, 1))
+        rows = likelihood.expand(latent, axes.parameters(centre))
+        target = Target(axes, likelihood.quadratic(latent, rows, rows.working))
+        target = target.with_noise(noise_direction(axes, likelihood, latent, centre), centre)
+
+    # Evenly through the draws in order of suppleness, which removes most of the noise.
+    points = target.point(thetas)
+    order = np.argsort((points[:, 1:] - points[:, :1]) @ axes.members.any(axis=1))
+    picks = order[((np.arange(_DRAWS) + 0.5) * len(order) / _DRAWS).astype(int)]
+    is_cheap = spec.size * spec.dense_size < 300**2 and (spec.shrunk or spec.pooled)
+
+    def at(i: int) -> Array:
+        remaining, factors = local[i], np.ones(spec.size)
+        for block in spec.sparse:
+            first, remaining = np.split(remaining, [block.weights.shape[1]])
+            factors[block.latent] = (scales[i, block.scales[0]] / block.sd(scales[i], first)) ** 2
+        own = target.reweighted(factors) if spec.sparse else target
+        return own.degrees_of_freedom(own.conditional(thetas[i]))
+
+    return np.nanmean([at(i) for i in (picks if is_cheap else picks[5::10])], axis=0)

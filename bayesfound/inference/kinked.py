@@ -1,0 +1,212 @@
+"""The exact mode where the lasso's prior or the likelihood has a corner."""
+
+import numpy as np
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.newton import maximise
+from bayesfound.inference.target import Local, Target
+from bayesfound.numerics.bordered import Bordered
+from bayesfound.numerics.interior import Kinks, minimise
+from bayesfound.numerics.runtime import progress_bar
+
+FOLDS = 5
+_TOLERANCE = 1e-13
+_PATH_TOLERANCE = 1e-7
+_PATH = 0.75 ** np.arange(48)
+_PATIENCE = 4
+
+
+class KinkedMode:
+    """The coefficients' mode, with the other terms' τ held at `theta`.
+
+    The family's parameters maximise the likelihood there, with an allowance for the edf.
+    """
+
+    def __init__(self, axes: Axes, theta: Array) -> None:
+        self._axes, spec = axes, axes.spec
+        self._likelihood = Likelihood(spec, spec.family)
+        self._open = [b.scales[0] for b in spec.sparse if spec.scales[b.scales[0]].is_learned]
+        self._lam = self._cross_validate(theta) if self._open else np.nan
+        self.latent = np.zeros(spec.size)
+        for _ in range(10 if axes.is_family.any() else 1):
+            self.scales = self._scales(theta, self._lam)
+            solver = _Solver(axes, self._likelihood, theta)
+            self.latent = solver.solve(self._costs(self.scales), self.latent, _TOLERANCE)
+            self.edf = self._degrees_of_freedom(theta)
+            previous, theta = theta, self._fit_parameters(theta)
+            is_invariant = spec.family.noise_power and axes.is_family.all()
+            is_invariant = is_invariant and not axes.normal_priors[1].any()
+            if is_invariant or np.abs(theta - previous).max(initial=0) < 1e-5:
+                break
+        self.scales = self._scales(theta, self._lam)
+
+    def _scales(self, theta: Array, lam: float) -> Array:
+        scales, spec = self._axes.scales(theta), self._axes.spec
+        for i in self._open:
+            scales[i] = spec.scales[i].gain * spec.dispersion(scales) / lam
+        return scales
+
+    def _costs(self, scales: Array) -> Array:
+        costs = np.zeros(self._axes.spec.size)
+        for block in self._axes.spec.sparse:
+            assert block.sparsity is not None
+            costs[block.latent] = block.sparsity.slope / scales[block.scales[0]]
+        return costs
+
+    def _cross_validate(self, theta: Array) -> float:
+        """Return the λ with the best held-out likelihood, along a path down from the empty fit."""
+        axes, spec = self._axes, self._axes.spec
+        if len(spec.rows) < 2 * FOLDS:
+            raise BayesfoundError(
+                f"Choosing the lasso's lam by cross-validation needs {2 * FOLDS} rows. Give lam."
+            )
+        # By the rows' values, so that their order does not matter.
+        folds = np.argsort(np.argsort(spec.rows.row_keys(sorted(spec.rows.columns)))) % FOLDS
+        solvers, tests = [], []
+        for fold in range(FOLDS):
+            training = Likelihood(spec, spec.family, (folds != fold) / np.mean(folds != fold))
+            solvers.append(_Solver(axes, training, theta))
+            tests.append(Likelihood(spec, spec.family, folds == fold))
+        parameters, fits = axes.parameters(theta), [np.zeros(spec.size)] * FOLDS
+        score = self._likelihood.expand(fits[0], parameters).score
+        unit = self._costs(self._scales(theta, 1.0))
+        is_open = axes.members[self._open].any(axis=0)
+        pulls = np.abs(self._likelihood.transposed_times(score))[is_open] / unit[is_open]
+        lams, scores, waited = 1.5 * (pulls.max() or 1.0) * _PATH, [], 0
+        with progress_bar(len(lams), "Choosing lam") as bar:
+            for lam in lams:
+                costs = self._costs(self._scales(theta, lam))
+                fits = [
+                    s.solve(costs, fit, _PATH_TOLERANCE)
+                    for s, fit in zip(solvers, fits, strict=True)
+                ]
+                pairs = zip(tests, fits, strict=True)
+                scores.append(sum(test.expand(fit, parameters).value for test, fit in pairs))
+                has_begun = all(fit[is_open].any() for fit in fits)
+                waited = 0 if scores[-1] >= max(scores) else waited + has_begun
+                bar.update()
+                if waited == _PATIENCE:
+                    break
+        return float(lams[np.argmax(scores)])
+
+    def _degrees_of_freedom(self, theta: Array) -> Array:
+        """A lasso coefficient counts 1 unless it is 0 (Zou, Hastie and Tibshirani 2007)."""
+        axes, spec = self._axes, self._axes.spec
+        is_sparse = self._costs(self.scales) > 0
+        is_used = ~is_sparse | (self.latent != 0)
+        if len(spec.shrunk) == len(spec.sparse) and not spec.pooled:
+            return is_used * 1.0
+        rows = self._likelihood.expand(self.latent, axes.parameters(theta))
+        noise = self.scales[0] if spec.family.is_quadratic else 1.0
+        quadratic = self._likelihood.quadratic(self.latent, rows, rows.working * noise**2)
+        information = quadratic.gram.diagonal() / noise**2 + 1e-300
+        mean, precision = axes.normal_priors
+        precision = precision + is_sparse * information * np.where(is_used, 1e-9, 1e12)
+        target = Target(axes, quadratic, (mean, precision)).reweighted(~is_sparse)
+        return np.where(is_sparse, is_used, target.conditional(theta).edf)
+
+    def _fit_parameters(self, theta: Array) -> Array:
+        axes, spec = self._axes, self._axes.spec
+        to_theta = axes.spread[:, : len(spec.family.free)]
+        allowance = min(self.edf.sum(), spec.count - 1) * spec.family.noise_power / 2
+        allowance = allowance * np.eye(1, to_theta.shape[1])[0] @ to_theta.T
+
+        def expand(point: Array) -> Local:
+            rows = self._likelihood.expand(self.latent, axes.parameters(point))
+            density, slope, curvature = axes.expand_prior(point)
+            if not np.isfinite(rows.value + density):
+                return Local.impossible(point)
+            gradient = to_theta @ rows.slope + slope + allowance
+            hessian = to_theta @ rows.curvature @ to_theta.T + np.diag(curvature)
+            return Local(point, rows.value + density + allowance @ point, gradient, hessian)
+
+        lower, upper = (np.where(axes.is_family, ends, theta) for ends in axes.bounds)
+        return maximise(expand, theta, (lower, upper), 1e-12).point
+
+
+class _Solver:
+    """Minimises −log likelihood + ½βᵀPβ + Σ costs·|β| at one θ."""
+
+    def __init__(self, axes: Axes, likelihood: Likelihood, theta: Array) -> None:
+        self._likelihood, self._parameters = likelihood, axes.parameters(theta)
+        self._mean, base = axes.normal_priors
+        self._prior = axes.penalties(base, sparse=False).at(axes.free(theta))
+        self._expansion: tuple[Bordered, Array] | None = None
+
+    def solve(self, costs: Array, start: Array, tolerance: float) -> Array:
+        family = self._likelihood.family
+        if family.kink:
+            return self._with_kinked_loss(family.kink, costs, tolerance)
+        latent = start
+        rows = None if self._expansion else self._likelihood.expand(latent, self._parameters)
+        for _ in range(100):
+            if rows:
+                quadratic = self._likelihood.quadratic(latent, rows, rows.positive).about(
+                    self._mean
+                )
+                self._expansion = self._prior.added_to(quadratic.gram), quadratic.moment
+            assert self._expansion is not None
+            goal = self._mean + _lasso(*self._expansion, costs, latent != 0, tolerance)
+            step = goal - latent
+            if family.is_quadratic or (
+                rows and step @ self._expansion[0].times(step) < 1e3 * tolerance
+            ):
+                return goal
+            rows = rows or self._likelihood.expand(latent, self._parameters)
+            current = rows.value - self._penalty(latent, costs)
+            for share in [*0.5 ** np.arange(40), 0.0]:
+                trial = goal if share == 1 else latent + share * step
+                rows = self._likelihood.expand(trial, self._parameters)
+                if rows.value - self._penalty(trial, costs) >= current - 1e-13 * abs(current):
+                    break
+            latent = trial
+        return latent
+
+    def _penalty(self, latent: Array, costs: Array) -> float:
+        centred = latent - self._mean
+        return float(centred @ self._prior.times(centred) / 2 + costs @ np.abs(latent))
+
+    def _with_kinked_loss(self, kink: tuple[float, float], costs: Array, tolerance: float) -> Array:
+        likelihood, (observed, precision, power) = self._likelihood, self._likelihood.data
+        used, spec = power > 0, likelihood.spec
+        columns = likelihood.columns if used.all() else likelihood.columns.take(used)
+        weights = (power * np.sqrt(precision))[used] / np.exp(self._parameters[0])
+
+        def added_to(matrix: Bordered, row_weights: Array) -> Bordered:
+            gram = columns.gram(row_weights[None, None], spec.size, spec.last)
+            return Bordered(*map(np.add, matrix, gram))
+
+        loss = Kinks(
+            observed[used] - columns.predictors(self._mean)[0],
+            kink[0] * weights,
+            kink[1] * weights,
+            lambda latent: columns.times(latent)[0],
+            lambda duals: columns.transposed_times(duals[None], spec.size),
+            added_to,
+        )
+        curvature = self._prior.added_to(likelihood.gram(np.zeros((1, 1, len(used)))))
+        kinks = Kinks.absolute(costs).followed_by(loss)
+        latent, at_kink = minimise(curvature, np.zeros(spec.size), kinks, tolerance)
+        latent[np.flatnonzero(costs)[at_kink[: np.count_nonzero(costs)]]] = 0
+        return self._mean + latent
+
+
+def _lasso(
+    curvature: Bordered, moment: Array, costs: Array, active: Array, tolerance: float
+) -> Array:
+    """Solve on a working set of columns, and widen it until no other column wants to enter."""
+    kept = (costs == 0) | active | (np.count_nonzero(costs) <= 50)
+    while True:
+        latent, own = np.zeros(len(costs)), np.flatnonzero(kept)
+        latent[own], at_kink = minimise(
+            curvature.keeping(kept), moment[own], Kinks.absolute(costs[own]), tolerance
+        )
+        latent[own[costs[own] > 0][at_kink]] = 0
+        pulls = np.abs(moment - curvature.times(latent)) / np.where(kept, np.inf, costs)
+        entering = np.argsort(-pulls)[: max(20, len(own) // 2)]
+        if not pulls.max() > 1 + 1e-9:
+            return latent
+        kept[entering[pulls[entering] > 0.8]] = True

@@ -1,0 +1,141 @@
+"""A Gaussian stand-in for another likelihood, and proposals of all parameters at once from it.
+
+The surrogate only proposes: each proposal is weighed by the true posterior density.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesfound.arrays import Array
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.collapsed import metropolis
+from bayesfound.inference.draws import Draws
+from bayesfound.inference.laplace import Settled
+from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.proposals import Proposal
+from bayesfound.inference.target import Target
+from bayesfound.numerics.marginal import Quadratic
+from bayesfound.numerics.runtime import slices
+
+LEAST_EFFICIENCY = 0.3
+_WANTED_EFFICIENCY = 0.65
+_VALUES_AT_ONCE = 2**23
+
+
+def noise_direction(axes: Axes, likelihood: Likelihood, latent: Array, theta: Array) -> Array:
+    """Return d log σ/dθ, for a σ whose square the working weights are inversely proportional to."""
+    direction = np.zeros(len(axes))
+    for axis in np.flatnonzero(axes.is_family):
+        step = 0.1 * np.eye(len(axes))[axis]
+        down, up = (likelihood.expand(latent, axes.parameters(theta + s)) for s in (-step, step))
+        direction[axis] = np.log(down.working[0, 0].sum() / up.working[0, 0].sum()) / 0.4
+    return direction
+
+
+class Surrogate(Target):
+    """The likelihood's weights frozen at a mode, with its slope averaged over the posterior.
+
+    That average moves the surrogate from the mode to the mean, and gives its marginal the slope
+    of Laplace's.
+    """
+
+    def __init__(self, settled: Settled) -> None:
+        axes, weights, expansion = (
+            settled.target.axes,
+            settled.rows.positive,
+            settled.target.quadratic,
+        )
+        gram = expansion.gram if weights is settled.weights else settled.likelihood.gram(weights)
+        self.likelihood = Likelihood(axes.spec, axes.spec.family)
+        super().__init__(
+            axes, Quadratic.at(settled.latent, gram, expansion.slope + settled.skew[0])
+        )
+        direction = noise_direction(axes, settled.likelihood, self.anchor, settled.theta)
+        self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction
+        self._smoothed = settled.likelihood
+
+    def evaluate(self, thetas: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
+        """Add what the family's parameters do to the likelihood at the anchor."""
+        density, misfit, draws = super().evaluate(thetas, noise)
+        if self.axes.is_family.any():
+            distinct, places = np.unique(self.axes.parameters(thetas), axis=0, return_inverse=True)
+            anchors = np.broadcast_to(self.anchor, (len(distinct), len(self.anchor)))
+            density += self._smoothed.totals(anchors, distinct)[places]
+        return density, misfit, draws
+
+    def propose(self, proposal: Proposal, count: int, rng: np.random.Generator) -> "Proposed":
+        """Draw θ, and the coefficients given θ with a t's tails, so that weights stay bounded."""
+        thetas, size = proposal.sample(rng, count), self.spec.size
+        freedom = 4 * size + 2
+        noise = rng.standard_normal((count, size))
+        noise *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
+        radius = np.einsum("ij,ij->i", noise, noise)
+        marginal, _, latent = super().evaluate(thetas, noise)
+        with np.errstate(all="ignore"):
+            frozen = (
+                -self.quadratic.squares(latent - self.mean)
+                / 2
+                * np.exp(-2 * self.point(thetas)[:, 0])
+            )
+            exact = self.likelihood.totals(latent, self.axes.parameters(thetas))
+            density = marginal - radius / 2 - frozen + exact
+            density[~np.isfinite(density)] = -np.inf
+        own = proposal.log_density(thetas) - (freedom + size) / 2 * np.log1p(radius / freedom)
+        return Proposed(thetas, latent, density, density - own)
+
+
+@dataclass(frozen=True, eq=False)
+class Proposed:
+    """`density` is the log posterior density of θ and the whitened coefficients."""
+
+    thetas: Array
+    latent: Array
+    density: Array
+    log_weights: Array
+
+    @property
+    def weights(self) -> Array:
+        return special.softmax(np.maximum(self.log_weights, -1e300))
+
+    @property
+    def efficiency(self) -> float:
+        is_possible = np.isfinite(self.log_weights).any()
+        return is_possible / float(np.square(self.weights).sum()) / len(self.thetas)
+
+    def take(self, rows: Array) -> "Proposed":
+        return Proposed(*(values[rows] for values in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: list["Proposed"], axis: int = 0) -> "Proposed":
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(values, axis) for values in fields))
+
+
+def run_joint(
+    surrogate: Surrogate,
+    proposal: Proposal,
+    trial: Proposed,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+) -> Draws:
+    """Run independence Metropolis chains, whose proposals are evaluated in batches."""
+    steps = math.ceil(_WANTED_EFFICIENCY / trial.efficiency)
+    state = trial.take(rng.choice(len(trial.thetas), chains, p=trial.weights))
+    kept, rates = [], []
+    for part in slices(draws, max(1, _VALUES_AT_ONCE // (chains * steps * surrogate.spec.size))):
+        count = chains * steps * (part.stop - part.start)
+        pool = Proposed.joined([surrogate.propose(proposal, count, rng), state])
+        states = metropolis(pool.log_weights, chains, rng)
+        rates.append((states == np.arange(count)).reshape(chains, -1, steps).mean(axis=2))
+        states = states.reshape(chains, -1, steps)[..., -1]
+        kept.append(pool.take(states))
+        state = pool.take(states[:, -1])
+    run = Proposed.joined(kept, axis=1)
+    latent, scales = np.concatenate(run.latent), surrogate.axes.scales(np.concatenate(run.thetas))
+    return Draws.of(
+        "whitened", chains, latent, scales, run.density.ravel(), np.hstack(rates).ravel()
+    )

@@ -1,0 +1,63 @@
+"""What a prediction is of: the mean, the link or an observation, or another parameter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError, listing, require_choice
+from bayesfound.families.links import LINKS, Link
+from bayesfound.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    spec: Spec
+    kind: str
+    parameter: str | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, ("mean", "link", "observation"))
+        modelled = self.spec.family.modelled
+        if self.parameter is not None and self.parameter not in modelled:
+            raise BayesfoundError(
+                f"parameter={self.parameter!r} has no formula of its own. "
+                + (f"Use {listing(modelled)}." if modelled else "See summary() for it.")
+            )
+        if self.parameter and self.kind == "observation":
+            raise BayesfoundError("A parameter has no observations. Use kind='mean' or 'link'.")
+
+    @property
+    def classes(self) -> pd.Index | None:
+        """The classes, if there is a value for each."""
+        levels = self.spec.response.classes
+        return levels.values if levels and self.spec.family.response == "class" else None
+
+    @property
+    def predictor(self) -> int:
+        """Which predictor it is a function of, unless it has classes."""
+        return [each.parameter for each in self.spec.predictors].index(self.parameter or "")
+
+    @property
+    def link(self) -> Link:
+        own = "log" if self.parameter else self.spec.family.link
+        return LINKS["identity" if self.kind == "link" else own]
+
+    @property
+    def unused(self) -> list[str]:
+        """The labels of the terms that it does not depend on."""
+        return [
+            each.named(label)
+            for each in (self.spec.predictors if self.kind != "observation" else ())
+            if each.parameter != (self.parameter or "")
+            for label in each.design.labels
+        ]
+
+    def of(self, predictors: Array) -> Array:
+        """Map predictors (K, ...) to the mean or the link, of shape (classes or 1, ...)."""
+        if self.classes is None:
+            return self.link.inverse(predictors[self.predictor])[None]
+        if self.kind == "link":
+            return np.concatenate([np.zeros_like(predictors[:1]), predictors])
+        return self.spec.family.mean(predictors)

@@ -1,0 +1,154 @@
+"""One linear predictor: a design, its reduced columns, and their latent coordinates."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.assembly import Assembled
+from bayesfound.data.table import Table
+from bayesfound.design import INTERCEPT, Design
+from bayesfound.families.links import LINKS
+from bayesfound.layout import Layout, build_layout
+from bayesfound.priors import PriorChoices
+from bayesfound.response import Response
+from bayesfound.terms.base import Block, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A predictor of the location, of one class's log odds, or of a parameter's logarithm.
+
+    `factor` is the R of the weighted columns and, under an identity link, of the response less
+    its offsets and `origin`. The default priors are centred on `centre`, in units of `spread`.
+    """
+
+    design: Design
+    factor: Array
+    centre: float
+    spread: float
+    origin: float = 0.0
+    steps: Array | None = None
+    parameter: str = ""
+    label: str | None = None  # Of its class.
+
+    def named(self, name: str) -> str:
+        """Return the model-wide name of one of its terms or coefficients."""
+        if self.label is not None:
+            return f"{name}[{self.label}]"
+        return f"{self.parameter}_{name}" if self.parameter else name
+
+    def spellings(self, name: str) -> list[str]:
+        """Return the names that reach it; a class's terms also answer to their plain names."""
+        return [self.named(name), *[name] * (self.label is not None)]
+
+    @property
+    def root(self) -> Array:
+        return self.factor[:, :-1] / self.factor[0, 0]
+
+    @cached_property
+    def blocks(self) -> list[tuple[Term, Block]]:
+        root = self.root
+        return [
+            (term, block)
+            for term in self.design.terms
+            for block in term.blocks(root[:, self.design.positions[term.label]], root[:, 0])
+        ]
+
+    @cached_property
+    def coef_names(self) -> list[str]:
+        named = [name for term in self.design.terms for name in term.names]
+        return [INTERCEPT] * self.design.intercept + named
+
+    @cached_property
+    def coef_columns(self) -> list[int]:
+        """The design's column for each of `coef_names`."""
+        places = (self.design.positions[term.label] for term in self.design.terms if term.names)
+        return [0] * self.design.intercept + [j for at in places for j in range(at.start, at.stop)]
+
+    def lay_out(self, choices: PriorChoices) -> Layout:
+        steps = np.zeros(self.design.width) if self.steps is None else self.steps
+        return build_layout(self.design, self.root, self.centre, self.blocks, choices, steps)
+
+    def coef_map(self, layout: Layout) -> tuple[Array, Array]:
+        """Return (b, M) with coef = b + M·latent, in the data's units. An aliased b is NaN."""
+        weights = np.column_stack([layout.base_weights, layout.to_weights])
+        weights[0] -= self.design.origin @ weights
+        base, matrix = weights[self.coef_columns, 0], weights[self.coef_columns, 1:]
+        base[np.isin(self.coef_names, layout.aliased)] = np.nan
+        # Exactly, rather than through the origin and back.
+        for i, column in enumerate(layout.unpenalised):
+            if column.name == INTERCEPT and column.prior.kind == "fixed":
+                base[i], matrix[i] = column.prior.value, 0
+        return base, matrix
+
+    def basis_entries(self, layout: Layout) -> pd.Series:
+        """Return the layout's entries that are not in `coef`, by name: the smooths' coefficients."""
+        unnamed = {term.label for term in self.design.terms if not term.names}
+        entries = [(c.label, i) for i, c in enumerate(layout.unpenalised) if c.name is None]
+        lag = len(layout.unpenalised) - len(layout.order)
+        for block in layout.penalised:
+            if block.term in unnamed:
+                span = range(block.latent.start + lag, block.latent.stop + lag)
+                entries += [(block.label, i) for i in span]
+        rank = {block.label: i for i, (_, block) in enumerate(self.blocks)}
+        entries.sort(key=lambda entry: rank[entry[0]])
+        seen: Counter[str] = Counter()
+        names = []
+        for label, _ in entries:
+            seen[label] += 1
+            names.append(self.named(f"{label}.{seen[label]}"))
+        return pd.Series([i for _, i in entries], index=pd.Index(names, dtype="str"), dtype=int)
+
+
+def learn_predictors(assembled: Assembled) -> tuple[Sequence[Predictor], float]:
+    """Return the predictors, and the standard deviation of a response of unit precision."""
+    response, rows, (design, *others) = assembled.response, assembled.rows, assembled.designs
+    family, count = response.family, float(response.counts(rows).sum())
+    if family.link == "identity":
+        predictors = [_in_response_units(design, response, rows, count)]
+        noise = predictors[0].spread * predictors[0].factor[0, 0] / math.sqrt(count)
+    else:
+        observed, weights = response.observed(rows), response.weights(rows)
+        observed = observed / response.precisions(rows) if response.trials else observed
+        deviations = observed - observed @ weights / weights.sum()
+        noise = math.sqrt(deviations**2 @ weights / count) or abs(observed[0]) or 1.0
+        centres = family.centres(observed, weights, design.offset(rows))
+        factor, steps = _column_factor(design, response, rows), design.steps(rows)
+        spread = 1.0 if LINKS[family.link].is_unitless else abs(centres[0])
+        labels: Sequence[str | None] = [None]
+        if response.classes and family.response == "class":
+            labels = response.classes.values.astype(str)[1:].tolist()
+        predictors = [
+            Predictor(design, factor, float(centre), spread, steps=steps, label=label)
+            for centre, label in zip(centres, labels, strict=True)
+        ]
+    typical = {each.name: each.typical if each.prior else noise for each in family.parameters}
+    for name, design in zip(family.modelled, others, strict=True):
+        centre = math.log(typical[name]) - design.offset(rows).mean()
+        factor = _column_factor(design, response, rows)
+        predictors.append(Predictor(design, factor, centre, 1.0, 0.0, design.steps(rows), name))
+    return predictors, noise
+
+
+def _column_factor(design: Design, response: Response, rows: Table) -> Array:
+    return design.reduce(rows, lambda part: (np.zeros(len(part)), response.weights(part)))
+
+
+def _in_response_units(design: Design, response: Response, rows: Table, count: float) -> Predictor:
+    def net(table: Table) -> Array:
+        return response.observed(table) - design.offset(table)
+
+    origin = float(np.median(net(design.sample))) if design.intercept else 0.0
+    factor = design.reduce(rows, lambda part: (net(part) - origin, response.weights(part)))
+    centre = origin + float(factor[0, -1] / factor[0, 0])
+    deviation = float(np.linalg.norm(factor[1:, -1])) / math.sqrt(max(count - 1, count / 2))
+    spread = deviation * math.sqrt(count) / factor[0, 0]
+    # A constant response has no spread, but the priors still need a unit.
+    spread = spread if spread > 1e-15 * abs(centre) else abs(centre) or 1.0
+    return Predictor(design, factor, centre, spread, origin)

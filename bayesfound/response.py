@@ -1,0 +1,133 @@
+"""The response: its values as numbers, its classes, and how much each row counts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesfound import limits
+from bayesfound.arrays import Array
+from bayesfound.data.expressions import Call, Expression, numbers
+from bayesfound.data.selection import read_weights
+from bayesfound.data.table import Table, name_rows
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.families.base import Family
+from bayesfound.terms.encoding import Levels, is_boolean, is_categorical
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """`classes` numbers the labels. Of two outcomes, the event is the second."""
+
+    expression: Expression
+    family: Family
+    trials: str | None
+    freq_weights: str | None
+    var_weights: str | None
+    classes: Levels | None = None
+
+    def learned(self, table: Table, event: object) -> "Response":
+        """Return this response with the classes of the training rows, which it checks."""
+        kind, family, classes = self.family.response, self.family, None
+        if event is not None and kind != "event":
+            raise BayesfoundError(f"The {family.name} family takes no event. Remove it.")
+        if self.trials is not None and kind != "successes":
+            raise BayesfoundError(
+                f"The {family.name} family takes no trials. Remove it, or use family='binomial'."
+            )
+        if kind == "event":
+            classes = self._outcomes(table, event)
+        elif kind == "class":
+            classes = self._classes(table)
+            family = replace(family, locations=len(classes.values) - 1)
+        response = replace(self, family=family, classes=classes)
+        response.observed(table)
+        return response
+
+    @property
+    def precision_column(self) -> str | None:
+        """The column that a new observation's distribution depends on."""
+        return self.var_weights if self.family.response == "number" else self.trials
+
+    def observed(self, table: Table) -> Array:
+        if self.classes:
+            return self.classes.codes(table).astype(float)
+        values = numbers(self.expression, table)
+        self._require(self.family.allows(values, self.precisions(table)), values, table)
+        return values
+
+    def counts(self, table: Table) -> Array:
+        """Return how many observations each row stands for."""
+        return read_weights(self.freq_weights, table)
+
+    def precisions(self, table: Table) -> Array:
+        """Return each row's number of trials, or its variance weight if the family has a scale."""
+        weights = read_weights(self.precision_column, table)
+        if self.trials and (broken := weights != np.round(weights)).any():
+            raise BayesfoundError(
+                f"The trials {self.trials!r} are not whole numbers in "
+                f"{name_rows(table.index, broken)}. Correct those rows."
+            )
+        if not self.trials and (weights == 0).any():
+            raise BayesfoundError(
+                f"The variance weight {self.var_weights!r} is 0 in "
+                f"{name_rows(table.index, weights == 0)}. Give those rows a positive weight."
+            )
+        return weights
+
+    def powers(self, table: Table) -> Array:
+        """Return the variance weights of a family with no scale: they multiply its log density."""
+        return read_weights(None if self.family.response == "number" else self.var_weights, table)
+
+    def weights(self, table: Table) -> Array:
+        """Return each row's whole weight, relative to one observation of unit precision."""
+        return self.counts(table) * self.precisions(table) * self.powers(table)
+
+    def _require(self, is_allowed: Array, values: Array | pd.Categorical, table: Table) -> None:
+        if not is_allowed.all():
+            raise BayesfoundError(
+                f"{self.expression.text} is {listing(pd.unique(values[~is_allowed]), 3)} in "
+                f"{name_rows(table.index, ~is_allowed)}, but the {self.family.name} family needs "
+                f"{self.family.support}."
+            )
+
+    def _levels(self, table: Table) -> Levels:
+        return Levels.found_in(Call(self.expression.text, "C", (self.expression,)), table)
+
+    def _classes(self, table: Table) -> Levels:
+        levels = self._levels(table)
+        if not 2 <= len(levels.values) <= limits.CLASSES:
+            raise BayesfoundError(
+                f"The categorical family takes 2 to {limits.CLASSES} classes, and "
+                f"{self.expression.text} has {len(levels.values):,}: {listing(levels.values, 5)}. "
+                "Merge rare classes, or use another family."
+            )
+        return levels
+
+    def _outcomes(self, table: Table, event: object) -> Levels:
+        levels = self._levels(table)
+        seen, values = sorted(levels.values.tolist()), levels.observed(table)
+        if is_boolean(self.expression, table):
+            seen = [False, True]
+        elif not isinstance(values, pd.Categorical) and set(seen) <= {0, 1}:
+            seen = [0, 1]
+        elif not is_categorical(self.expression, table) and event is None and seen != [-1, 1]:
+            self._require(self.family.allows(np.asarray(values), np.ones(1)), values, table)
+        if len(seen) > 2:
+            commonest = pd.Series(values).value_counts().index[:2]
+            self._require(pd.Series(values).isin(commonest).to_numpy(), values, table)
+        if len(seen) < 2:
+            raise BayesfoundError(
+                f"{self.expression.text} is {listing(seen)} in every row, so the other outcome is "
+                "unknown. Code it as 0 and 1, or add rows with the other outcome."
+            )
+        if event is not None:
+            # A command line gives text, and a file's 0 and 1 are numbers.
+            named = [value for value in seen if event == value or str(event) == str(value)]
+            if not named:
+                raise BayesfoundError(
+                    f"event={event!r} is not a value of {self.expression.text}. "
+                    f"Use {seen[0]!r} or {seen[1]!r}."
+                )
+            seen.sort(key=lambda value: value in named)
+        return Levels(levels.expression, pd.Index(seen))

@@ -1,0 +1,114 @@
+"""The parameters that are not coefficients, and the runs of coefficients that they govern."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.numerics.precision import Correlated, covariance_root
+from bayesfound.priors import Prior
+from bayesfound.terms.base import Sparsity
+from bayesfound.terms.groups import Grouping
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """A positive parameter or a correlation, sampled at the program's site `name`.
+
+    A penalty's scale is `gain`·(φ/λ)^`power`, and has no prior if `lam` gives λ. A summary shows
+    it as ``kind[label]``.
+    """
+
+    name: str
+    prior: Prior | None
+    typical: float
+    kind: str = ""
+    label: str = ""
+    gain: float = math.nan
+    power: float = 0.5
+    lam: float | None = None
+    limit: float = math.inf
+    is_flat_at_mode: bool = False  # Whether `map()` leaves its prior out.
+
+    @property
+    def shown(self) -> str:
+        return f"{self.kind}[{self.label}]" if self.kind else self.name
+
+    @property
+    def is_learned(self) -> bool:
+        return self.prior is not None and self.prior.kind != "fixed"
+
+    @property
+    def is_correlation(self) -> bool:
+        return self.kind == "cor"
+
+
+@dataclass(frozen=True, eq=False)
+class Shrunk:
+    """A run of latent coordinates with precision Σⱼ `weights`[j]/τⱼ², or a `sparsity` prior."""
+
+    label: str
+    latent: slice
+    scales: tuple[int, ...]
+    weights: Array
+    sparsity: Sparsity | None = None
+
+    def sd(self, scales: AnyArray, local: AnyArray) -> AnyArray:
+        """Return each coordinate's prior sd, given a sequence with an array for each scale."""
+        own = [scales[i] for i in self.scales]
+        if self.sparsity:
+            return self.sparsity.sd(local, own)
+        # Relative to the first, since the square of a small τ can underflow in float32.
+        shape = (1,) * (np.ndim(own[0]) - 1) + (-1,)
+        parts = zip(self.weights, own, strict=True)
+        return own[0] * sum(w.reshape(shape).copy() * (own[0] / t) ** 2 for w, t in parts) ** -0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """A group term's effects, which lie in the latent vector effect by effect.
+
+    They multiply the term's values less `centres`. Its scales are an sd for each effect and then,
+    if `is_correlated`, their partial correlations.
+    """
+
+    label: str
+    term: Grouping
+    predictor: int
+    run: Correlated
+    centres: Array
+
+    @property
+    def is_correlated(self) -> bool:
+        return self.term.correlated and self.run.effects > 1
+
+    @property
+    def scales(self) -> slice:
+        own = slice(self.run.first_scale, self.run.first_scale + self.run.effects)
+        return self.run.scales if self.is_correlated else own
+
+    @property
+    def to_data(self) -> Array:
+        """The matrix that takes one level's latent effects to those of the uncentred values."""
+        return np.eye(self.run.effects) - np.outer(np.eye(1, self.run.effects), self.centres)
+
+    def root(self, scales: AnyArray) -> AnyArray:
+        """Return the Cholesky factor of a level's covariance, (q, q, ...), from (scales, ...)."""
+        own, count = list(scales[self.scales]), self.run.effects
+        return covariance_root(own[:count], own[count:] or [0 * own[0]] * math.comb(count, 2))
+
+    def shown(self, scales: AnyArray) -> list[AnyArray]:
+        """Return the sds and correlations of the effects in the data's own terms."""
+        xp = namespace(scales)
+        root = xp.tensordot(self.to_data, self.root(scales), 1)
+        covariance = xp.einsum("ik...,jk...->ij...", root, root)
+        sds = [xp.sqrt(covariance[i, i]) for i in range(len(root))]
+        with np.errstate(invalid="ignore"):
+            return sds + [covariance[i, j] / sds[i] / sds[j] for j, i in pairs(len(root))]
+
+
+def pairs(count: int) -> list[tuple[int, int]]:
+    """Return (column, row) below a matrix's diagonal, row by row."""
+    return sorted(combinations(range(count), 2), key=lambda pair: pair[::-1])

@@ -1,0 +1,105 @@
+"""``(1 + x|g)``: effects that differ by group, held as indices rather than as columns."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.data.expressions import Call, columns_in
+from bayesfound.data.table import Table, hashed
+from bayesfound.errors import BayesfoundError, counted
+from bayesfound.terms.base import Training
+from bayesfound.terms.encoding import Levels
+from bayesfound.terms.linear import Linear, learn_linear
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """`cells` numbers the combinations of the factors' levels that training had, in order."""
+
+    label: str
+    written: str
+    factors: tuple[Levels, ...]
+    cells: pd.Index
+    intercept: bool
+    slopes: tuple[Linear, ...]
+    correlated: bool
+
+    @property
+    def factor(self) -> str:
+        return ":".join(levels.expression.text for levels in self.factors)
+
+    @cached_property
+    def effects(self) -> tuple[str, ...]:
+        return ("1",) * self.intercept + tuple(name for s in self.slopes for name in s.names)
+
+    @property
+    def description(self) -> str:
+        kind = "" if len(self.effects) == 1 else f"{'un' * (not self.correlated)}correlated "
+        effects = counted(len(self.effects), f"{kind}effect")
+        return f"{effects} for each of {len(self.cells):,} groups"
+
+    @cached_property
+    def levels(self) -> list[str]:
+        codes = np.unravel_index(self.cells, [len(levels.values) for levels in self.factors])
+        parts = [f.values.astype(str)[c] for f, c in zip(self.factors, codes, strict=True)]
+        return [":".join(labels) for labels in zip(*parts, strict=True)]
+
+    def variables(self, levels: bool = True) -> tuple[str, ...]:
+        naming = columns_in(*(each.expression for each in self.factors)) if levels else ()
+        return (*naming, *(name for slope in self.slopes for name in slope.variables))
+
+    def values(self, table: Table) -> Array:
+        """Return what each effect multiplies, shape (rows, effects)."""
+        ones = np.ones((len(table), int(self.intercept)))
+        return np.hstack([ones, *(slope.inputs(table) for slope in self.slopes)])
+
+    def codes(self, table: Table) -> Array:
+        """Return each row's group, or −1 for one that training did not have."""
+        cells = _cells(self.factors, table)
+        return cells if len(self.factors) == 1 else self.cells.get_indexer(cells)
+
+    def keys(self, table: Table) -> Array:
+        """Return a number for each row's label, known or not; 0 if the table has no labels."""
+        if not set(self.variables()).issubset(table.columns):
+            return np.zeros(len(table), np.uint64)
+        return hashed((levels.observed(table) for levels in self.factors), len(table))
+
+
+def learn_grouping(call: Call, training: Training) -> Grouping:
+    given: dict[str, Any] = dict(call.keywords)
+    factors = tuple(Levels.found_in(training.freeze(f), training.table) for f in call.arguments)
+    if math.prod(len(levels.values) for levels in factors) >= 2**63:
+        raise BayesfoundError(f"{call.text} crosses too many levels. Make one column of labels.")
+    cells = pd.Index(np.sort(pd.unique(_cells(factors, training.table))))
+    intercept = given["intercept"].value
+    slopes = learn_linear(
+        [each.arguments for each in given["effects"].arguments], intercept, training
+    )
+    term = Grouping(
+        call.text,
+        given["written"].value,
+        factors,
+        cells,
+        intercept,
+        tuple(slopes),
+        given["correlated"].value,
+    )
+    if len(cells) < 2 or not term.effects:
+        raise BayesfoundError(
+            f"{call.text} needs at least two groups and an effect that varies, but has "
+            f"{counted(len(cells), 'group')} and {counted(len(term.effects), 'effect')}. Remove it."
+        )
+    return term
+
+
+def _cells(factors: tuple[Levels, ...], table: Table) -> Array:
+    cells = np.zeros(len(table), int)
+    for levels in factors:
+        codes = levels.positions(table)
+        cells = np.where((cells < 0) | (codes < 0), -1, cells * len(levels.values) + codes)
+    return cells

@@ -1,0 +1,93 @@
+"""One axis of a spline: its column, range and knots."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfound.arrays import Array
+from bayesfound.data.expressions import Call, Expression, numbers
+from bayesfound.data.table import Table
+from bayesfound.errors import BayesfoundError, counted, require_integer
+from bayesfound.terms.base import axis_values
+
+# As a share of the range. Closer knots would lose the slope between them to rounding.
+_LEAST_KNOT_GAP = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """`knots` are values of u = (x − lower) / span, which runs from 0 to 1."""
+
+    x: Expression
+    lower: float
+    span: float
+    cyclic: bool
+    knots: Array
+
+    @classmethod
+    def learn(
+        cls, call: Call, x: Expression, table: Table, k: object, default: int, period: object
+    ) -> "Margin":
+        """Put knots at evenly spaced quantiles of the distinct values."""
+        values, cyclic = numbers(x, table), period is not None
+        lower, upper = _period(call, period) if cyclic else (values.min(), values.max())
+        span = float(upper - lower) or 1.0
+        distinct = (values - lower) / span
+        distinct = np.append(distinct % 1, [0.0, 1.0]) if cyclic else distinct
+        distinct.sort()
+        distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
+        knots = _quantile_knots(distinct, _knot_count(call, k, default, len(distinct)))
+        if len(knots) < 3:
+            raise BayesfoundError(
+                f"{call.text} needs 3 distinct values of {x.text}, and the data has {len(knots)}. "
+                f"Use {x.text} as a linear term."
+            )
+        return cls(x, float(lower), span, cyclic, knots)
+
+    @property
+    def description(self) -> str:
+        return f"{'cyclic' if self.cyclic else 'natural'} cubic spline, {len(self.knots)} knots"
+
+    def to_unit(self, table: Table) -> Array:
+        u = (numbers(self.x, table) - self.lower) / self.span
+        return u % 1 if self.cyclic else u
+
+    def axis(self, u: Array, table: Table) -> tuple[str, Array]:
+        """Return the name and values for a plot's axis."""
+        return self.x.text, axis_values(self.lower + self.span * u, self.x.text, table)
+
+
+def _period(call: Call, period: object) -> tuple[float, float]:
+    match period:
+        case (int() | float() as lower, int() | float() as upper) if 0 < upper - lower < math.inf:
+            return lower, upper
+    raise BayesfoundError(
+        f"In {call.text}, period must be two increasing numbers that stand for the same point of "
+        "the cycle, such as period=(0, 24)."
+    )
+
+
+def _knot_count(call: Call, k: object, default: int, distinct: int) -> int:
+    if k == "all":
+        return distinct
+    if k is None:
+        return min(default, distinct)
+    count = require_integer(f"In {call.text}, k (unless it is 'all')", k, 3)
+    if count > distinct >= 3:
+        raise BayesfoundError(
+            f"{call.text} asks for {count} knots, but the data has only "
+            f"{counted(distinct, 'distinct value')}. Lower k, or leave it out."
+        )
+    return min(count, distinct)
+
+
+def _quantile_knots(distinct: Array, count: int) -> Array:
+    """Return evenly spaced quantiles of sorted values."""
+    position = np.linspace(0, len(distinct) - 1, count)
+    below = position.astype(int)
+    above = np.minimum(below + 1, len(distinct) - 1)
+    knots = distinct[below] + (position - below) * (distinct[above] - distinct[below])
+    knots = knots[np.append(True, np.diff(knots) > _LEAST_KNOT_GAP)]
+    knots[-1] = distinct[-1]
+    return knots
