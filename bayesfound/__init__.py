@@ -7,7 +7,7 @@ from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior
 from bayesfound.model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BayesfoundError",
     "BayesfoundWarning",

@@ -57,3 +57,36 @@ def mixed():
     )
     signal = 10 + table.x + np.sin(2 * np.pi * table.z) + (table.f == "v") + 0.2 * table.a
     return table.assign(y=signal + rng.normal(0, 0.4, n))
+
+
+@pytest.fixture(scope="session")
+def responses():
+    """One predictor with groups and slopes, and a response of each sort. Tests must not change it."""
+    rng, n = np.random.default_rng(0), 120
+    table = pd.DataFrame(rng.normal(size=(n, 6))).add_prefix("v")
+    table = table.assign(
+        x=rng.normal(size=n),
+        z=rng.random(n),
+        u=rng.random(n),
+        f=rng.choice(list("abc"), n),
+        g=np.arange(n) % 10,
+        h=rng.choice(list("klmn"), n),
+        trials=rng.integers(1, 12, n),
+        w=rng.uniform(0.5, 2, n),
+    )
+    intercepts, slopes = rng.normal(0, [0.5, 0.3], (10, 2))[table.g].T
+    eta = intercepts + (0.5 + slopes) * table.x + 0.8 * np.sin(6 * table.z) + 0.5 * table.v0
+    mean, chance = np.exp(1 + 0.7 * eta), 1 / (1 + np.exp(-eta))
+    utilities = np.outer(eta, [0, 1, -0.5]) + rng.gumbel(size=(n, 3))
+    return table.assign(
+        y=eta + rng.normal(0, 0.5, n),
+        wild=eta + 0.5 * rng.standard_t(3, n),
+        fanned=eta + rng.normal(0, np.exp(1.5 * table.z - 1)),
+        event=(rng.random(n) < chance).astype(int),
+        hits=rng.binomial(table.trials, chance),
+        count=rng.poisson(mean),
+        bursts=rng.poisson(mean * rng.gamma(3, 1 / 3, n)),
+        amount=mean * rng.gamma(3, 1 / 3, n),
+        share=rng.beta(10 * chance, 10 * (1 - chance)),
+        kind=np.array(list("pqr"))[utilities.argmax(axis=1)],
+    )

@@ -4,9 +4,13 @@ from itertools import product
 
 import numpy as np
 from arviz_stats.base import array_stats
+from numpyro import handlers
+from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bayesfound as bf
+from bayesfound.inference.axes import Axes
+from bayesfound.program import site_values
 
 
 def flat(formula, data, **options):
@@ -30,6 +34,26 @@ def assert_same_distribution(ours, theirs):
         a, b = statistic(ours), statistic(theirs)
         error = np.sqrt(statistic(pooled).var() * (1 / ess(a) + 1 / ess(b)))
         assert abs(a.mean() - b.mean()) < 4.5 * error
+
+
+def program_density(model, theta, latent, log_local=()):
+    """Return the program's log density of θ, the latent vector and the log local scales."""
+    spec, axes, local = model.spec, Axes(model.spec, sampling=True), np.exp(log_local)
+    scales = axes.scales(theta)
+    sites = site_values(spec, latent, scales, local)
+    trace = handlers.trace(handlers.substitute(model.program, sites)).get_trace()
+    sampled = {name: sites[name] for name in sites if trace[name]["type"] == "sample"}
+    density, trace = log_density(model.program, (), {}, sampled)
+    for name, values in sites.items():
+        np.testing.assert_allclose(trace[name]["value"], values, atol=1e-9)
+
+    # Given the scales, the coefficients' sites are linear in the latent vector.
+    count = len(latent)
+    basis = site_values(spec, np.eye(count), *(np.tile(v, (count, 1)) for v in (scales, local)))
+    linear = [v.reshape(count, -1) for name, v in basis.items() if name.startswith(("z[", "coef["))]
+    slopes = np.where(axes.is_correlation, 1 - np.tanh(theta) ** 2, np.exp(theta))
+    jacobian = np.linalg.slogdet(np.hstack(linear))[1] + np.log(slopes).sum() + np.sum(log_local)
+    return float(density) + jacobian
 
 
 def quadrature(model, y, *grids):

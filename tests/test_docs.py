@@ -31,3 +31,14 @@ def test_the_first_example_comes_out_clean(tmp_path, monkeypatch, capsys):
     intervals = names["posterior"].predict(kind="observation").apply("exp")
     covered = names["data"].height.between(intervals.lower, intervals.upper)
     assert covered.mean() == pytest.approx(0.95, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["counts", "classification"])
+def test_the_other_examples_come_out_clean(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", [name, str(tmp_path / "terms.png")])
+
+    names = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+    assert "The chains mixed well" in capsys.readouterr().out
+    assert names["posterior"].engine == "whitened"
+    assert (tmp_path / "terms.png").read_bytes().startswith(b"\x89PNG")

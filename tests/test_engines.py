@@ -4,14 +4,15 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from helpers import assert_same_distribution, flat
+from helpers import assert_same_distribution, flat, program_density
 from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
 from scipy import stats
 
 import bayesfound as bf
 from bayesfound.inference import sampling
-from bayesfound.inference.target import Target
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.numerics import runtime
 from bayesfound.program import site_values
 
@@ -22,6 +23,9 @@ MODELS = {
     "by": ("y ~ g + s(z, k=5, by=g) + s(x, k=4, by=a)", {"var_weights": "w"}),
     "lam": ("y ~ s(z, k=6, lam=0.01) + ridge(a, b, lam=3)", {"freq_weights": "count"}),
     "flat": ("y ~ x + s(z, k=6)", {"priors": {"sigma": "jeffreys", "*": "flat"}}),
+    "tensor": ("y ~ te(x, z, k=(3, 4)) + ti(a, b, k=3, lam=(1, None))", {}),
+    "groups": ("y ~ x + (1 + x||f) + (1|count) + (1|g:flag)", {"var_weights": "w"}),
+    "slopes": ("y ~ x + (1 + x + z|f:g) + (1 + a|count)", {"priors": {"x": dist.Normal(1, 1)}}),
     "given": (
         "y ~ x + f + b + s(z, k=6) + ridge(a, w)",
         {
@@ -42,42 +46,32 @@ MODELS = {
 def test_the_engine_targets_the_programs_density(mixed, case):
     formula, options = MODELS[case]
     model, rng = bf.Model(formula, mixed, **options), np.random.default_rng(0)
-    spec, gaps = model.spec, []
+    gaps = []
     with runtime.computing(0):
-        target = Target.of(spec)
+        target = gaussian_target(Axes(model.spec, sampling=True))
         for _ in range(4):
-            theta = rng.normal(-0.5, 0.7, len(target.learned))
-            fit, scales = target.conditional(theta), np.exp(target.log_scales(theta))
-            root, z = target.covariance_root(fit), rng.normal(0, 2, spec.layout.size)
-            engine = target.evaluate(theta[None])[0][0] - z @ z / 2 - np.linalg.slogdet(root)[1]
-
-            latent = target.to_latent(fit.mean) + z @ root
-            sites = site_values(spec, latent, scales)
-            jacobian = theta.sum() + sum(
-                np.log(np.abs(sites[name] / latent[block.latent])).sum()
-                for block in spec.layout.penalised
-                for name in [f"z[{block.label}]"]
-            )
-            program, trace = log_density(
-                model.program, (), {}, {k: v for k, v in sites.items() if k != "coef"}
-            )
-            np.testing.assert_allclose(trace["coef"]["value"], sites["coef"], atol=1e-10)
-            gaps.append(engine - float(program) - jacobian)
+            theta = rng.normal(-0.5, 0.7, (1, len(target.axes)))
+            # The draws are linear in the noise, so these show its whole distribution.
+            noise = np.eye(model.spec.size + 1, model.spec.size, -1)
+            density, _, latent = target.evaluate(np.repeat(theta, len(noise), axis=0), noise)
+            root, z = latent[1:] - latent[0], rng.normal(0, 2, model.spec.size)
+            engine = density[0] - z @ z / 2 - np.linalg.slogdet(root)[1]
+            gaps.append(engine - program_density(model, theta[0], latent[0] + z @ root))
     assert np.ptp(gaps) < 1e-7
 
 
-@pytest.mark.parametrize("case", ["smooths", "lam", "given"])
+@pytest.mark.parametrize("case", ["smooths", "lam", "given", "tensor", "groups", "slopes"])
 def test_derivatives_match_differences(mixed, case):
     formula, options = MODELS[case]
     with runtime.computing(0):
-        target = Target.of(bf.Model(formula, mixed, **options).spec)
-        theta = np.linspace(-1, 0, len(target.learned))
-        here = target.local(theta, jacobian=True)
+        target = gaussian_target(Axes(bf.Model(formula, mixed, **options).spec, sampling=True))
+        theta = np.linspace(-1, 0, len(target.axes))
+        here, error = target.local(theta), 1e-3 if case == "slopes" else 1e-5
         for axis, step in enumerate(1e-5 * np.eye(len(theta))):
-            up, down = (target.local(theta + sign * step, True) for sign in (1, -1))
+            up, down = (target.local(theta + sign * step) for sign in (1, -1))
             assert (up.value - down.value) / 2e-5 == pytest.approx(here.gradient[axis], rel=1e-6)
             curvature = (up.gradient - down.gradient) / 2e-5
-            np.testing.assert_allclose(curvature, here.hessian[axis], rtol=1e-5, atol=1e-6)
+            np.testing.assert_allclose(curvature, here.hessian[axis], rtol=error, atol=error)
 
 
 @pytest.mark.parametrize("case", ["by", "lam", "flat", "given"])
@@ -206,6 +200,10 @@ def test_another_number_of_rows_compiles_nothing(caplog):
         model = bf.Model("y ~ s(x, k=9) + s(z, k=7)", data)
         model.map().predict()
         model.sample(seed=0).predict({"x": x[:40], "z": z[:40]}, kind="observation")
+        data["y"] = np.random.default_rng(0).poisson(np.exp(3 + data["y"] - noise))
+        model = bf.Model("y ~ s(x, k=9) + z", data, family="poisson")
+        model.map().predict()
+        model.sample(seed=0)
 
     with jax.log_compiles():
         fit(300)

@@ -179,9 +179,9 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
     return jax.lax.scan(sweep, (state, blank, jnp.array(True)), noise)[1]
 
 
-def _log_prior(problem: Problem, state: State) -> tuple[Precision, AnyArray]:
+def log_prior(problem: Problem, state: State) -> AnyArray:
     precision, total = problem.prior(state.theta, state.log_local)
-    return precision, total + (precision.log_determinant - state.x @ precision.times(state.x)) / 2
+    return total + (precision.log_determinant - state.x @ precision.times(state.x)) / 2
 
 
 def _decide(gain: AnyArray, threshold: AnyArray, new: Any, old: Any) -> tuple[Any, AnyArray]:
@@ -238,15 +238,11 @@ def _whitened_moves(
         theta = jnp.where(i == 0, plan.reference.coloured(fresh), state.theta + shift)
         balance = jnp.where(i == 0, before - plan.reference.whitened(theta)[1], 0)
 
-        precision, total = problem.prior(theta, state.log_local)
-        moved = problem.frame(theta, precision)
-        x = moved.coefficients(z)
-        total += (
-            problem.likelihood(x, theta) + (precision.log_determinant - x @ precision.times(x)) / 2
-        )
+        moved = problem.frame(theta, problem.prior(theta, state.log_local)[0])
+        new = State(theta, state.log_local, moved.coefficients(z))
+        total = log_prior(problem, new) + problem.likelihood(new.x, theta)
         gain = total - density + moved.log_volume - frame.log_volume + balance
-        new = State(theta, state.log_local, x), moved, total
-        chosen, rate = _decide(gain, threshold, new, (state, frame, density))
+        chosen, rate = _decide(gain, threshold, (new, moved, total), (state, frame, density))
         return *chosen, rates.at[i].set(rate)
 
     start = state, frame, density, jnp.zeros(len(noise.shifts))
@@ -264,7 +260,7 @@ def _plain_moves(
         # Where β is held, the local scales make up for τ, so that its prior hardly changes.
         log_local = state.log_local - problem.gathered(growth - stretch)
         new = State(state.theta + shift, log_local, state.x * jnp.exp(stretch))
-        total = _log_prior(problem, new)[1] + problem.likelihood(new.x, new.theta)
+        total = log_prior(problem, new) + problem.likelihood(new.x, new.theta)
         gain = total - density + stretch.sum()
         chosen, rate = _decide(gain, threshold, (new, total), (state, density))
         return *chosen, rates.at[i].set(rate)

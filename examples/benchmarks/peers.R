@@ -1,4 +1,4 @@
-# R's side of the benchmark: Rscript peers.R TASK DATA.csv "FORMULA". Prints one JSON value.
+# R's side of the benchmark: Rscript peers.R TASK DATA.csv "FORMULA" FAMILY. Prints one JSON value.
 arguments <- commandArgs(trailingOnly = TRUE)
 task <- arguments[1]
 if (task == "mcycle") {
@@ -8,7 +8,10 @@ if (task == "mcycle") {
 }
 suppressMessages(library(mgcv))
 data <- read.csv(arguments[2])
-formula <- as.formula(gsub("k=", 'bs="cr", k=', arguments[3]))
+text <- gsub("k=", 'bs="cr", k=', arguments[3])
+formula <- as.formula(sub("(1|g)", 's(g, bs="re")', text, fixed = TRUE))
+family <- switch(arguments[4], gaussian = gaussian(), bernoulli = binomial(), poisson = poisson())
+if (!is.null(data$g)) data$g <- factor(data$g)
 
 seconds <- function(work) {
   start <- Sys.time()
@@ -19,8 +22,8 @@ typical <- function(work, repeats) median(replicate(repeats, seconds(work)))
 
 result <- switch(task,
   map = {
-    fitters <- list("bam(discrete=TRUE)" = function() bam(formula, data = data, discrete = TRUE))
-    if (nrow(data) <= 1e5) fitters$`gam(REML)` <- function() gam(formula, data = data, method = "REML")
+    fitters <- list("bam(discrete=TRUE)" = function() bam(formula, family, data, discrete = TRUE))
+    if (nrow(data) < 1e5) fitters$`gam(REML)` <- function() gam(formula, family, data, method = "REML")
     lapply(names(fitters), function(name) {
       fit <- fitters[[name]]()
       list(name = name, second = typical(fitters[[name]], 5), fitted = head(fitted(fit), 200))
@@ -33,7 +36,7 @@ result <- switch(task,
   },
   rstanarm = {
     suppressMessages(library(rstanarm))
-    sampler <- if (grepl("s(", arguments[3], fixed = TRUE)) stan_gamm4 else function(...) stan_glm(..., QR = TRUE)
+    sampler <- if (grepl("s(", text, fixed = TRUE)) stan_gamm4 else function(...) stan_glm(..., QR = TRUE)
     start <- Sys.time()
     fit <- suppressWarnings(sampler(formula, data = data, cores = 2, refresh = 0, seed = 1))
     elapsed <- as.numeric(Sys.time() - start, units = "secs")

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import arviz_stats
@@ -20,7 +21,7 @@ import jax.monitoring
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from workloads import ADDITIVE, additive, linear
+from workloads import ADDITIVE, GROUPED, additive, linear
 
 import bayesfound as bf
 
@@ -46,9 +47,9 @@ def run_json(*command):
     return json.loads(done.stdout.strip().splitlines()[-1])
 
 
-def run_r(task, table, formula, folder):
+def run_r(task, table, formula, folder, family="gaussian"):
     table.to_csv(folder / "table.csv", index=False)
-    return run_json("Rscript", HERE / "peers.R", task, folder / "table.csv", formula)
+    return run_json("Rscript", HERE / "peers.R", task, folder / "table.csv", formula, family)
 
 
 def mcycle(folder):
@@ -56,76 +57,113 @@ def mcycle(folder):
     return folder / "mcycle.csv"
 
 
-def first_call(formula, table, method):
+def first_call(formula, table, method, family="gaussian"):
     """Seconds for a model and one fit in a new process: compilation in, importing out."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_fit_once, formula, table, method).result()
+        return pool.submit(_fit_once, formula, table, method, family).result()
 
 
-def _fit_once(formula, table, method):
-    return timed(lambda: getattr(bf.Model(formula, table), method)())[0]
+def _fit_once(formula, table, method, family):
+    return timed(lambda: getattr(bf.Model(formula, table, family=family), method)())[0]
+
+
+def smallest_ess(fit):
+    sizes = arviz_stats.ess(fit.to_arviz().posterior.to_dataset())
+    return min(float(values.min()) for values in sizes.values())
 
 
 def report(label, ratio, target):
     print(f"{label}: {ratio:,.1f}× (target {target}×, {'met' if ratio >= target else 'MISSED'})")
 
 
-def export(model, y, path):
-    """Write the standardised problem with the model's own basis and default priors."""
+def export(model, table, y, family, path):
+    """Write the problem with the model's own basis and default priors, Gaussian y standardised.
+
+    Returns the map from a peer's coefficients to the predictor.
+    """
     design = model.design()
     term = design.columns.str.rpartition(".").get_level_values(0)
     is_free = (term == "") | design.columns.str.endswith(".1")
     free = np.linalg.qr(design.loc[:, is_free])[0] * np.sqrt(len(y))
     x = np.hstack([free, design.loc[:, ~is_free]])
     block = np.append(np.full(is_free.sum(), -1), pd.factorize(term[~is_free])[0])
-    np.savez(path, x=x, y=(y - y.mean()) / y.std(), block=block)
-    return x
+    group = table["g"].to_numpy() if "g" in table else np.zeros(0, int)
+    block = np.append(block, np.full(len(set(group)), block.max() + 1))
+    shift, unit, offset = 0.0, 1.0, 0.0
+    if family == "gaussian":
+        shift, unit = y.mean(), y.std()
+        y = (y - shift) / unit
+    else:
+        offset = np.log(y.mean() / (1 - y.mean()) if family == "bernoulli" else y.mean())
+    np.savez(path, x=x, y=y, offset=offset, block=block, group=group, family=family)
+
+    def predictor(beta):
+        dense, effects = np.split(beta, [x.shape[1]])
+        return shift + offset + unit * (x @ dense + (effects[group] if len(group) else 0))
+
+    return predictor
+
+
+def against_samplers(options, folder, label, formula, table, family, target):
+    model = partial(bf.Model, formula, table, family=family)
+    runs = [timed(lambda seed=seed: model().sample(seed=seed)) for seed in range(10)]
+    ours = {
+        "name": "bayesfound",
+        "first": first_call(formula, table, "sample", family),
+        "second": np.median([seconds for seconds, _ in runs[1:]]),
+        "ess": np.median([smallest_ess(fit) for _, fit in runs[1:]]),
+        "error": 0.0,
+    }
+    y, fitted = table[formula.split()[0]], runs[-1][1].predict(kind="link")
+    predictor = export(model(), table, y, family, folder / "problem.npz")
+    peers = run_json(options.peers, HERE / "samplers.py", folder / "problem.npz")
+    for peer in peers:
+        gaps = np.abs(predictor(np.array(peer.pop("beta"))) - fitted["estimate"])
+        peer["error"] = (gaps / fitted["sd"]).max()
+    if family == "gaussian":  # It takes over five minutes on the binary model.
+        peers.append(run_r("rstanarm", table, formula, folder))
+    results = pd.DataFrame([ours, *peers]).set_index("name")
+    results["ess/s"] = results["ess"] / results["second"]
+    print(f"\n{label} (error: largest gap between fitted predictors, in posterior sds)")
+    print(results.to_string(float_format="{:,.3f}".format))
+    best = results.iloc[1:]["ess/s"].idxmax()
+    if results.loc[best, "error"] > 0.25:
+        sys.exit(f"{best} and bayesfound disagree.")
+    report(f"Against {best}", results["ess/s"].iloc[0] / results.loc[best, "ess/s"], target)
 
 
 def posterior(options, folder):
+    compare = partial(against_samplers, options, folder)
     predictors = " + ".join(f"x{j}" for j in range(20))
-    for label, formula, table, target in [
-        ("mcycle", "accel ~ s(times, k=20)", pd.read_csv(mcycle(folder)), 5),
-        ("Linear, 20,000 × 20", f"y ~ {predictors}", linear(20_000, 20), 20),
-        ("Additive, 5,000 rows", ADDITIVE, additive(5000), 300),
+    compare("mcycle", "accel ~ s(times, k=20)", pd.read_csv(mcycle(folder)), "gaussian", 5)
+    compare("Linear, 20,000 × 20", f"y ~ {predictors}", linear(20_000, 20), "gaussian", 20)
+    compare("Additive, 5,000 rows", ADDITIVE, additive(5000), "gaussian", 300)
+
+
+def families(options, folder):
+    for label, rows, family, groups, target in [
+        ("Binary, 5,000 rows", 5000, "bernoulli", 0, 100),
+        ("Counts, 2,000 rows, 100 groups", 2000, "poisson", 100, 40),
+        ("Binary, 1,200 rows, 300 groups", 1200, "bernoulli", 300, 5),
     ]:
-        runs = [timed(lambda: bf.Model(formula, table).sample(seed=seed)) for seed in range(10)]  # noqa: B023
-        sizes = [arviz_stats.ess(fit.to_arviz().posterior.to_dataset()) for _, fit in runs[1:]]
-        ours = {
-            "name": "bayesfound",
-            "first": first_call(formula, table, "sample"),
-            "second": np.median([seconds for seconds, _ in runs[1:]]),
-            "ess": np.median([min(float(v.min()) for v in ess.values()) for ess in sizes]),
-            "error": 0.0,
-        }
-        y, fitted = table[formula.split()[0]], runs[-1][1].predict()
-        x = export(bf.Model(formula, table), y, folder / "problem.npz")
-        peers = run_json(options.peers, HERE / "samplers.py", folder / "problem.npz")
-        for peer in peers:
-            theirs = y.mean() + y.std() * (x @ peer.pop("beta"))
-            peer["error"] = (np.abs(theirs - fitted["estimate"]) / fitted["sd"]).max()
-        peers.append(run_r("rstanarm", table, formula, folder))
-        results = pd.DataFrame([ours, *peers]).set_index("name")
-        results["ess/s"] = results["ess"] / results["second"]
-        print(f"\n{label} (error: largest gap between fitted means, in posterior sds)")
-        print(results.to_string(float_format="{:,.3f}".format))
-        best = results.iloc[1:]["ess/s"].idxmax()
-        if results.loc[best, "error"] > 0.25:
-            sys.exit(f"{best} and bayesfound disagree.")
-        report(f"Against {best}", results["ess/s"].iloc[0] / results.loc[best, "ess/s"], target)
+        formula, table = GROUPED if groups else ADDITIVE, additive(rows, family, groups)
+        against_samplers(options, folder, label, formula, table, family, target)
 
 
 def mode(options, folder):
-    for rows, target in [(5000, 1), (1_000_000, 4)]:
-        table = additive(rows)
-
-        def fit(table=table):
-            return bf.Model(ADDITIVE, table, priors="flat").map()
-
-        seconds, fitted = typical(fit), fit().predict(table.head(200))
-        first = first_call(ADDITIVE, table, "map")
-        print(f"\nREML, {rows:,} rows: {seconds:.4f} s, first call {first:.2f} s")
-        peers = run_r("map", table, ADDITIVE, folder)
+    for rows, family, groups, target in [
+        (5000, "gaussian", 0, 1),
+        (1_000_000, "gaussian", 0, 4),
+        (100_000, "bernoulli", 0, 2),
+        (2000, "poisson", 100, 2),
+    ]:
+        formula, table = GROUPED if groups else ADDITIVE, additive(rows, family, groups)
+        model = partial(bf.Model, formula, table, family=family, priors="flat")
+        seconds = typical(lambda model=model: model().map())
+        fitted = model().map().predict(table.head(200))
+        first = first_call(formula, table, "map", family)
+        print(f"\nREML, {family}, {rows:,} rows: {seconds:.4f} s, first call {first:.2f} s")
+        peers = run_r("map", table, formula, folder, family)
         for peer in peers:
             error = (np.abs(peer["fitted"] - fitted["estimate"]) / fitted["sd"]).max()
             print(f"  {peer['name']}: {peer['second']:.4f} s, within {error:.3f} standard errors")
@@ -180,7 +218,7 @@ def scaling(options, folder):
     print(f"Compilations for these new sizes: {sum('backend_compile' in name for name in events)}")
 
 
-SECTIONS = {f.__name__: f for f in (posterior, mode, least_squares, predict, command, scaling)}
+SECTIONS = {f.__name__: f for f in (posterior, families, mode, least_squares, predict, command, scaling)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

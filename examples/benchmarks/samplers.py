@@ -1,6 +1,6 @@
 """NumPyro's and nutpie's NUTS on a problem that run.py exported. Runs in the peers' environment.
 
-Both get bayesfound's own orthogonal basis and priors. Each form is run twice and the second run
+Both get bayesfound's own orthogonal basis and priors, and groups as indices. Each form is run twice and the second run
 is timed, so that compilation is left out.
 """
 
@@ -8,6 +8,7 @@ import json
 import sys
 import time
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -23,19 +24,40 @@ numpyro.set_host_device_count(CHAINS)
 numpyro.enable_x64()
 
 
-def numpyro_sampler(x, y, block, centred):
+class Problem(NamedTuple):
+    """`block` numbers the scale of each of x's columns and then each group, or is -1 for none."""
+
+    x: np.ndarray
+    y: np.ndarray
+    offset: float
+    block: np.ndarray
+    group: np.ndarray
+    family: str
+
+    def predictor(self, x, beta):
+        columns = self.x.shape[1]
+        dense = self.offset + x @ beta[:columns]
+        return dense + beta[columns:][self.group] if len(self.group) else dense
+
+
+def numpyro_sampler(problem, centred):
+    x, y, block = problem.x, problem.y, problem.block
     free, terms = int((block < 0).sum()), int(block.max()) + 1
 
     def program(x, y):
         half_t = dist.FoldedDistribution(dist.StudentT(3.0, 0.0, 2.5))
-        sigma = numpyro.sample("sigma", half_t)
         beta = numpyro.sample("free", dist.Normal(0, 2.5).expand([free]))
         if terms:
             tau = numpyro.sample("tau", half_t.expand([terms]))[block[free:]]
             raw = numpyro.sample("raw", dist.Normal(0, tau if centred else np.ones(len(tau))))
             beta = jax.numpy.concatenate([beta, raw if centred else tau * raw])
-        numpyro.deterministic("beta", beta)
-        numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
+        eta = problem.predictor(x, numpyro.deterministic("beta", beta))
+        response = {
+            "gaussian": lambda: dist.Normal(eta, numpyro.sample("sigma", half_t)),
+            "bernoulli": lambda: dist.Bernoulli(logits=eta),
+            "poisson": lambda: dist.Poisson(jax.numpy.exp(eta)),
+        }
+        numpyro.sample("y", response[problem.family](), obs=y)
 
     def run(key, x, y):
         mcmc = MCMC(NUTS(program), num_warmup=500, num_samples=DRAWS, progress_bar=False)
@@ -47,17 +69,22 @@ def numpyro_sampler(x, y, block, centred):
     return lambda seed: jax.device_get(chains(jax.random.split(jax.random.key(seed), CHAINS), x, y))
 
 
-def nutpie_model(x, y, block, centred):
+def nutpie_model(problem, centred):
+    x, y, block = problem.x, problem.y, problem.block
     free, terms = int((block < 0).sum()), int(block.max()) + 1
     with pm.Model() as model:
-        sigma = pm.HalfStudentT("sigma", nu=3, sigma=2.5)
         beta = pm.Normal("free", 0, 2.5, shape=free)
         if terms:
             tau = pm.HalfStudentT("tau", nu=3, sigma=2.5, shape=terms)[block[free:]]
             raw = pm.Normal("raw", 0, tau if centred else 1, shape=len(block) - free)
             beta = pm.math.concatenate([beta, raw if centred else tau * raw])
-        pm.Deterministic("beta", beta)
-        pm.Normal("y", pm.math.dot(x, beta), sigma, observed=y)
+        eta = problem.predictor(pm.math.constant(x), pm.Deterministic("beta", beta))
+        if problem.family == "gaussian":
+            pm.Normal("y", eta, pm.HalfStudentT("sigma", nu=3, sigma=2.5), observed=y)
+        elif problem.family == "bernoulli":
+            pm.Bernoulli("y", logit_p=eta, observed=y)
+        else:
+            pm.Poisson("y", pm.math.exp(eta), observed=y)
     return nutpie.compile_pymc_model(model)
 
 
@@ -87,13 +114,13 @@ def measure(name, sampler, setup_seconds=0.0):
 
 
 def main(path):
-    x, y, block = (np.load(path)[name] for name in ("x", "y", "block"))
-    results = []
+    problem = Problem(*(np.load(path)[name][()] for name in Problem._fields))
+    block, results = problem.block, []
     for centred in (True, False) if block.max() >= 0 else (True,):
         form = "" if block.max() < 0 else ", centred" if centred else ", non-centred"
-        results.append(measure(f"NumPyro{form}", numpyro_sampler(x, y, block, centred)))
+        results.append(measure(f"NumPyro{form}", numpyro_sampler(problem, centred)))
         start = time.perf_counter()
-        model = nutpie_model(x, y, block, centred)
+        model = nutpie_model(problem, centred)
         setup = time.perf_counter() - start
         for adaptation in ("diag", "low_rank"):
             sampler = partial(run_nutpie, model, adaptation)

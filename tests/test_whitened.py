@@ -1,0 +1,203 @@
+"""Every family and term: the whitened engine against the program, and against NUTS on it."""
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from helpers import assert_same_distribution, program_density
+from numpyro.infer import MCMC, NUTS, Predictive
+
+import bayesfound as bf
+from bayesfound.inference import sampling, sweeps
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.laplace import Laplace
+from bayesfound.inference.surrogate import Surrogate
+from bayesfound.inference.whitened import build_problem
+from bayesfound.numerics import runtime
+
+SOME = "x + s(z, k=5) + (1|g)"
+MODELS = {
+    "bernoulli": (f"event ~ {SOME}", {"family": "bernoulli"}),
+    "binomial": (f"hits ~ {SOME}", {"family": "binomial", "trials": "trials", "link": "cloglog"}),
+    "categorical": ("kind ~ x + (1|h)", {"family": "categorical"}),
+    "poisson": ("count ~ x + (1 + x|g)", {"family": "poisson", "var_weights": "w"}),
+    "negative binomial": (f"bursts ~ {SOME}", {"family": "negative_binomial"}),
+    "gamma": ("amount ~ x + s(z, k=5, lam=0.01)", {"family": "gamma", "var_weights": "w"}),
+    "beta": ("share ~ x + ti(z, u, k=3, period=[(0, 1), None])", {"family": "beta"}),
+    "student t": (f"wild ~ {SOME}", {"family": "student_t", "priors": {"x": dist.Normal(1, 0.2)}}),
+    "laplace": ("wild ~ x + ridge('v*', lam=5)", {"family": "laplace", "freq_weights": "trials"}),
+    "quantile": (f"wild ~ {SOME}", {"family": bf.Quantile(0.8)}),
+    "sigma": ([f"fanned ~ {SOME}", "sigma ~ s(z, k=4) + (1|g)"], {}),
+    "lasso": ("y ~ x + lasso('v*') + (1|g)", {}),
+    "lasso with lam": ("y ~ lasso('v*', lam=10)", {}),
+    "horseshoe": ("event ~ x + horseshoe('v*')", {"family": "bernoulli", "link": "probit"}),
+}
+COLLAPSED = {
+    "slopes": ("y ~ x + (1 + x + v0|g) + (1|h)", {}),
+    "tensor": ("y ~ x + te(z, u, k=4) + (1 + x||g)", {}),
+}
+
+
+def build(case, responses):
+    formula, options = (MODELS | COLLAPSED)[case]
+    return bf.Model(formula, responses, **options)
+
+
+def assert_agrees_with_nuts(model, posterior, draws=6000, **options):
+    ours = posterior.samples(group_by_chain=True)
+    with jax.enable_x64(True):
+        kernel = NUTS(model.program, **{"target_accept_prob": 0.9} | options)
+        mcmc = MCMC(kernel, num_warmup=600, num_samples=draws, progress_bar=False)
+        mcmc.run(jax.random.key(0))
+        theirs = jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+    assert theirs.keys() == ours.keys()
+    for name in ours:
+        a, b = (v[name].reshape(*v[name].shape[:2], -1) for v in (ours, theirs))
+        is_scale = a.min() > 0
+        for j in range(min(a.shape[-1], 8) if np.ptp(a) else 0):
+            assert_same_distribution(*(np.log(v[..., j]) if is_scale else v[..., j] for v in (a, b)))
+
+
+@pytest.mark.parametrize("case", MODELS)
+def test_the_sweeps_target_the_programs_density(responses, case):
+    model, rng, gaps = build(case, responses), np.random.default_rng(0), []
+    spec = model.spec
+    with runtime.computing(0):
+        axes = Axes(spec, sampling=True)
+        problem = build_problem(axes, axes.typical, np.zeros(spec.size))
+
+        @jax.jit
+        def density(problem, state):
+            return sweeps.log_prior(problem, state) + problem.likelihood(state.x, state.theta)
+
+        for _ in range(3):
+            theta = axes.typical + rng.normal(0, 0.3, len(axes))
+            latent, local = rng.normal(0, 0.2, spec.size), rng.normal(size=spec.local_count)
+            ours = density(problem, sweeps.State(theta, local, latent - problem.mean))
+            gaps.append(float(ours) - program_density(model, theta, latent, local))
+    assert np.ptp(gaps) < 1e-7
+
+
+@pytest.mark.parametrize("case", ["bernoulli", "poisson", "gamma", "student t"])
+def test_joint_proposals_are_weighed_by_the_programs_density(responses, case):
+    class Nearby:
+        def sample(self, rng, count):
+            return axes.typical + rng.normal(0, 0.3, (count, len(axes)))
+
+        def log_density(self, thetas):
+            return np.zeros(len(thetas))
+
+    model, gaps = build(case, responses), []
+    with runtime.computing(0):
+        axes = Axes(model.spec, sampling=True)
+        surrogate = Surrogate(Laplace(axes, None, 1e-3).settled(axes.typical))
+        drawn = surrogate.propose(Nearby(), 3, np.random.default_rng(0))
+        for theta, latent, density in zip(drawn.thetas, drawn.latent, drawn.density, strict=True):
+            fit = surrogate.conditional(theta)
+            volume = len(latent) * np.log(fit.noise) - fit.factor.log_determinant / 2
+            gaps.append(density - volume - program_density(model, theta, latent))
+    assert np.ptp(gaps) < 1e-7
+
+
+@pytest.mark.parametrize("case", ["binomial", "poisson", "negative binomial", "gamma", "sigma"])
+def test_the_laplace_marginals_gradient_matches_differences(responses, case):
+    with runtime.computing(0):
+        axes = Axes(build(case, responses).spec, sampling=False)
+        laplace, theta = Laplace(axes, None, 1e-14), axes.typical - 0.5
+        gradient = laplace.local(theta).gradient
+        for axis, step in enumerate(1e-4 * np.eye(len(theta))):
+            up, down = (laplace.local(theta + sign * step).value for sign in (1, -1))
+            assert (up - down) / 2e-4 == pytest.approx(gradient[axis], rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("case", [*MODELS, *COLLAPSED])
+def test_sample_agrees_with_a_long_run_of_nuts(responses, case):
+    model = build(case, responses)
+
+    posterior = model.sample(2500, seed=0)
+
+    assert posterior.engine == ("whitened" if case in MODELS else "collapsed")
+    assert_agrees_with_nuts(model, posterior)
+
+
+def test_sweeps_and_joint_proposals_agree(responses, monkeypatch):
+    model = build("binomial", responses)
+    joint = model.sample(5000, seed=0).samples(True)
+    monkeypatch.setattr(sampling, "LEAST_EFFICIENCY", 1.0)
+    swept = model.sample(5000, seed=0).samples(True)
+
+    assert not np.array_equal(joint["coef"], swept["coef"])
+    for name in ("tau[s(z)]", "tau[1|g]"):
+        assert_same_distribution(np.log(joint[name]), np.log(swept[name]))
+    assert_same_distribution(joint["coef"][..., 1], swept["coef"][..., 1])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
+def test_more_columns_than_rows(family):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(30, 70))
+    eta = 3 * x[:, 0] - 3 * x[:, 1]
+    y = eta + rng.normal(size=30) if family == "gaussian" else eta > rng.logistic(size=30)
+    data = {f"x{j}": column for j, column in enumerate(x.T)} | {"y": y}
+    term = "horseshoe('x*')" if family == "gaussian" else "lasso('x*', lam=2)"
+    model = bf.Model(f"y ~ {term}", data, family=family)
+
+    posterior = model.sample(seed=0)
+
+    assert posterior.engine == "whitened"
+    assert_agrees_with_nuts(model, posterior, 3000, target_accept_prob=0.95)
+    if family == "gaussian":
+        np.testing.assert_allclose(posterior.coef[1:], [3, -3, *[0] * 68], atol=0.5)
+
+
+def test_a_prior_that_is_not_normal_goes_to_nuts_and_matches_quadrature(responses):
+    data, grid = responses.head(30), np.linspace(-1, 2, 3001)
+    priors = {"x": dist.Laplace(0, 0.1), "Intercept": 1.0}
+    model = bf.Model("count ~ x", data, family="poisson", priors=priors)
+    eta = 1 + np.outer(grid, data.x)
+    height = eta @ data["count"] - np.exp(eta).sum(axis=1) - np.abs(grid) / 0.1
+    weights = np.exp(height - height.max())
+
+    posterior = model.sample(seed=0)
+
+    assert posterior.engine == "nuts"
+    exact = np.random.default_rng(0).choice(grid, (1, 20_000), p=weights / weights.sum())
+    assert_same_distribution(posterior.samples(True)["coef"][..., 1], exact)
+    assert model.map().coef["x"] == pytest.approx(grid[height.argmax()], abs=1e-3)
+
+
+@pytest.mark.parametrize("case", ["poisson", "horseshoe"])
+def test_our_nuts_engine_runs_every_kind_of_site(responses, case):
+    model = build(case, responses)
+
+    ours, nuts = (model.sample(seed=0, engine=e, target_accept=0.99) for e in ("auto", "nuts"))
+
+    assert nuts.engine == "nuts"
+    assert_same_distribution(*(fit.samples(True)["coef"][..., 1] for fit in (ours, nuts)))
+
+
+@pytest.mark.parametrize("case", ["poisson", "categorical", "sigma", "binomial"])
+def test_predictive_generates_for_new_rows_and_groups(responses, case):
+    model = build(case, responses)
+    posterior, new = model.sample(seed=0), responses.head(3).assign(g=[0, 77, 77])
+
+    generated = Predictive(model.program, posterior.samples())(jax.random.key(0), new)
+
+    expected = posterior.predict(new)
+    assert (abs(generated["mean"].mean(axis=0) - expected.estimate) < 0.1 * expected.sd).all(axis=None)
+    np.testing.assert_allclose(generated["mean"].std(axis=0), expected.sd, rtol=0.2)
+    assert generated["y"].shape == (4000, 3)
+
+
+def test_an_engine_that_does_not_suit_is_refused(responses):
+    with pytest.raises(bf.BayesfoundError, match="needs 'whitened'"):
+        build("bernoulli", responses).sample(engine="collapsed")
+    with pytest.raises(bf.BayesfoundError, match="needs 'collapsed'"):
+        build("slopes", responses).sample(engine="whitened")
+
+
+def test_the_seed_repeats_the_sweeps(responses):
+    model = build("lasso", responses)
+
+    assert model.sample(seed=3).summary().equals(model.sample(seed=3).summary())
