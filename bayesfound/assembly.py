@@ -163,4 +163,5 @@ def _group_spellings(groups: Sequence[Grouping]) -> dict[str, tuple[str, ...]]:
         written = tuple(other.label for other in groups if other.written == group.written)
         for name, labels in ((group.written, written), (group.label, (group.label,))):
             spellings[name] = spellings[name[1:-1]] = labels
+        spellings.setdefault(group.label.replace("(1 + ", "(", 1), (group.label,))
     return spellings

@@ -23,7 +23,7 @@ from bayesfound.numerics.runtime import padded, slices
 
 DEFAULT_WIDTH = 2.5
 _SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic, dist.Normal, dist.StudentT)
-_BATCH = 1024
+_FEW, _BATCH = 16, 1024
 
 
 class Jeffreys(dist.ImproperUniform):
@@ -214,13 +214,13 @@ class PriorDensity:
 
     def __call__(self, values: Array) -> Array:
         """Map (rows, priors) values to (3, rows, priors): up to a constant, and two derivatives."""
-        result, standardised = np.empty((3, *values.shape)), values / self._units
+        result, standardised = np.zeros((3, *values.shape)), values / self._units
         for build, members in self._groups.items():
+            if build is FLAT_SCALE.build:
+                continue
             flat = standardised[:, members].ravel()
-            batches = [
-                _expand_density(build, padded(flat[part], _BATCH))
-                for part in slices(len(flat), _BATCH)
-            ]
+            size = _FEW if len(flat) <= _FEW else _BATCH
+            batches = [_expand_density(build, padded(flat[s], size)) for s in slices(len(flat), size)]
             found = np.concatenate([np.asarray(batch) for batch in batches], axis=1)
             result[:, :, members] = found[:, : len(flat)].reshape(3, -1, len(members))
         result[0][(values < self.lower) | (values > self.upper) | np.isnan(result[0])] = -np.inf

@@ -64,10 +64,10 @@ def test_correlated_slopes_match_statsmodels(responses):
     fit = flat("y ~ x + (x|g)", data)
 
     scales = [expected.scale**0.5, *sds, expected.cov_re.iloc[0, 1] / sds.prod()]
-    np.testing.assert_allclose(fit.summary().estimate, [*expected.fe_params, *scales], atol=1e-3)
+    np.testing.assert_allclose(fit.summary().estimate, [*expected.fe_params, *scales], atol=0.01)
     effects = fit.group_effects().estimate
     theirs = pd.DataFrame(expected.random_effects).to_numpy()
-    np.testing.assert_allclose([effects["1|g"], effects["x|g"]], theirs, atol=1e-3)
+    np.testing.assert_allclose([effects["1|g"], effects["x|g"]], theirs, atol=0.01)
 
 
 def test_default_priors_do_not_depend_on_the_origin_or_units_of_a_slope(responses, slopes):

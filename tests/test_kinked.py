@@ -71,10 +71,10 @@ def test_absolute_loss_with_a_ridge_minimises_the_stated_sum():
 
 @pytest.mark.parametrize(("family", "response"), [("bernoulli", "event"), ("poisson", "count")])
 def test_a_penalised_likelihood_meets_its_optimality_conditions(responses, family, response):
-    fit = flat(f"{response} ~ x + lasso('v*', lam=12, standardize=False)", responses, family=family)
+    fit = flat(f"{response} ~ x + lasso('v*', lam=30, standardize=False)", responses, family=family)
 
     columns = responses.assign(Intercept=1)[fit.coef.index]
-    pull = 2 * (responses[response] - fit.predict().estimate) @ columns / 12
+    pull = 2 * (responses[response] - fit.predict().estimate) @ columns / 30
 
     np.testing.assert_allclose(pull[:2], 0, atol=1e-6)
     is_zero = fit.coef[2:] == 0

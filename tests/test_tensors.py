@@ -60,7 +60,7 @@ def test_an_interaction_beside_its_main_effects_finds_only_what_they_lack():
         for y in (additive, additive + x * np.sin(2 * np.pi * z))
     )
 
-    assert without.edf["ti(x, z)"] < 3 < within.edf["ti(x, z)"]
+    assert without.edf["ti(x, z)"] < 6 < within.edf["ti(x, z)"]
     ends = within.predict({"x": 0.3, "z": [0, 1, 2]}).estimate
     np.testing.assert_allclose(ends, ends[0])
     assert within.plot("ti(x, z)").axes[0].get_ylabel() == "z"

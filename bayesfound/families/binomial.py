@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -21,7 +22,8 @@ class Binomial(Family):
         return are_counts(observed) & (observed <= precision)
 
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
-        return dist.BinomialLogits(log_odds(self.link, eta), precision, validate_args=False)
+        trials = jnp.asarray(precision).astype(int)
+        return dist.BinomialLogits(log_odds(self.link, eta), trials, validate_args=False)
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: float

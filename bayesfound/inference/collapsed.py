@@ -108,7 +108,7 @@ def run_collapsed(
     starts = rng.choice(len(trial.thetas), chains, p=trial.weights)
     thetas = np.concatenate([proposed, trial.thetas[starts]])
     density = np.append(density, trial.density[starts])
-    states = metropolis(np.append(log_weights, trial.log_weights[starts]), chains, rng)
+    states = _metropolis(np.append(log_weights, trial.log_weights[starts]), chains, rng)
     accepted = states == np.arange(total * steps)
     kept = states[is_kept_slot]
 
@@ -130,7 +130,7 @@ def run_exact(target: Target, draws: int, chains: int, rng: np.random.Generator)
     return Draws.of("collapsed", chains, latent, scales, density, np.ones(len(thetas)))
 
 
-def metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
+def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
     """Return the state after each proposal. The last `chains` weights are the starts'."""
     count = len(log_weights) - chains
     thresholds = (log_weights[:count] + rng.standard_exponential(count)).reshape(chains, -1)

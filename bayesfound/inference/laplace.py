@@ -27,6 +27,7 @@ class Settled:
     theta: Array
     latent: Array
     step: Array
+    gain: float  # About twice what the step would add to the log density.
     rows: Derivatives
     weights: Array
     target: Target
@@ -76,8 +77,7 @@ class Laplace:
         for _ in range(_ITERATIONS):
             if not (settled := self._expand(theta, latent, rows)):
                 return None
-            step = settled.step
-            gain = step @ settled.target.quadratic.gram.times(step) + step @ prior.times(step)
+            step, gain = settled.step, settled.gain
             if gain < (tolerance or self.tolerance):
                 break
             for share in 0.5 ** np.arange(_HALVINGS):
@@ -167,8 +167,9 @@ class Laplace:
                     target, cornered = self.others.stand_in(target, theta, latent)
                     fit = target.conditional(theta)
                 step = self.others.inside(target.to_latent(fit.mean)) - latent
+                gain = step @ (target.quadratic.gram.times(step) + fit.prior.times(step))
                 return Settled(
-                    theta, latent, step, rows, weights, target, fit, cornered, self.likelihood
+                    theta, latent, step, gain, rows, weights, target, fit, cornered, self.likelihood
                 )
         return None
 

@@ -201,4 +201,7 @@ def _skew(family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray
 
 @jax.jit
 def _totals(rows: Observed, latent: AnyArray, parameters: AnyArray) -> AnyArray:
-    return jax.vmap(rows)(latent, parameters)
+    def row(predictors: AnyArray, data: AnyArray) -> AnyArray:
+        return data[2] * rows.family.at(predictors, jnp.exp(parameters.T), data[1]).log_prob(data[0])
+
+    return jax.vmap(row, 1)(rows.columns.predictors(latent.T), rows.data).sum(axis=0)

@@ -58,12 +58,14 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
     flat = spec.coordinates("flat")
     if not flat or spec.family.link == "identity":
         return
-    settled = laplace.settled(laplace.axes.typical)
-    direction = np.zeros(spec.size)
-    direction[flat] = settled.step[flat]
-    reach = np.abs(likelihood.columns.times(direction)).max() / spec.predictors[0].spread
-    if reach < 1e-3:
-        return
+    settled, direction = laplace.settled(laplace.axes.typical), np.zeros(spec.size)
+    for is_retry in (False, True):
+        if is_retry:  # Near a true mode, one more step leaves almost nothing.
+            settled = laplace.settle(settled.theta, settled.gain / 20) or settled
+        direction[flat] = settled.step[flat]
+        reach = np.abs(likelihood.columns.times(direction)).max() / spec.predictors[0].spread
+        if reach < 1e-3:
+            return
     further = likelihood.expand(settled.latent + 10 / reach * direction, settled.rows.parameters)
     if further.value > settled.rows.value - 1e-3:
         sizes = np.abs(spec.coef(direction) - spec.coef(0 * direction))

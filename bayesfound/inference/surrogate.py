@@ -11,7 +11,6 @@ from scipy import special
 
 from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
-from bayesfound.inference.collapsed import metropolis
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.laplace import Settled
 from bayesfound.inference.likelihood import Likelihood
@@ -21,7 +20,7 @@ from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import slices
 
 LEAST_EFFICIENCY = 0.3
-_WANTED_EFFICIENCY = 0.65
+_WANTED_EFFICIENCY = 0.7
 _VALUES_AT_ONCE = 2**23
 
 
@@ -122,20 +121,33 @@ def run_joint(
     chains: int,
     rng: np.random.Generator,
 ) -> Draws:
-    """Run independence Metropolis chains, whose proposals are evaluated in batches."""
-    steps = math.ceil(_WANTED_EFFICIENCY / trial.efficiency)
+    """Run chains on independent proposals, which are evaluated in batches."""
+    effort = max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
     state = trial.take(rng.choice(len(trial.thetas), chains, p=trial.weights))
-    kept, rates = [], []
-    for part in slices(draws, max(1, _VALUES_AT_ONCE // (chains * steps * surrogate.spec.size))):
-        count = chains * steps * (part.stop - part.start)
-        pool = Proposed.joined([surrogate.propose(proposal, count, rng), state])
-        states = metropolis(pool.log_weights, chains, rng)
-        rates.append((states == np.arange(count)).reshape(chains, -1, steps).mean(axis=2))
-        states = states.reshape(chains, -1, steps)[..., -1]
+    kept, moved = [], []
+    at_once = max(1, int(_VALUES_AT_ONCE / (chains * effort * surrogate.spec.size)))
+    for part in slices(draws, at_once):
+        length = part.stop - part.start
+        count = chains * math.ceil(effort * length)
+        pool = Proposed.joined([state, surrogate.propose(proposal, count, rng)])
+        members = np.arange(chains + count).reshape(-1, chains).T
+        states = np.array([own[go_round(pool.log_weights[own], length, rng)] for own in members])
+        moved.append(np.diff(states, prepend=members[:, :1]) != 0)
         kept.append(pool.take(states))
         state = pool.take(states[:, -1])
     run = Proposed.joined(kept, axis=1)
     latent, scales = np.concatenate(run.latent), surrogate.axes.scales(np.concatenate(run.thetas))
-    return Draws.of(
-        "whitened", chains, latent, scales, run.density.ravel(), np.hstack(rates).ravel()
-    )
+    return Draws.of("whitened", chains, latent, scales, run.density.ravel(), 1.0 * np.hstack(moved).ravel())
+
+
+def go_round(log_weights: Array, steps: int, rng: np.random.Generator) -> Array:
+    """Return a chain's next states, among its current one (the first) and independent proposals.
+
+    Lay them round a circle, each with an arc as long as its importance weight, and take equal
+    steps from a uniform point in the current arc. If the current state has the target's
+    distribution, that point is uniform on the circle, and so is every later one (Suwa and Todo
+    2010; Calderhead 2014). States repeat far less often than under Metropolis's rule.
+    """
+    ends = np.cumsum(special.softmax(np.maximum(log_weights, -1e300)))
+    points = rng.uniform(0, ends[0]) + np.arange(1, steps + 1) / (steps + 1)
+    return np.searchsorted(ends[:-1], points % 1, side="right")

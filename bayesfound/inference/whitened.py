@@ -122,7 +122,7 @@ class Chains:
             for theta, latent in zip(*starts, strict=True)
         ]
         self._rngs = rng.spawn(len(self._states))
-        with progress_bar(7, "Warming up") as bar:
+        with progress_bar(9, "Warming up") as bar:
             for _ in self._warm_up():
                 bar.update()
 
@@ -130,6 +130,9 @@ class Chains:
         if not self._tuning.is_thorough:
             yield self._stage(2, 1.0, relinearise=True)
             yield self._stage(4, 0.6, relinearise=False)
+            if self._efficiency < _WANTED_EFFICIENCY:
+                yield self._stage(2, 0.5, relinearise=True)
+                yield self._stage(5, 0.4, relinearise=False)
             self._tuning.is_thorough = self._efficiency < _THOROUGH_BELOW
         if self._tuning.is_thorough:
             for rounds in (2, 3, 4, 8):

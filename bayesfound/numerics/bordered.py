@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from bayesfound.arrays import AnyArray, Array, namespace
 
 # Up to this size, plain arithmetic across a batch beats a LAPACK call for each matrix.
-_TINY = 3
+TINY = 3
 
 
 class Bordered(NamedTuple):
@@ -121,28 +121,12 @@ def _inverse_root(blocks: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 
 def _is_inverted(root: AnyArray) -> bool:
-    return len(root) <= (_TINY if isinstance(root, jax.Array) else 0)
-
-
-# Loops, because jaxlib 0.10 deadlocks when several threads run batched LAPACK calls at once.
-@jax.custom_batching.sequential_vmap
-def _jax_cholesky(matrix: AnyArray) -> AnyArray:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-
-
-@jax.custom_batching.sequential_vmap
-def _jax_forward(root: AnyArray, x: AnyArray) -> AnyArray:
-    return solve_triangular(root, x, lower=True)
-
-
-@jax.custom_batching.sequential_vmap
-def _jax_backward(root: AnyArray, x: AnyArray) -> AnyArray:
-    return solve_triangular(root, x, lower=True, trans=1)
+    return len(root) <= (TINY if isinstance(root, jax.Array) else 0)
 
 
 def _cholesky(matrix: AnyArray) -> AnyArray:
     if isinstance(matrix, jax.Array):
-        return _jax_cholesky(matrix)
+        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     root, failure = lapack.dpotrf(matrix, lower=True)
     return np.full_like(root, np.nan) if failure else root
 
@@ -151,5 +135,5 @@ def _solve(root: AnyArray, x: AnyArray, transposed: bool) -> AnyArray:
     if _is_inverted(root):
         return (root.T if transposed else root) @ x
     if isinstance(root, jax.Array):
-        return (_jax_backward if transposed else _jax_forward)(root, x)
+        return solve_triangular(root, x, lower=True, trans=int(transposed))
     return lapack.dtrtrs(root, x, lower=True, trans=int(transposed))[0]

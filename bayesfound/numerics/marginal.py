@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.numerics.bordered import Bordered, Factor
+from bayesfound.numerics.bordered import TINY, Bordered, Factor
 from bayesfound.numerics.precision import Penalties, Precision
 
 
@@ -114,7 +114,10 @@ def draw_batch(
         log_density, misfit, solved, _ = _solve(quadratic, penalties.at(point[1:]), point[0], z)
         return jnp.hstack([log_density, misfit, solved[:, 0] + jnp.exp(point[0]) * solved[:, 1]])
 
-    return jax.vmap(draw)(points, noise)
+    if len(quadratic.gram.dense) <= TINY:
+        return jax.vmap(draw)(points, noise)
+    # A loop, also because jaxlib 0.10 deadlocks when several threads run batched LAPACK calls.
+    return jax.lax.map(lambda pair: draw(*pair), (points, noise))
 
 
 def condition(quadratic: Quadratic, penalties: Penalties, point: Array) -> Conditional:
