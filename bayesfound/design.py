@@ -66,10 +66,13 @@ class Design:
             origin[1:plain] = np.median(np.hstack(self._sample_inputs)[:, : plain - 1], axis=0)
         return origin
 
+    @property
+    def parts(self) -> list[Term | Grouping]:
+        return [*self.terms, *self.groups]
+
     @cached_property
     def labels(self) -> list[str]:
-        parts: list[Term | Grouping] = [*self.terms, *self.groups]
-        return [INTERCEPT] * self.intercept + [part.label for part in parts] + [*self.offsets]
+        return [INTERCEPT] * self.intercept + [part.label for part in self.parts] + [*self.offsets]
 
     def variables(self, exclude: Collection[str] = (), levels: bool = True) -> tuple[str, ...]:
         """Return the data columns that the predictor reads, with or without those naming groups."""
@@ -113,7 +116,7 @@ class Design:
         return steps
 
     def reduce(self, table: Table, response: Callable[[Table], tuple[Array, Array]]) -> Array:
-        """Return R of the weighted [columns, y], where `response` gives some rows' y and weights."""
+        """Return R of the weighted [columns, y], given a function for y and the weights."""
 
         def load(rows: slice) -> tuple[Array, Array, Array]:
             part = table.take(rows)

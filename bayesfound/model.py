@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,7 +78,7 @@ class Model:
     ) -> None:
         require_choice("missing", missing, ("drop", "error"))
         distribution = get_family(family, link, trials is not None)
-        formulas = formula if isinstance(formula, list | tuple) else [formula]
+        formulas: Sequence[Any] = formula if isinstance(formula, list | tuple) else [formula]
         if not formulas or not all(isinstance(text, str) for text in formulas):
             raise BayesfoundError(
                 "The formula must be a string, such as 'y ~ x + s(z)', or a list of them, and come "

@@ -84,7 +84,7 @@ def _lay_out(predictor: Predictor, choices: PriorChoices) -> Layout:
             names = f"tau[{penalty.label}]", penalty.label, term.label
             if penalty.lam is not None and choices.names(*names):
                 raise BayesfoundError(
-                    f"{penalty.label} has both lam and a prior, and lam is its prior. Give only one."
+                    f"{penalty.label} has both lam and a prior, and lam is its prior. Give one."
                 )
     layout, design = predictor.lay_out(choices), predictor.design
     if not (layout.unpenalised or layout.penalised or design.offsets or design.groups):
@@ -207,7 +207,7 @@ def _prior_names(predictors: Sequence[Predictor], family: Family) -> dict[str, s
                 f"Two parameters would be named {name!r}. Use the column in one term only, "
                 f"rename it, or write I({name})."
             )
-    known = {}
+    known: dict[str, str] = {}
     for predictor in predictors:
         for name, meaning in _own_prior_names(predictor).items():
             known |= dict(zip(*map(predictor.spellings, (name, meaning)), strict=True))

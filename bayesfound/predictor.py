@@ -88,7 +88,7 @@ class Predictor:
         return base, matrix
 
     def basis_entries(self, layout: Layout) -> pd.Series:
-        """Return the layout's entries that are not in `coef`, by name: the smooths' coefficients."""
+        """Return the layout's entries that are not in `coef`, by name: those of the smooths."""
         unnamed = {term.label for term in self.design.terms if not term.names}
         entries = [(c.label, i) for i, c in enumerate(layout.unpenalised) if c.name is None]
         lag = len(layout.unpenalised) - len(layout.order)

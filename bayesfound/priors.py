@@ -173,7 +173,7 @@ class PriorChoices:
         return _given(name, choice, is_scale=True)
 
     def for_correlation(self, effects: int, column: int, *names: str) -> Prior:
-        """Return the prior of a partial correlation in one column of a matrix; by default LKJ(2)."""
+        """Return the prior of a partial correlation in this column; by default LKJ(2)."""
         is_named = self.names(*names)
         choice = self._choice(*names) if is_named or _is_word(self._rest, "flat") else None
         if _is_word(choice, "flat"):
@@ -220,7 +220,9 @@ class PriorDensity:
                 continue
             flat = standardised[:, members].ravel()
             size = _FEW if len(flat) <= _FEW else _BATCH
-            batches = [_expand_density(build, padded(flat[s], size)) for s in slices(len(flat), size)]
+            batches = [
+                _expand_density(build, padded(flat[s], size)) for s in slices(len(flat), size)
+            ]
             found = np.concatenate([np.asarray(batch) for batch in batches], axis=1)
             result[:, :, members] = found[:, : len(flat)].reshape(3, -1, len(members))
         result[0][(values < self.lower) | (values > self.upper) | np.isnan(result[0])] = -np.inf

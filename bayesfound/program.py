@@ -74,9 +74,7 @@ def sample_parameters(spec: Spec) -> tuple[AnyArray, AnyArray, AnyArray]:
     listed: list[AnyArray] = []
     for scale in spec.scales:
         if scale.prior is None:
-            listed.append(
-                scale.gain / scale.lam**scale.power * spec.dispersion(listed) ** scale.power
-            )
+            listed.append(jnp.asarray(scale.at(scale.lam, spec.dispersion(listed))))
         elif scale.is_learned:
             listed.append(numpyro.sample(scale.name, InDataUnits(scale.prior, scale.typical)))
         else:
@@ -84,11 +82,11 @@ def sample_parameters(spec: Spec) -> tuple[AnyArray, AnyArray, AnyArray]:
     scales = jnp.stack(listed) if listed else jnp.zeros(0)
 
     runs, local = {-1: jnp.zeros(0)}, [jnp.zeros(0)]
-    for name, run, is_flat in _standardised_runs(spec):
-        count = run.stop - run.start
+    for name, span, is_flat in _standardised_runs(spec):
+        count = span.stop - span.start
         prior: dist.Distribution = dist.Normal(0.0, DEFAULT_WIDTH).expand([count]).to_event(1)
         prior = dist.ImproperUniform(constraints.real, (), (count,)) if is_flat else prior
-        runs[run.start] = float(spec.spreads[run.start]) * numpyro.sample(name, prior)
+        runs[span.start] = float(spec.spreads[span.start]) * numpyro.sample(name, prior)
     for j in spec.coordinates("given"):
         column = spec.unpenalised[j]
         prior = InDataUnits(column.prior, float(spec.typical_coefficient(j)))
@@ -122,8 +120,8 @@ def site_values(spec: Spec, latent: Array, scales: Array, local: Array) -> dict[
         if scale.prior:
             sites[scale.shown], sites[scale.name] = shown, value
     sites["coef"] = spec.coef(latent)
-    for name, run, _ in _standardised_runs(spec):
-        sites[name] = latent[..., run] / spec.spreads[run]
+    for name, span, _ in _standardised_runs(spec):
+        sites[name] = latent[..., span] / spec.spreads[span]
     for j in spec.coordinates("given"):
         sites[f"coef[{spec.unpenalised[j].name}]"] = latent[..., j]
     for block in spec.shrunk:

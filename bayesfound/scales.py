@@ -36,6 +36,9 @@ class Scale:
     def shown(self) -> str:
         return f"{self.kind}[{self.label}]" if self.kind else self.name
 
+    def at(self, lam: AnyArray, dispersion: AnyArray) -> AnyArray:
+        return self.gain / lam**self.power * dispersion**self.power
+
     @property
     def is_learned(self) -> bool:
         return self.prior is not None and self.prior.kind != "fixed"

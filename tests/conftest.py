@@ -61,7 +61,7 @@ def mixed():
 
 @pytest.fixture(scope="session")
 def responses():
-    """One predictor with groups and slopes, and a response of each sort. Tests must not change it."""
+    """A response of each sort, from groups, slopes and a curve. Tests must not change it."""
     rng, n = np.random.default_rng(0), 120
     table = pd.DataFrame(rng.normal(size=(n, 6))).add_prefix("v")
     table = table.assign(

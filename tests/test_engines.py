@@ -6,7 +6,6 @@ import numpyro.distributions as dist
 import pytest
 from helpers import assert_same_distribution, flat, program_density
 from numpyro.infer import MCMC, NUTS, Predictive
-from numpyro.infer.util import log_density
 from scipy import stats
 
 import bayesfound as bf
@@ -14,7 +13,6 @@ from bayesfound.inference import sampling
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.numerics import runtime
-from bayesfound.program import site_values
 
 MODELS = {
     "linear": ("y ~ x * f", {}),

@@ -147,7 +147,9 @@ def test_densities_and_simulation_match_scipy(name):
     (parameters, exact), count = SCIPY[name], 20_000
     predictors, parameters = np.full((1, count), 0.4), np.outer(parameters, np.ones(count))
 
-    drawn = family.simulate(np.random.default_rng(0), *family.unpack(predictors, parameters), WEIGHT)
+    drawn = family.simulate(
+        np.random.default_rng(0), *family.unpack(predictors, parameters), WEIGHT
+    )
     with runtime.computing(0):
         distribution = family.at(predictors, parameters, float(WEIGHT))
         densities, mean = np.asarray(distribution.log_prob(1.0 * drawn)), distribution.mean[0]
@@ -156,7 +158,9 @@ def test_densities_and_simulation_match_scipy(name):
     np.testing.assert_allclose(densities, expected, atol=1e-9)
     assert float(mean) == pytest.approx(exact.mean())
     points = exact.ppf([0.05, 0.3, 0.6, 0.95])
-    np.testing.assert_allclose((drawn[:, None] <= points).mean(axis=0), exact.cdf(points), atol=0.015)
+    np.testing.assert_allclose(
+        (drawn[:, None] <= points).mean(axis=0), exact.cdf(points), atol=0.015
+    )
 
 
 def test_the_negative_binomial_becomes_the_poisson_without_losing_digits():
@@ -270,7 +274,10 @@ def test_new_rows_use_their_own_offsets():
 
 
 def test_frequency_weights_give_the_posterior_of_the_repeated_rows(responses):
-    formula, repeated = "count ~ x + f + (1|g)", responses.loc[responses.index.repeat(responses.trials)]
+    formula, repeated = (
+        "count ~ x + f + (1|g)",
+        responses.loc[responses.index.repeat(responses.trials)],
+    )
 
     weighted = bf.Model(formula, responses, family="poisson", freq_weights="trials")
     listed = bf.Model(formula, repeated, family="poisson")
@@ -314,5 +321,7 @@ def test_flat_priors_leave_shape_parameters_proper_only_for_sampling(responses):
     model = bf.Model("count ~ x", data, family="negative_binomial", priors="flat")
 
     assert model.map().summary().estimate["theta"] > 1e5
-    np.testing.assert_allclose(model.map().coef, flat("count ~ x", data, family="poisson").coef, 1e-4)
+    np.testing.assert_allclose(
+        model.map().coef, flat("count ~ x", data, family="poisson").coef, 1e-4
+    )
     assert model.sample(seed=0).summary().lower["theta"] > 10

@@ -65,7 +65,9 @@ def test_comparisons_give_indicators(mixed):
 
 def test_default_knots(mixed):
     def knots(formula):
-        return [len(term.knots) for term in bf.Model(formula, mixed).spec.predictors[0].design.terms]
+        return [
+            len(term.knots) for term in bf.Model(formula, mixed).spec.predictors[0].design.terms
+        ]
 
     assert knots("y ~ s(x) + s(count)") == [40, 3]
     assert knots("y ~ s(x) + s(z) + s(a) + s(b) + s(w) + s(count)") == [20] * 5 + [3]

@@ -123,14 +123,18 @@ def test_rows_of_one_unseen_group_share_their_draws():
     assert abs(np.corrcoef(np.sign(u), np.sign(v))[0, 1]) < 0.06
     assert draws.equals(posterior.predict_draws(new, seed=1))
     assert not draws.equals(posterior.predict_draws(new, seed=2))
-    np.testing.assert_array_equal(posterior.predict_draws({"g": ["v"]}, seed=1)[..., 0], draws[..., 2])
+    np.testing.assert_array_equal(
+        posterior.predict_draws({"g": ["v"]}, seed=1)[..., 0], draws[..., 2]
+    )
 
 
 def test_a_new_inner_group_keeps_its_outer_groups_effect(responses):
     fit = bf.Model("y ~ (1|g/f)", responses).map()
     new = {"g": [3], "f": ["never"]}
 
-    assert fit.predict(new).estimate[0] == pytest.approx(fit.predict(new, exclude="1|g:f").estimate[0])
+    assert fit.predict(new).estimate[0] == pytest.approx(
+        fit.predict(new, exclude="1|g:f").estimate[0]
+    )
     assert fit.predict(new, exclude="(1|g/f)").estimate[0] == pytest.approx(fit.coef["Intercept"])
 
 

@@ -49,7 +49,9 @@ def test_one_or_two_rows_a_group(rows):
 
     assert posterior.summary().ess_bulk.min() > 1500
     grids = np.linspace(-9, 1.5, 200), np.linspace(-9, 1.5, 200)
-    assert_matches_quadrature(posterior, *integrate(np.ones((rows, 1)), [np.eye(40)[level]], y, *grids))
+    assert_matches_quadrature(
+        posterior, *integrate(np.ones((rows, 1)), [np.eye(40)[level]], y, *grids)
+    )
 
 
 def test_correlated_slopes_far_from_zero_under_priors_of_ones_own(responses):
@@ -76,7 +78,9 @@ def test_groups_with_noise_a_millionth_of_the_signal(responses):
 @pytest.mark.parametrize("terms", ["x", "x + (1|g)", "0 + f + (1|g)"])
 def test_counts_near_a_million(responses, terms):
     rng = np.random.default_rng(0)
-    mean = 1e6 * np.exp(0.1 * responses.x * ("x" in terms) + 0.2 * np.sin(responses.g) * ("g" in terms))
+    mean = 1e6 * np.exp(
+        0.1 * responses.x * ("x" in terms) + 0.2 * np.sin(responses.g) * ("g" in terms)
+    )
     model = bf.Model(f"y ~ {terms}", responses.assign(y=rng.poisson(mean)), family="poisson")
 
     for fit in (model.map(), model.sample(seed=0)):

@@ -60,7 +60,9 @@ def test_absolute_loss_with_weights_huge_offsets_and_ties():
 
 def test_absolute_loss_with_a_ridge_minimises_the_stated_sum():
     x, data = sparse_problem(40, 3)
-    coef = flat("y ~ ridge('x*', lam=30, standardize=False)", data, family="laplace").coef.to_numpy()
+    coef = flat(
+        "y ~ ridge('x*', lam=30, standardize=False)", data, family="laplace"
+    ).coef.to_numpy()
 
     def objective(b):
         return 2 * np.abs(data.y - b[0] - x @ b[1:]).sum() + 30 * b[1:] @ b[1:]

@@ -90,7 +90,11 @@ def test_lme4(reference):
     assert summary.sd[:2].to_dict() == pytest.approx(answer["fixed_se"], rel=1e-4)
     expected = [answer["sigma"], *answer["re_sd"].values(), answer["re_corr"]]
     np.testing.assert_allclose(summary.estimate[2:], expected, rtol=1e-4, atol=1e-4)
-    assert list(summary.index[3:]) == ["tau[1|Subject]", "tau[Days|Subject]", "cor[1, Days|Subject]"]
+    assert list(summary.index[3:]) == [
+        "tau[1|Subject]",
+        "tau[Days|Subject]",
+        "cor[1, Days|Subject]",
+    ]
     np.testing.assert_allclose(fit.predict().estimate, answer["fitted"], rtol=1e-5)
 
 

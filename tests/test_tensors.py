@@ -27,11 +27,18 @@ def margin(values, k, period=None, centred=False):
 @pytest.mark.parametrize("function", ["te", "ti"])
 def test_a_given_lam_minimises_the_penalised_sum(mixed, function, period, lam):
     (a, first), (b, second) = (
-        margin(mixed[name], k, own, function == "ti") for name, k, own in [("x", 4, None), ("z", 5, period)]
+        margin(mixed[name], k, own, function == "ti")
+        for name, k, own in [("x", 4, None), ("z", 5, period)]
     )
     columns = np.column_stack([np.ones(len(a)), np.einsum("ni,nj->nij", a, b).reshape(len(a), -1)])
-    penalty = lam[0] * np.kron(first, np.eye(len(second))) + lam[1] * np.kron(np.eye(len(first)), second)
-    hat = columns @ np.linalg.pinv(columns.T @ columns + linalg.block_diag(0, penalty), 1e-12) @ columns.T
+    penalty = lam[0] * np.kron(first, np.eye(len(second))) + lam[1] * np.kron(
+        np.eye(len(first)), second
+    )
+    hat = (
+        columns
+        @ np.linalg.pinv(columns.T @ columns + linalg.block_diag(0, penalty), 1e-12)
+        @ columns.T
+    )
 
     fit = flat(f"y ~ {function}(x, z, k=(4, 5), lam={lam}, period=[None, {period}])", mixed)
 

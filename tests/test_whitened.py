@@ -56,7 +56,9 @@ def assert_agrees_with_nuts(model, posterior, draws=6000, **options):
         a, b = (v[name].reshape(*v[name].shape[:2], -1) for v in (ours, theirs))
         is_scale = a.min() > 0
         for j in range(min(a.shape[-1], 8) if np.ptp(a) else 0):
-            assert_same_distribution(*(np.log(v[..., j]) if is_scale else v[..., j] for v in (a, b)))
+            assert_same_distribution(
+                *(np.log(v[..., j]) if is_scale else v[..., j] for v in (a, b))
+            )
 
 
 @pytest.mark.parametrize("case", MODELS)
@@ -186,7 +188,9 @@ def test_predictive_generates_for_new_rows_and_groups(responses, case):
     generated = jax.device_get(generated)
 
     expected = posterior.predict(new)
-    assert (abs(generated["mean"].mean(axis=0) - expected.estimate) < 0.1 * expected.sd).all(axis=None)
+    assert (abs(generated["mean"].mean(axis=0) - expected.estimate) < 0.1 * expected.sd).all(
+        axis=None
+    )
     np.testing.assert_allclose(generated["mean"].std(axis=0), expected.sd, rtol=0.2)
     assert generated["y"].shape == (4000, 3)
 
@@ -210,7 +214,9 @@ def test_going_round_the_proposals_keeps_the_target(proposals, steps):
     pools = rng.choice(3, (20_000, 1 + proposals), p=proposal)
     pools[:, 0] = rng.choice(3, 20_000, p=target)
 
-    states = np.array([pool[go_round(np.log(target / proposal)[pool], steps, rng)] for pool in pools])
+    states = np.array(
+        [pool[go_round(np.log(target / proposal)[pool], steps, rng)] for pool in pools]
+    )
 
     for step in states.T:
         np.testing.assert_allclose(np.bincount(step) / len(step), target, atol=0.012)

@@ -196,7 +196,7 @@ def _group_calls(
         raise BayesfoundError(f"{written} needs an effect and a grouping column, as in (1|g).")
     products = tuple(Call(":".join(f.text for f in effect), ":", effect) for effect in effects)
     spelled = " + ".join([str(int(intercept)), *(product.text for product in products)])
-    keywords = {
+    keywords: dict[str, Expression] = {
         "effects": Call(spelled, "list", products),
         "intercept": Constant("", intercept),
         "correlated": Constant("", bar == "|"),

@@ -134,7 +134,7 @@ class Family(ABC):
         """Guess the sd of one observation on the link's scale. It only helps NUTS along."""
         return float(np.exp(-centre / 2)) if self.response == "count" else 1.0
 
-    def unpack(self, predictors: AnyArray, free: Sequence[AnyArray]) -> tuple[AnyArray, Values]:
+    def unpack(self, predictors: AnyArray, free: AnyArray) -> tuple[AnyArray, Values]:
         """Split predictors of shape (K, ...) into the location's, and the parameters by name."""
         values = {each.name: free[i] for i, each in enumerate(self.free)}
         for k, name in enumerate(self.modelled, self.locations):

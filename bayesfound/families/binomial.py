@@ -28,4 +28,4 @@ class Binomial(Family):
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: float
     ) -> Array:
-        return rng.binomial(int(precision), self.mean(eta))
+        return rng.binomial(int(precision), self.mean(eta), len(eta))

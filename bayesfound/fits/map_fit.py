@@ -56,7 +56,7 @@ class MapFit(Fit):
         refuse_groups(group)
         if self._mode.loadings is None:
             raise BayesfoundError(
-                "A fit that is not smooth has no leverages to leave rows out by. Use sample().loo()."
+                "A fit that is not smooth has no leverages for loo(). Use sample().loo()."
             )
         spec = self.spec
         with computing(spec.dense_size):
@@ -133,7 +133,7 @@ class MapFit(Fit):
         ends = unconstrained(value, is_correlation) + np.outer(
             special.ndtri([tail, 1 - tail]), free_sd
         )
-        ends = np.where(free_sd == 0, value, constrained(ends, is_correlation))
+        ends = np.array(np.where(free_sd == 0, value, constrained(ends, is_correlation)))
         if self._is_closed_form and spec.scales[0].is_learned:
             free_sd[0] = np.sqrt(0.5 / self._freedom)
             with np.errstate(divide="ignore", invalid="ignore"):

@@ -53,7 +53,7 @@ class Axes:
         for i, scale in enumerate(spec.scales):
             if scale.lam is not None:
                 exponent = scale.power * spec.family.noise_power
-                own_part = np.log(scale.gain) - scale.power * np.log(scale.lam)
+                own_part = np.log(scale.at(scale.lam, 1.0))
                 self.offset[i] = own_part + (exponent * self.offset[0] if exponent else 0)
                 self.spread[:, i] = exponent * self.spread[:, 0]
 
@@ -72,10 +72,17 @@ class Axes:
 
     @cached_property
     def typical(self) -> Array:
-        theta = np.log([self.spec.scales[i].typical for i in self.learned])
+        return self.inside(np.log([self.spec.scales[i].typical for i in self.learned]))
+
+    def inside(self, theta: Array) -> Array:
         lower, upper = self.bounds
         margin = np.minimum(0.01, (upper - lower) / 4)
         return np.clip(theta, lower + margin, upper - margin)
+
+    def family_bounds(self, theta: Array) -> tuple[Array, Array]:
+        """Return bounds that hold all but the family's parameters at θ."""
+        lower, upper = (np.where(self.is_family, ends, theta) for ends in self.bounds)
+        return lower, upper
 
     @cached_property
     def members(self) -> Array:

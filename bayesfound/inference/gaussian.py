@@ -28,7 +28,7 @@ def _from_root(columns: Array, response: Array, count: float, orthogonal: int) -
     head, tail = np.hsplit(columns, [columns.shape[1] - orthogonal])
     gram = Bordered(head.T @ head, tail.T @ head, np.square(tail).sum(axis=0)[None, None])
     quadratic = Quadratic.at(
-        np.zeros(columns.shape[1]), gram, response @ columns, response @ response, count
+        np.zeros(columns.shape[1]), gram, response @ columns, float(response @ response), count
     )
     return quadratic._replace(root=np.column_stack([columns, response]))
 

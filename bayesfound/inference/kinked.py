@@ -46,7 +46,7 @@ class KinkedMode:
     def _scales(self, theta: Array, lam: float) -> Array:
         scales, spec = self._axes.scales(theta), self._axes.spec
         for i in self._open:
-            scales[i] = spec.scales[i].gain * spec.dispersion(scales) / lam
+            scales[i] = spec.scales[i].at(lam, spec.dispersion(scales))
         return scales
 
     def _costs(self, scales: Array) -> Array:
@@ -123,8 +123,7 @@ class KinkedMode:
             hessian = to_theta @ rows.curvature @ to_theta.T + np.diag(curvature)
             return Local(point, rows.value + density + allowance @ point, gradient, hessian)
 
-        lower, upper = (np.where(axes.is_family, ends, theta) for ends in axes.bounds)
-        return maximise(expand, theta, (lower, upper), 1e-12).point
+        return maximise(expand, theta, axes.family_bounds(theta), 1e-12).point
 
 
 class _Solver:

@@ -161,7 +161,7 @@ class Laplace:
     def _expand(self, theta: Array, latent: Array, rows: Derivatives) -> Settled | None:
         for weights in (rows.observed, rows.working):
             target = Target(self.axes, self.likelihood.quadratic(latent, rows, weights))
-            fit, cornered = target.conditional(theta), []
+            fit, cornered = target.conditional(theta), list[int]()
             if np.isfinite(fit.log_density):
                 if self.others.coordinates:
                     target, cornered = self.others.stand_in(target, theta, latent)

@@ -106,7 +106,7 @@ class Likelihood:
             )
 
     def skew(self, at: Derivatives, covariances: Array) -> tuple[Array, Array]:
-        """Return the gradient of −½ Σ tr(covarianceᵢ·observedᵢ) in the latent and the parameters."""
+        """Return the gradient of −½ Σ tr(covarianceᵢ·observedᵢ) in the latent and parameters."""
         by_row = np.vstack([at.predictors, covariances.reshape(-1, covariances.shape[-1])])
         in_rows, in_parameters = np.split(
             self._by_tiles(_skew, at.parameters, by_row), [len(at.predictors)]
@@ -202,6 +202,8 @@ def _skew(family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray
 @jax.jit
 def _totals(rows: Observed, latent: AnyArray, parameters: AnyArray) -> AnyArray:
     def row(predictors: AnyArray, data: AnyArray) -> AnyArray:
-        return data[2] * rows.family.at(predictors, jnp.exp(parameters.T), data[1]).log_prob(data[0])
+        return data[2] * rows.family.at(predictors, jnp.exp(parameters.T), data[1]).log_prob(
+            data[0]
+        )
 
     return jax.vmap(row, 1)(rows.columns.predictors(latent.T), rows.data).sum(axis=0)

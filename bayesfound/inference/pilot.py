@@ -29,7 +29,7 @@ def run_pilot(spec: Spec) -> tuple[Spec, Array | None]:
             spec = spec.with_learned_width(
                 k,
                 f"The effect of {listing(far)} is too large for the default prior, so that prior's "
-                f"width is learned, as tau[{predictor.named(WIDTH_LABEL)}]. A predictor with a long "
-                "tail, or one that separates the outcomes, does this.",
+                f"width is learned, as tau[{predictor.named(WIDTH_LABEL)}]. A predictor with a "
+                "long tail, or one that separates the outcomes, does this.",
             )
     return spec, latent

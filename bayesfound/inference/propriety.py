@@ -71,7 +71,7 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
         sizes = np.abs(spec.coef(direction) - spec.coef(0 * direction))
         sizes = np.nan_to_num(sizes / np.linalg.norm(spec.coef_map[1], axis=1).clip(1e-300))
         names = list(spec.coef_names[sizes > 0.1 * np.abs(direction).max()])
-        names = names or list(dict.fromkeys(spec.labels[np.abs(direction).argmax(keepdims=True)]))
+        names = names or [spec.labels[np.abs(direction).argmax()]]
         raise BayesfoundError(
             f"With flat priors the posterior {consequence} because of separation: the likelihood "
             f"keeps rising as {listing(names)} goes to infinity, since some rows can be predicted "

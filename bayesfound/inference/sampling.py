@@ -120,7 +120,7 @@ class _Whitened:
         self._theta, self._latent = axes.typical.copy(), np.zeros(spec.size)
         if spec.family.is_quadratic:
             self._theta[axes.is_family] = np.log(spec.rough_noise)
-            self._theta = _inside(axes, self._theta)
+            self._theta = axes.inside(self._theta)
             return
         self._laplace = laplace = Laplace(axes, pilot, 1e-3)
         # Local scales have no useful mode, and finding a wide model's costs more than sampling it.
@@ -129,14 +129,14 @@ class _Whitened:
             self._modes = [mode for mode in found if mode.value > found[0].value - _RIVAL_WINDOW]
             self._theta = found[0].point
         elif axes.is_family.any() and not is_wide(spec):
-            box = tuple(np.where(axes.is_family, ends, self._theta) for ends in axes.bounds)
+            box = axes.family_bounds(self._theta)
             self._theta = climb_from([(self._theta, None)], laplace.local, box, 1.0)[0].point
         self._latent = laplace.settled(self._theta).latent
 
     def starts(self) -> Starts:
         if not self._modes:
             thetas = self._theta + self._rng.normal(0, 0.3, (self._chains, len(self._theta)))
-            return _inside(self._axes, thetas), np.tile(self._latent, (self._chains, 1))
+            return self._axes.inside(thetas), np.tile(self._latent, (self._chains, 1))
         homes = [(self._laplace.settled(mode.point).target, mode) for mode in self._modes]
         thetas, latent = _scattered(homes, self._chains, self._rng)
         # Where the likelihood has a wall, a draw from its expansion may lie far inside it.
@@ -171,12 +171,6 @@ def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:
     return draws, Mixing.of(draws, watched)
 
 
-def _inside(axes: Axes, thetas: Array) -> Array:
-    lower, upper = axes.bounds
-    margin = np.minimum(0.01, (upper - lower) / 4)
-    return np.clip(thetas, lower + margin, upper - margin)
-
-
 def _scattered(
     homes: Sequence[tuple[Target, Local]], chains: int, rng: np.random.Generator
 ) -> Starts:
@@ -185,7 +179,7 @@ def _scattered(
     for chain in range(chains):
         target, mode = homes[chain % len(homes)]
         sd = np.maximum(-np.diag(mode.hessian), 4) ** -0.5
-        thetas.append(_inside(target.axes, rng.normal(mode.point, 2 * sd)))
+        thetas.append(target.axes.inside(rng.normal(mode.point, 2 * sd)))
         fit = target.conditional(thetas[-1])
         noise = fit.noise * fit.factor.backward(rng.standard_normal(len(fit.mean)))
         latent.append(target.to_latent(fit.mean + noise))

@@ -137,7 +137,9 @@ def run_joint(
         state = pool.take(states[:, -1])
     run = Proposed.joined(kept, axis=1)
     latent, scales = np.concatenate(run.latent), surrogate.axes.scales(np.concatenate(run.thetas))
-    return Draws.of("whitened", chains, latent, scales, run.density.ravel(), 1.0 * np.hstack(moved).ravel())
+    return Draws.of(
+        "whitened", chains, latent, scales, run.density.ravel(), 1.0 * np.hstack(moved).ravel()
+    )
 
 
 def go_round(log_weights: Array, steps: int, rng: np.random.Generator) -> Array:

@@ -80,7 +80,7 @@ class Target:
 
     @cached_property
     def spectra(self) -> dict[int, Array]:
-        """For each τ's axis, its coordinates' information per unit prior variance, largest first."""
+        """For each τ's axis, its coordinates' information times prior variance, sorted."""
         information, spectra = self.quadratic.gram.diagonal(), {}
         for axis, weights in enumerate(self._members[self.axes.learned]):
             d = np.sort(information[weights > 0] / weights[weights > 0])[::-1]

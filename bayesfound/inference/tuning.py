@@ -65,7 +65,7 @@ class Tuning:
         return Plan(self.reference, persistence, np.int64(whitened), np.int64(plain))
 
     def noise(self, rng: np.random.Generator, is_exact: bool) -> Noise:
-        """`is_exact` says that the surrogate is the likelihood, so a quarter turn is a fresh draw."""
+        """`is_exact` says that the surrogate is the likelihood: a quarter turn draws afresh."""
         turn = np.pi / 2 * rng.uniform(0.85, 1.15, SWEEPS)
         if self.is_thorough and not self.locals:
             turn *= rng.uniform(0.8, 2.5, SWEEPS)

@@ -121,23 +121,22 @@ class Chains:
             State(theta, np.zeros(tuning.locals), latent - problem.mean)
             for theta, latent in zip(*starts, strict=True)
         ]
+        self._efficiency = 0.0  # Effective draws for each sweep, in the last stage.
         self._rngs = rng.spawn(len(self._states))
         with progress_bar(9, "Warming up") as bar:
-            for _ in self._warm_up():
+            for stage in self._schedule():
+                self._stage(*stage)
                 bar.update()
 
-    def _warm_up(self) -> Iterator[None]:
+    def _schedule(self) -> Iterator[tuple[int, float, bool]]:
+        """Yield each stage's rounds, its gain, and whether it refits the surrogate."""
         if not self._tuning.is_thorough:
-            yield self._stage(2, 1.0, relinearise=True)
-            yield self._stage(4, 0.6, relinearise=False)
+            yield from [(2, 1.0, True), (4, 0.6, False)]
             if self._efficiency < _WANTED_EFFICIENCY:
-                yield self._stage(2, 0.5, relinearise=True)
-                yield self._stage(5, 0.4, relinearise=False)
+                yield from [(2, 0.5, True), (5, 0.4, False)]
             self._tuning.is_thorough = self._efficiency < _THOROUGH_BELOW
         if self._tuning.is_thorough:
-            for rounds in (2, 3, 4, 8):
-                yield self._stage(rounds, 0.8, relinearise=True)
-            yield self._stage(8, 0.3, relinearise=False)
+            yield from [*((rounds, 0.8, True) for rounds in (2, 3, 4, 8)), (8, 0.3, False)]
 
     def _stage(self, rounds: int, gain: float, relinearise: bool) -> None:
         """Adapt step sizes after each round, and the rest to all rounds but the first."""
@@ -168,7 +167,7 @@ class Chains:
         return record, noise
 
     def draws(self, count: int) -> Iterator[Draws]:
-        """Yield `count` draws a chain; then, each time it is asked, ones from twice as long a run."""
+        """Yield `count` draws a chain; then, again and again, ones from twice as long a run."""
         sweeps = min(MOST_SWEEPS // 2, math.ceil(_WANTED_EFFICIENCY / self._efficiency))
         kept = self._run(count, sweeps)
         while True:

@@ -48,7 +48,7 @@ class Correlated(NamedTuple):
         return slice(self.first_scale, self.first_scale + self.effects * (self.effects + 1) // 2)
 
     def precision(self, own: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """Return one level's precision at the term's own scales, and all levels' log determinant."""
+        """Return one level's precision at its own scales, and all levels' log determinant."""
         xp = namespace(own)
         root = covariance_root(
             list(xp.exp(own[: self.effects])), list(xp.tanh(own[self.effects :]))

@@ -22,11 +22,12 @@ _MOST_LABELS = 16
 def plot_terms(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Figure:
     spec = fit.spec
     wanted = None if names is None else spec.find(names, "plot")
-    panels: list[tuple[int, Term | Grouping]] = [
+    panels = [
         (k, term)
         for k, predictor in enumerate(spec.predictors)
-        for term in (*(t for t in predictor.design.terms if t.width), *predictor.design.groups)
-        if wanted is None or predictor.named(term.label) in wanted
+        for term in predictor.design.parts
+        if (wanted is None or predictor.named(term.label) in wanted)
+        and (isinstance(term, Grouping) or term.width)
     ]
     if not panels:
         raise BayesfoundError("There is no term to draw besides the intercept. Use summary().")

@@ -218,7 +218,9 @@ def scaling(options, folder):
     print(f"Compilations for these new sizes: {sum('backend_compile' in name for name in events)}")
 
 
-SECTIONS = {f.__name__: f for f in (posterior, families, mode, least_squares, predict, command, scaling)}
+SECTIONS = {
+    f.__name__: f for f in (posterior, families, mode, least_squares, predict, command, scaling)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -1,7 +1,7 @@
 """NumPyro's and nutpie's NUTS on a problem that run.py exported. Runs in the peers' environment.
 
-Both get bayesfound's own orthogonal basis and priors, and groups as indices. Each form is run twice and the second run
-is timed, so that compilation is left out.
+Both get bayesfound's own orthogonal basis and priors, and groups as indices. Each form is run
+twice and the second run is timed, so that compilation is left out.
 """
 
 import json
