@@ -112,7 +112,10 @@ def _learn_design(
     effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
     for label, count in Counter(labels + effects).items():
         if count > 1:
-            raise BayesfoundError(f"The formula has two terms named {label}. Remove or rename one.")
+            remedy = (
+                "For slopes alone write (0 + x|g)." if label in effects else "Remove or rename one."
+            )
+            raise BayesfoundError(f"The formula has two terms named {label}. {remedy}")
 
     spellings = _short_spellings(spelled) | _group_spellings(groups)
     spellings |= {label: (label,) for label in [*labels, *offsets]}

@@ -18,7 +18,8 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.data.table import Table
+from bayesfound.data.table import Table, name_rows
+from bayesfound.errors import BayesfoundError
 from bayesfound.priors import DEFAULT_WIDTH, Prior
 from bayesfound.spec import Spec
 
@@ -210,6 +211,11 @@ def run_program(spec: Spec, table: Table | None = None) -> None:
 def _new_predictors(spec: Spec, table: Table, latent: AnyArray, scales: AnyArray) -> AnyArray:
     """Return NaN for an incomplete row, and draw effects for each group that training lacked."""
     complete = ~table.missing(table.columns)[0]
+    if spec.family.response != "number" and not complete.all():
+        raise BayesfoundError(
+            f"Values are missing in {name_rows(table.index, ~complete)}, and a generated count or "
+            "class cannot be NaN. Leave those rows out, or use predict_draws()."
+        )
     part = table.take(complete)
     predictors = jax.tree.map(_fresh, spec.columns(part)).predictors(latent)
     for term in spec.pooled:

@@ -40,6 +40,11 @@ class Response:
         elif kind == "class":
             classes = self._classes(table)
             family = replace(family, locations=len(classes.values) - 1)
+        elif is_categorical(self.expression, table) and not _holds_numbers(self.expression, table):
+            raise BayesfoundError(
+                f"{self.expression.text} must hold numbers for the {family.name} family. Correct "
+                "its values, or for labels use family='bernoulli' or 'categorical'."
+            )
         response = replace(self, family=family, classes=classes)
         response.observed(table)
         return response
@@ -85,9 +90,10 @@ class Response:
 
     def _require(self, is_allowed: Array, values: Array | pd.Categorical, table: Table) -> None:
         if not is_allowed.all():
+            first = values[~is_allowed][0]
             raise BayesfoundError(
-                f"{self.expression.text} is {listing(pd.unique(values[~is_allowed]), 3)} in "
-                f"{name_rows(table.index, ~is_allowed)}, but the {self.family.name} family needs "
+                f"{self.expression.text} cannot be used in {name_rows(table.index, ~is_allowed)}, "
+                f"as where it is {listing([first])}: the {self.family.name} family needs "
                 f"{self.family.support}."
             )
 
@@ -131,3 +137,8 @@ class Response:
                 )
             seen.sort(key=lambda value: value in named)
         return Levels(levels.expression, pd.Index(seen))
+
+
+def _holds_numbers(expression: Expression, table: Table) -> bool:
+    labels = Levels.found_in(expression, table).values
+    return bool(pd.notna(pd.to_numeric(labels, errors="coerce")).all())

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import flat
+from numpyro import handlers
 from scipy import special, stats
 from statsmodels.othermod.betareg import BetaModel
 
@@ -218,7 +219,9 @@ def test_a_response_outside_the_support_is_named_with_its_rows(family, value, op
     sound = [0.2, 0.4, 0.7] if family in ("gamma", "beta") else [1, 0, 1]
     data = pd.DataFrame({"y": [*sound, value], "n": 3}, index=[10, 20, 30, 40])
 
-    with pytest.raises(bf.BayesfoundError, match=f"y is {value:.1f} in row 40, but the {family}"):
+    with pytest.raises(
+        bf.BayesfoundError, match=f"row 40, as where it is {value:.1f}: the {family}"
+    ):
         bf.Model("y ~ 1", data, family=family, **options)
     fit = bf.Model("y ~ 1", data.head(3), family=family, **options).map()
     with pytest.raises(bf.BayesfoundError, match=r"row 40|has the level"):
@@ -250,7 +253,8 @@ def test_the_event_is_named_and_sets_the_sign(no, yes, options, sign):
 @pytest.mark.parametrize(
     ("options", "y", "message"),
     [
-        ({"family": "bernoulli"}, list("aabbc"), "'c' in row 4.*categorical"),
+        ({"family": "bernoulli"}, list("aabbc"), "row 4.*'c'.*categorical"),
+        ({}, list("aabba"), "for labels use family='bernoulli'"),
         ({"family": "bernoulli"}, list("aaaaa"), "other outcome is unknown"),
         ({"family": "bernoulli", "event": "z"}, list("aabba"), "Use 'a' or 'b'"),
         ({"family": "binomial"}, [0, 1, 2, 3, 1], "trials="),
@@ -325,3 +329,22 @@ def test_flat_priors_leave_shape_parameters_proper_only_for_sampling(responses):
         model.map().coef, flat("count ~ x", data, family="poisson").coef, 1e-4
     )
     assert model.sample(seed=0).summary().lower["theta"] > 10
+
+
+def test_a_heavy_tail_does_not_swallow_the_quantiles(responses):
+    prior = bf.Model("count ~ (1|g)", responses, family="poisson").sample_prior(seed=0)
+
+    expected = prior.predict_draws().quantile([0.025, 0.975], ["chain", "draw"]).T
+    np.testing.assert_allclose(prior.predict()[["lower", "upper"]], expected)
+
+
+def test_separation_by_a_penalised_term_has_no_mode_under_flat_priors(responses):
+    with pytest.raises(bf.BayesfoundError, match=r"separation: 1\|g"):
+        flat("I(g > 4) ~ (1|g)", responses, family="bernoulli")
+
+
+def test_the_program_does_not_make_up_counts_for_incomplete_rows(responses):
+    model = bf.Model("count ~ x", responses, family="poisson")
+
+    with pytest.raises(bf.BayesfoundError, match="missing in row 1"):
+        handlers.seed(model.program, 0)({"x": [0, None]})

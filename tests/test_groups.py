@@ -57,17 +57,17 @@ def test_reml_matches_dense_algebra(responses, terms, parts):
 
 
 def test_correlated_slopes_match_statsmodels(responses):
-    data = responses.assign(x=responses.x + 2)
-    expected = smf.mixedlm("y ~ x", data, groups="g", re_formula="~x").fit(method="nm", xtol=1e-9)
+    data = responses.assign(x=responses.x + 2, y=responses.y + np.sin(responses.g) * responses.x)
+    expected = smf.mixedlm("y ~ x", data, groups="g", re_formula="~x").fit(gtol=1e-9)
     sds = np.sqrt(np.diag(expected.cov_re))
 
     fit = flat("y ~ x + (x|g)", data)
 
     scales = [expected.scale**0.5, *sds, expected.cov_re.iloc[0, 1] / sds.prod()]
-    np.testing.assert_allclose(fit.summary().estimate, [*expected.fe_params, *scales], atol=0.01)
+    np.testing.assert_allclose(fit.summary().estimate, [*expected.fe_params, *scales], atol=2e-3)
     effects = fit.group_effects().estimate
     theirs = pd.DataFrame(expected.random_effects).to_numpy()
-    np.testing.assert_allclose([effects["1|g"], effects["x|g"]], theirs, atol=0.01)
+    np.testing.assert_allclose([effects["1|g"], effects["x|g"]], theirs, atol=2e-3)
 
 
 def test_default_priors_do_not_depend_on_the_origin_or_units_of_a_slope(responses, slopes):
@@ -190,3 +190,33 @@ def test_outputs_name_the_groups(responses, slopes):
     assert float(exported.mean()) == pytest.approx(effects.estimate["x|g", "7"])
     assert [axes.get_title() for axes in posterior.plot().axes] == ["x", "1|g", "x|g"]
     assert "2 correlated effects for each of 10 groups" in repr(slopes)
+
+
+def test_slopes_a_thousand_times_the_noise():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(20), 8)
+    x = rng.uniform(1, 10, 160)
+    data = {"g": g, "x": x, "y": 1000 * rng.normal(size=20)[g] * x + rng.normal(size=160)}
+
+    full, nested = (flat(f"y ~ x + ({a} + x|g)", data).summary().estimate for a in (1, 0))
+
+    assert full["tau[x|g]"] == pytest.approx(nested["tau[x|g]"], rel=0.05)
+    assert full["tau[1|g]"] < 1
+
+
+def test_one_row_a_group_has_no_mode(responses):
+    with pytest.raises(bf.BayesfoundError, match="one row in each group"):
+        bf.Model("y ~ (1|u)", responses).map()
+
+
+def test_labels_as_users_have_them(responses):
+    data = responses[["y", "x", "h"]].assign(
+        day=pd.Timestamp("2024-03-01") + pd.to_timedelta(responses.g, "D")
+    )
+    fit = bf.Model("y ~ . + (1|h) + (1|day)", data).map()
+
+    assert list(fit.coef.index) == ["Intercept", "x"]
+    assert fit.group_effects().loc["1|day"].index[0] == "2024-03-01"
+    with pytest.warns(bf.BayesfoundWarning, match="'K', taken as new"):
+        fit.predict(data.head(2).assign(h=["K", "other"]))
+    with pytest.raises(bf.BayesfoundError, match=r"no column 'h'.*groups='zero'"):
+        fit.predict(data.drop(columns="h"))

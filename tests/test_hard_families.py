@@ -165,3 +165,16 @@ def test_the_skewed_posterior_of_a_few_counts_is_exact():
     ours = model.sample(5000, seed=0).samples(True)["coef"][..., 0]
 
     assert_same_distribution(ours, np.log(np.random.default_rng(0).gamma(2, 1 / 4, (1, 100_000))))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_formula_for_sigma_beside_groups_that_explain_nearly_everything(seed):
+    rng, g = np.random.default_rng(seed), np.arange(100) % 25
+    x, z = rng.normal(size=100), rng.random(100)
+    data = {"x": x, "z": z, "g": g, "y": rng.normal(size=25)[g] + rng.normal(0, 0.02, 100)}
+    model = bf.Model(["y ~ x + (1 + x|g)", "sigma ~ s(z, k=8)"], data)
+
+    for fit in (model.map(), model.sample(seed=0)):
+        np.testing.assert_allclose(
+            np.log(fit.predict(parameter="sigma").estimate / 0.02), 0, atol=0.8
+        )

@@ -71,12 +71,16 @@ def test_absolute_loss_with_a_ridge_minimises_the_stated_sum():
     assert nearby.fun > objective(coef) - 1e-8
 
 
-@pytest.mark.parametrize(("family", "response"), [("bernoulli", "event"), ("poisson", "count")])
-def test_a_penalised_likelihood_meets_its_optimality_conditions(responses, family, response):
-    fit = flat(f"{response} ~ x + lasso('v*', lam=30, standardize=False)", responses, family=family)
+@pytest.mark.parametrize(
+    ("family", "response", "lam"), [("bernoulli", "event", 10), ("poisson", "count", 100)]
+)
+def test_a_penalised_likelihood_meets_its_optimality_conditions(responses, family, response, lam):
+    fit = flat(
+        f"{response} ~ x + lasso('v*', lam={lam}, standardize=False)", responses, family=family
+    )
 
     columns = responses.assign(Intercept=1)[fit.coef.index]
-    pull = 2 * (responses[response] - fit.predict().estimate) @ columns / 30
+    pull = 2 * (responses[response] - fit.predict().estimate) @ columns / lam
 
     np.testing.assert_allclose(pull[:2], 0, atol=1e-6)
     is_zero = fit.coef[2:] == 0
@@ -119,3 +123,27 @@ def test_what_has_no_mode_or_leverages_says_so(responses):
         bf.Model("y ~ x", responses, family="laplace").map().loo()
     with pytest.raises(bf.BayesfoundError, match="between 0 and 1"):
         bf.Quantile(90)
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e8])
+def test_an_outlier_does_not_flatten_a_median_curve(wave, outlier):
+    wild = wave.assign(y=wave.y + outlier * (wave.index == 20))
+
+    clean, fit = (bf.Model("y ~ s(x, k=10)", d, family="laplace").map() for d in (wave, wild))
+
+    np.testing.assert_allclose(fit.predict().estimate, clean.predict().estimate, atol=0.2)
+    assert fit.edf.sum() == pytest.approx(clean.edf.sum(), abs=1.5)
+
+
+def test_the_lasso_keeps_small_effects_beside_huge_ones():
+    _, data = sparse_problem(100, 6)
+    shifted = data.assign(y=data.y + 1e5 * data.x0)
+
+    for formula, error in (("y ~ x0 + lasso('x*')", 0.05), ("y ~ lasso('x*', lam=20)", 1e-6)):
+        np.testing.assert_allclose(
+            flat(formula, shifted).coef[2:], flat(formula, data).coef[2:], atol=error
+        )
+    large = data.assign(y=1e8 * data.y)
+    np.testing.assert_allclose(
+        flat("y ~ lasso('x*', lam=1)", large).coef, flat("y ~ .", large).coef, 1e-6
+    )

@@ -65,9 +65,11 @@ class Formula:
         """Return the response, whether there is an intercept, and the other terms in order.
 
         Patterns match the `available` columns that the formula does not name. A dot stands for
-        those that neither the response nor a pattern takes.
+        those that are not the response, a grouping or matched by a pattern.
         """
         named, taken = set(self.named_columns), set(columns_in(self.response))
+        groups = (t for t in self.tokens if isinstance(t, Call) and t.function == GROUP)
+        taken.update(columns_in(*(factor for group in groups for factor in group.arguments)))
         tokens = [
             token if isinstance(token, str) else self._match(token, available, named, taken)
             for token in self.tokens

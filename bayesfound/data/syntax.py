@@ -121,6 +121,11 @@ def parse_expression(source: str, term_functions: Collection[str]) -> Expression
 def _check_function(name: str, text: str, term_functions: Collection[str], outermost: bool) -> None:
     if name in term_functions and not outermost:
         raise BayesfoundError(f"{text} cannot stand inside another call. Add it as its own term.")
+    if name in ("cbind", "trials"):
+        raise BayesfoundError(
+            f"In place of {text}, make the successes the response, and pass family='binomial' "
+            "with trials= naming the column of trials."
+        )
     if name not in _FUNCTIONS and name not in term_functions:
         known = [*term_functions, *filter(str.isidentifier, _FUNCTIONS)]
         raise BayesfoundError(

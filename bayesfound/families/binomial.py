@@ -16,7 +16,9 @@ class Binomial(Family):
     name = "binomial"
     links = PROBABILITY_LINKS
     response = "successes"
-    support = "whole numbers from 0 to the trials. Multiply a proportion by its trials"
+    support = (
+        "whole numbers from 0 to each row's trials. Check both columns, and turn shares into counts"
+    )
 
     def allows(self, observed: Array, precision: Array) -> Array:
         return are_counts(observed) & (observed <= precision)

@@ -16,7 +16,9 @@ from bayesfound.families.base import Family, Values
 class _Classes(dist.CategoricalLogits):
     def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
         # Takes the classes' numbers as floats, which is how responses are held.
-        chosen = jax.nn.one_hot(jnp.broadcast_to(value, self.batch_shape), self.logits.shape[-1])
+        chosen = jax.nn.one_hot(
+            jnp.broadcast_to(value, self.batch_shape).astype(int), self.logits.shape[-1]
+        )
         return (chosen * self.logits).sum(axis=-1) - jax.nn.logsumexp(self.logits, axis=-1)
 
 

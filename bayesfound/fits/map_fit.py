@@ -175,11 +175,16 @@ class MapFit(Fit):
         if not self._row_cost(quantity):
             moments, link = self._moments(block.columns, block.fresh), quantity.link
             summary = self._interval(*moments, prob)[quantity.predictor]
-            summary[:, 1] *= link.slope(summary[:, 0])
-            summary[:, 0], summary[:, 2:] = (
-                link.inverse(summary[:, 0]),
-                np.sort(link.inverse(summary[:, 2:])),
-            )
+            mean = link.inverse(summary[:, 0])
+            with np.errstate(invalid="ignore", over="ignore"):
+                # The delta method, but no more than a probability's sd can be.
+                most = (
+                    np.sqrt(mean * (1 - mean))
+                    if link.log_odds
+                    else np.where(np.isnan(mean), mean, np.inf)
+                )
+                summary[:, 1] = np.minimum(summary[:, 1] * link.slope(summary[:, 0]), most)
+            summary[:, 0], summary[:, 2:] = mean, np.sort(link.inverse(summary[:, 2:]))
             return summary[None]
 
         estimate = quantity.of(block.columns.predictors(self._latent))

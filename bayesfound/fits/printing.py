@@ -95,7 +95,11 @@ def _priors(spec: Spec) -> list[tuple[str, str]]:
             else:
                 columns = "the step between two values" if column.step else "orthonormal columns"
                 lines[name] = f"Normal(0, {width}) on {columns}"
-    lines |= {scale.name: scale.prior.text for scale in spec.scales if scale.prior}
+    centred = {i for t in spec.pooled if t.centres.any() for i in range(len(spec.scales))[t.scales]}
+    for i, scale in enumerate(spec.scales):
+        if scale.prior:
+            is_moved = i in centred and scale.name != scale.shown
+            lines[scale.shown] = scale.prior.text + " at the columns' means" * is_moved
     lines |= {name: f"lam = {lam:g}" for name, lam in spec.lams.items() if lam is not None}
     return list(lines.items())
 

@@ -11,7 +11,7 @@ from bayesfound.priors import FLAT_SCALE, PriorDensity
 from bayesfound.spec import Spec
 
 # Beyond this a covariance matrix is singular for all purposes, and its inverse loses its digits.
-_GREATEST_ATANH = 7.0
+_GREATEST_ATANH = 10.0
 
 
 def constrained(free: AnyArray, is_correlation: AnyArray) -> AnyArray:

@@ -29,19 +29,43 @@ class KinkedMode:
         self._axes, spec = axes, axes.spec
         self._likelihood = Likelihood(spec, spec.family)
         self._open = [b.scales[0] for b in spec.sparse if spec.scales[b.scales[0]].is_learned]
-        self._lam = self._cross_validate(theta) if self._open else np.nan
-        self.latent = np.zeros(spec.size)
-        for _ in range(10 if axes.is_family.any() else 1):
+        self._lam, self.latent = np.nan, np.zeros(spec.size)
+        if self._open:
+            self._lam = 1e3 * self._greatest_lam(theta)
+            theta = self._settle(theta, 0.3)
+            self._lam = self._cross_validate(theta)
+        self._settle(theta, 1e-5)
+
+    def _settle(self, theta: Array, tolerance: float) -> Array:
+        """Solve for the coefficients and the family's parameters in turn, and return θ."""
+        axes = self._axes
+        # If every prior scales with φ, it only sets the solver's units.
+        if (
+            axes.spec.family.noise_power
+            and axes.is_family.all()
+            and not axes.normal_priors[1].any()
+        ):
+            tolerance = 3.0
+        for _ in range(10):
             self.scales = self._scales(theta, self._lam)
             solver = _Solver(axes, self._likelihood, theta)
             self.latent = solver.solve(self._costs(self.scales), self.latent, _TOLERANCE)
             self.edf = self._degrees_of_freedom(theta)
-            previous, theta = theta, self._fit_parameters(theta)
-            is_invariant = spec.family.noise_power and axes.is_family.all()
-            is_invariant = is_invariant and not axes.normal_priors[1].any()
-            if is_invariant or np.abs(theta - previous).max(initial=0) < 1e-5:
+            previous, theta = theta, self._fit_parameters(theta) if axes.is_family.any() else theta
+            if np.abs(theta - previous).max(initial=0) < tolerance:
                 break
         self.scales = self._scales(theta, self._lam)
+        return theta
+
+    def _greatest_lam(self, theta: Array) -> float:
+        """Return the λ below which a lasso coefficient would leave 0, from the present fit."""
+        score = self._likelihood.expand(self.latent, self._axes.parameters(theta)).score
+        pulls, unit = (
+            np.abs(self._likelihood.transposed_times(score)),
+            self._costs(self._scales(theta, 1.0)),
+        )
+        is_open = self._axes.members[self._open].any(axis=0)
+        return float((pulls[is_open] / unit[is_open]).max()) or 1.0
 
     def _scales(self, theta: Array, lam: float) -> Array:
         scales, spec = self._axes.scales(theta), self._axes.spec
@@ -70,12 +94,9 @@ class KinkedMode:
             training = Likelihood(spec, spec.family, (folds != fold) / np.mean(folds != fold))
             solvers.append(_Solver(axes, training, theta))
             tests.append(Likelihood(spec, spec.family, folds == fold))
-        parameters, fits = axes.parameters(theta), [np.zeros(spec.size)] * FOLDS
-        score = self._likelihood.expand(fits[0], parameters).score
-        unit = self._costs(self._scales(theta, 1.0))
+        parameters, fits = axes.parameters(theta), [self.latent] * FOLDS
         is_open = axes.members[self._open].any(axis=0)
-        pulls = np.abs(self._likelihood.transposed_times(score))[is_open] / unit[is_open]
-        lams, scores, waited = 1.5 * (pulls.max() or 1.0) * _PATH, [], 0
+        lams, scores, waited = 1.5 * self._greatest_lam(theta) * _PATH, [], 0
         with progress_bar(len(lams), "Choosing lam") as bar:
             for lam in lams:
                 costs = self._costs(self._scales(theta, lam))
@@ -188,9 +209,17 @@ class _Solver:
         )
         curvature = self._prior.added_to(likelihood.gram(np.zeros((1, 1, len(used)))))
         kinks = Kinks.absolute(costs).followed_by(loss)
-        latent, at_kink = minimise(curvature, np.zeros(spec.size), kinks, tolerance)
-        latent[np.flatnonzero(costs)[at_kink[: np.count_nonzero(costs)]]] = 0
+        latent, slacks = minimise(curvature, np.zeros(spec.size), kinks, tolerance)
+        if costs.any():
+            latent = _zeroed(latent, slacks, costs, added_to(curvature, weights**2))
         return self._mean + latent
+
+
+def _zeroed(latent: Array, slacks: Array, costs: Array, curvature: Bordered) -> Array:
+    """Set to 0 each coefficient whose cost could hold it there, as soft thresholding would."""
+    kinked = np.flatnonzero(costs)
+    latent[kinked[slacks[: len(kinked)] > (curvature.diagonal() * np.abs(latent))[kinked]]] = 0
+    return latent
 
 
 def _lasso(
@@ -200,10 +229,9 @@ def _lasso(
     kept = (costs == 0) | active | (np.count_nonzero(costs) <= 50)
     while True:
         latent, own = np.zeros(len(costs)), np.flatnonzero(kept)
-        latent[own], at_kink = minimise(
-            curvature.keeping(kept), moment[own], Kinks.absolute(costs[own]), tolerance
-        )
-        latent[own[costs[own] > 0][at_kink]] = 0
+        part = curvature.keeping(kept)
+        solution = minimise(part, moment[own], Kinks.absolute(costs[own]), tolerance)
+        latent[own] = _zeroed(*solution, costs[own], part)
         pulls = np.abs(moment - curvature.times(latent)) / np.where(kept, np.inf, costs)
         entering = np.argsort(-pulls)[: max(20, len(own) // 2)]
         if not pulls.max() > 1 + 1e-9:

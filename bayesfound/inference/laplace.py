@@ -9,8 +9,9 @@ import numpy as np
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
+from bayesfound.inference.balance import Balanced, balance
 from bayesfound.inference.likelihood import Derivatives, Likelihood
-from bayesfound.inference.modes import climb_from, find_modes, spread_starts
+from bayesfound.inference.modes import climb_from, find_modes, require_modes, spread_starts
 from bayesfound.inference.newton import near_zero
 from bayesfound.inference.stand_ins import OtherPriors
 from bayesfound.inference.target import Local, Target
@@ -18,6 +19,7 @@ from bayesfound.numerics.marginal import Conditional
 
 _ITERATIONS = 100
 _HALVINGS = 40
+_COLLAPSE = 16.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,13 @@ class Settled:
     @cached_property
     def covariances(self) -> Array:
         return self.likelihood.columns.covariances(self.fit.loadings)
+
+    def positive_target(self) -> Target:
+        """Return the expansion with positive weights, which can be factorised at any θ."""
+        if self.rows.positive is self.weights:
+            return self.target
+        quadratic = self.likelihood.quadratic(self.latent, self.rows, self.rows.positive)
+        return Target(self.target.axes, quadratic, (self.target.mean, self.target.precision))
 
     @cached_property
     def skew(self) -> tuple[Array, Array]:
@@ -137,19 +146,36 @@ class Laplace:
         local = Local(theta, value, frozen.gradient + to_theta @ rows.slope + moved, hessian)
         return self._corrected(local, tiny) if np.isfinite(value) else Local.impossible(theta)
 
+    @cached_property
+    def balanced(self) -> Balanced:
+        return balance(self.axes, self.likelihood, self.start)
+
     def modes(self, tolerance: float) -> list[Local]:
-        """Return the distinct maxima of θ's marginal, best first."""
-        axes, starts = self.axes, []
-        if first := self.settle(axes.typical, 0.1):
-            if axes.spec.family.parameters:
+        """Return the distinct maxima of θ's marginal, best first; none if σ collapses in all."""
+        axes, family, theta, starts = self.axes, self.axes.spec.family, self.axes.typical, []
+        if family.modelled:
+            theta, self.start, self._last = self.balanced.theta, self.balanced.latent, None
+        if first := self.settle(theta, 0.1):
+            if family.parameters:
                 # The family's parameters decide what counts as noise, so they settle first.
                 held = ~axes.is_family if axes.is_family.any() else None
-                starts = [(theta, held) for theta, _ in spread_starts(first.target, 1.0)]
+                starts = [(start, held) for start, _ in spread_starts(first.positive_target(), 1.0)]
             else:
                 starts = [(mode.point, None) for mode in find_modes(first.target, 0.01)]
-            self._last = None
-            self.start = first.latent
-        return climb_from(starts, self.local, axes.bounds, tolerance)
+            self._last, self.start = None, self.start if family.modelled else first.latent
+        if not family.modelled:
+            return require_modes(climb_from(starts, self.local, axes.bounds, tolerance))
+        found = climb_from([(theta, None), *starts[:3]], self.local, axes.bounds, tolerance)
+        return [mode for mode in found if not self._has_collapsed(mode.point)]
+
+    def _has_collapsed(self, theta: Array) -> bool:
+        """Whether the mean passes through rows whose σ is far below the balanced fit's."""
+        self._last = None
+        if not (settled := self.settle(theta)):
+            return True
+        weights = settled.rows.working[0, 0]
+        is_sharp = weights > _COLLAPSE * self.balanced.weights
+        return bool((is_sharp & (weights * settled.covariances[0, 0] > 0.9)).any())
 
     def _starts(self, theta: Array) -> Sequence[Array]:
         if not (last := self._last):

@@ -1,23 +1,29 @@
 """MAP: the scales at the mode of their marginal posterior, and the coefficients' mode there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesfound.arrays import Array
+from bayesfound.data.expressions import Column
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes, unconstrained
 from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.inference.kinked import KinkedMode
 from bayesfound.inference.laplace import Laplace
 from bayesfound.inference.newton import near_zero
-from bayesfound.inference.propriety import require_no_separation
+from bayesfound.inference.propriety import (
+    require_finite_scales,
+    require_no_separation,
+    require_repeated_groups,
+)
 from bayesfound.inference.stand_ins import approximate, other_priors
 from bayesfound.inference.target import Local, Target
 from bayesfound.spec import Spec
 
 _TOLERANCE = 1e-11
 _LAPLACE_TOLERANCE = 1e-8
+_FAR = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,9 @@ def find_map(spec: Spec, pilot: Array | None) -> Mode:
     axes = Axes(spec, sampling=False)
     if spec.sparse or spec.family.kink:
         return _kinked_mode(axes, pilot)
+    require_repeated_groups(spec)
     target, mode, latent, cornered = _smooth_mode(axes, pilot, exact=True)
+    require_finite_scales(axes, mode.point)
     fit, scales = target.conditional(mode.point), axes.scales(mode.point)
     at_zero = near_zero(mode) & (mode.gradient < 1e-11) & ~axes.is_correlation
     scales[axes.learned[at_zero & ~axes.is_family & (axes.prior.lower == 0)]] = 0
@@ -58,7 +66,13 @@ def _smooth_mode(
         return target, mode, target.to_latent(target.conditional(mode.point).mean), best.cornered
     laplace = Laplace(axes, pilot, 1e-9)
     require_no_separation(laplace, "has no mode")
-    mode = laplace.modes(_LAPLACE_TOLERANCE if exact else 1e-4)[0]
+    if not (modes := laplace.modes(_LAPLACE_TOLERANCE if exact else 1e-4)):
+        raise BayesfoundError(
+            f"This model has no useful mode: the mean can pass through some rows, and the formula "
+            f"for {axes.spec.family.modelled[0]} then takes their noise to 0. Use sample(), or "
+            "simpler formulas."
+        )
+    mode = modes[0]
     settled = laplace.settled(mode.point)
     latent, target = settled.latent + settled.step, settled.target
     if len(axes.spec.predictors) == axes.spec.family.locations:
@@ -89,7 +103,30 @@ def _kinked_mode(axes: Axes, pilot: Array | None) -> Mode:
     has_others = (~axes.is_family & ~np.isin(axes.learned, sparse_scales)).any()
     theta = _smooth_mode(axes, pilot, exact=False)[1].point if has_others else axes.typical
     mode = KinkedMode(axes, theta)
+    for _ in range(3 if has_others and spec.family.kink else 0):
+        if not (tamed := _without_outliers(spec, mode.latent)):
+            break
+        axes = Axes(tamed, sampling=False)
+        mode = KinkedMode(axes, _smooth_mode(axes, None, exact=False)[1].point)
     return Mode(mode.latent, None, mode.edf, mode.scales, np.full(len(spec.scales), np.nan), [])
+
+
+def _without_outliers(spec: Spec, latent: Array) -> Spec | None:
+    """Pull in the responses that are very far from a fit, if there are any.
+
+    A quantile depends only on which side of it they lie. But one of them can inflate σ until the
+    marginal sees no signal, and flattens every curve.
+    """
+    fitted = spec.training.predictors(latent)[0]
+    root = np.sqrt(spec.response.precisions(spec.rows))
+    residuals = (spec.response.observed(spec.rows) - fitted) * root
+    bound = _FAR * np.quantile(np.abs(residuals), 0.9)
+    if not 1e-9 * np.std(fitted) < bound < np.abs(residuals).max():
+        return None
+    name = f"{spec.response.expression.text}, pulled in"
+    values = {**spec.rows.columns, name: fitted + np.clip(residuals, -bound, bound) / root}
+    response = replace(spec.response, expression=Column(name))
+    return replace(spec, response=response, rows=replace(spec.rows, columns=values))
 
 
 def _scale_errors(axes: Axes, mode: Local, inner: Array) -> Array:

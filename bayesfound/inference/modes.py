@@ -32,7 +32,7 @@ def find_modes(target: Target, tolerance: float) -> list[Local]:
         rise = 0.5 if i else 20.0
         peaks = _scan(target, noise, rise) if can_scan else ()
         starts += [(peak, None) for peak in peaks] or spread_starts(target, noise, rise)
-    return climb_from(starts, target.local, target.axes.bounds, tolerance)
+    return require_modes(climb_from(starts, target.local, target.axes.bounds, tolerance))
 
 
 def climb_from(
@@ -54,12 +54,18 @@ def climb_from(
             ):
                 modes.append(mode)
             bar.update()
+    return sorted(modes, key=lambda mode: -mode.value)
+
+
+def require_modes(modes: list[Local]) -> list[Local]:
     if not modes:
         raise BayesfoundError(
             "The posterior density cannot be computed anywhere. Check that each scale's prior "
-            "allows plausible values; if terms are nearly redundant, raise lam or remove one."
+            "allows plausible values; if terms are nearly redundant, raise lam or remove one. If "
+            "many responses are tied, a model for outliers takes sigma to 0: fix nu in priors, or "
+            "use a family of counts."
         )
-    return sorted(modes, key=lambda mode: -mode.value)
+    return modes
 
 
 def _noise_guesses(target: Target) -> list[float]:

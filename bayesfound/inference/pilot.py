@@ -20,9 +20,13 @@ def run_pilot(spec: Spec) -> tuple[Spec, Array | None]:
     if not spec.coordinates("default") or (spec.family.link == "identity" and len(spec.parts) == 1):
         return spec, None
     axes = Axes(spec, sampling=False)
-    if not (settled := Laplace(axes, None, 0.1).settle(axes.typical)):
+    laplace = Laplace(axes, None, 0.1)
+    if spec.family.modelled:
+        latent = laplace.balanced.latent
+    elif settled := laplace.settle(axes.typical):
+        latent = settled.latent + settled.step
+    else:
         return spec, None
-    latent = settled.latent + settled.step
     is_far = np.abs(latent) > _CONFLICT_SDS * spec.default_sd
     for k, (predictor, _, run) in enumerate(spec.parts):
         if far := dict.fromkeys(spec.labels[run][is_far[run]]):

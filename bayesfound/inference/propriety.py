@@ -12,6 +12,8 @@ from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.target import Target
 from bayesfound.spec import Spec
 
+# A scale this many log units above the link's unit is no longer estimating anything.
+_RUNAWAY = 10.0
 _EXACT_FIT = (
     "The model fits the response exactly, so sigma has no proper posterior. Check that no "
     "predictor is made from the response, lower k, or fix the noise: priors={'sigma': 0.1}."
@@ -77,6 +79,33 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
             f"keeps rising as {listing(names)} goes to infinity, since some rows can be predicted "
             "perfectly. Use the default priors, or merge or drop what separates them."
         )
+
+
+def require_finite_scales(axes: Axes, theta: Array) -> None:
+    """Refuse a mode where a term separates the outcomes, and its flat scale has run away."""
+    spec = axes.spec
+    for axis in np.flatnonzero((theta > axes.typical + _RUNAWAY) & ~axes.is_family):
+        scale = spec.scales[axes.learned[axis]]
+        if scale.prior and not scale.prior.is_proper and spec.family.response != "number":
+            raise BayesfoundError(
+                f"With flat priors the posterior has no mode because of separation: {scale.label} "
+                "can predict some rows perfectly, so its scale grows without end. Use the default "
+                "priors."
+            )
+
+
+def require_repeated_groups(spec: Spec) -> None:
+    """With one row a group, only the sum of the groups' and the noise's variances has a mode."""
+    if not spec.family.is_quadratic or spec.response.var_weights:
+        return
+    for term in spec.pooled:
+        priors = spec.scales[0].prior, spec.scales[term.run.first_scale].prior
+        is_vague = all(prior and prior.kind not in ("given", "fixed") for prior in priors)
+        if is_vague and term.term.intercept and term.run.levels >= spec.count:
+            raise BayesfoundError(
+                f"{term.label} has one row in each group, so map() cannot tell it from the noise. "
+                "Remove it, fix sigma in priors, or use sample()."
+            )
 
 
 def _require_bounded_scales(axes: Axes, pilot: Array | None, unbounded: Array) -> None:

@@ -12,7 +12,7 @@ from bayesfound.inference.collapsed import run_collapsed, run_exact, steps_per_d
 from bayesfound.inference.draws import Draws, Mixing, slowest
 from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.inference.laplace import Laplace
-from bayesfound.inference.modes import climb_from
+from bayesfound.inference.newton import maximise
 from bayesfound.inference.nuts import run_nuts
 from bayesfound.inference.propriety import require_noise, require_proper_posterior
 from bayesfound.inference.stand_ins import OtherPriors, approximate, other_priors
@@ -127,17 +127,23 @@ class _Whitened:
         if not (spec.sparse or is_wide(spec)):
             found = laplace.modes(_TOLERANCE)
             self._modes = [mode for mode in found if mode.value > found[0].value - _RIVAL_WINDOW]
-            self._theta = found[0].point
+            self._theta = found[0].point if found else self._theta
         elif axes.is_family.any() and not is_wide(spec):
-            box = axes.family_bounds(self._theta)
-            self._theta = climb_from([(self._theta, None)], laplace.local, box, 1.0)[0].point
-        self._latent = laplace.settled(self._theta).latent
+            self._theta = maximise(
+                laplace.local, self._theta, axes.family_bounds(self._theta), 1.0
+            ).point
+        if spec.family.modelled and not self._modes:
+            self._theta, self._latent = laplace.balanced.theta, laplace.balanced.latent
+        else:
+            self._latent = laplace.settled(self._theta).latent
 
     def starts(self) -> Starts:
         if not self._modes:
             thetas = self._theta + self._rng.normal(0, 0.3, (self._chains, len(self._theta)))
             return self._axes.inside(thetas), np.tile(self._latent, (self._chains, 1))
-        homes = [(self._laplace.settled(mode.point).target, mode) for mode in self._modes]
+        homes = [
+            (self._laplace.settled(mode.point).positive_target(), mode) for mode in self._modes
+        ]
         thetas, latent = _scattered(homes, self._chains, self._rng)
         # Where the likelihood has a wall, a draw from its expansion may lie far inside it.
         anchors = np.array([homes[i % len(homes)][0].anchor for i in range(self._chains)])

@@ -42,15 +42,10 @@ class Surrogate(Target):
     """
 
     def __init__(self, settled: Settled) -> None:
-        axes, weights, expansion = (
-            settled.target.axes,
-            settled.rows.positive,
-            settled.target.quadratic,
-        )
-        gram = expansion.gram if weights is settled.weights else settled.likelihood.gram(weights)
-        self.likelihood = Likelihood(axes.spec, axes.spec.family)
+        axes, expansion = settled.target.axes, settled.positive_target().quadratic
+        self.likelihood, slope = Likelihood(axes.spec, axes.spec.family), expansion.slope
         super().__init__(
-            axes, Quadratic.at(settled.latent, gram, expansion.slope + settled.skew[0])
+            axes, Quadratic.at(settled.latent, expansion.gram, slope + settled.skew[0])
         )
         direction = noise_direction(axes, settled.likelihood, self.anchor, settled.theta)
         self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction

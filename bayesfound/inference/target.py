@@ -115,8 +115,11 @@ class Target:
         count = float(self.quadratic.count)
         gradient = marginal.gradient(fit, self.penalties, count, point)
         if self.penalties.correlated:
-            hessian = np.array([self._gradient(theta + 1e-4 * unit) for unit in np.eye(len(theta))])
-            hessian = 1e4 * (hessian.reshape(len(theta), len(point)) - gradient) @ self.spread.T
+            steps = 1e-4 * np.eye(len(theta))
+            changes = [
+                self._gradient(theta + step) - self._gradient(theta - step) for step in steps
+            ]
+            hessian = np.reshape(changes, (len(theta), len(point))) @ self.spread.T / 2e-4
             hessian = np.nan_to_num(hessian + hessian.T) / 2
         else:
             hessian = marginal.hessian(fit, self.penalties, count, point, gradient)

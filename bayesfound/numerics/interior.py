@@ -58,12 +58,12 @@ class Kinks:
 def minimise(
     curvature: Bordered, moment: Array, kinks: Kinks, tolerance: float
 ) -> tuple[Array, Array]:
-    """Return the minimiser, and which terms sit at their kink there.
+    """Return the minimiser, and how far each term's slope there is from both of its limits.
 
-    `tolerance` bounds the mean duality gap of a term, relative to its size at the start.
+    That slack is 0 unless the term sits at its kink. `tolerance` bounds a term's mean duality gap.
     """
     if not len(kinks.targets):
-        return curvature.factor().solve(moment), np.zeros(0, bool)
+        return curvature.factor().solve(moment), np.zeros(0)
     width = kinks.upper - kinks.lower
     latent = (
         kinks.added_to(curvature, width**2)
@@ -78,7 +78,7 @@ def minimise(
 
     for _ in range(_ITERATIONS):
         gap = float((parts * slacks).mean())
-        if gap < tolerance * start:
+        if gap < tolerance:
             break
         weights = 1 / (parts / slacks).sum(axis=0)
         with np.errstate(all="ignore"):
@@ -101,4 +101,4 @@ def minimise(
             wanted = gap * (reached / gap) ** 3 - part_step * slack_step
         latent = latent + share * step
         parts, slacks = parts + share * part_step, slacks + share * slack_step
-    return latent, slacks.min(axis=0) / width > parts.max(axis=0) * width / start
+    return latent, slacks.min(axis=0)

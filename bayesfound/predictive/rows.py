@@ -11,7 +11,7 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table, name_rows
-from bayesfound.errors import listing, warn
+from bayesfound.errors import BayesfoundError, listing, warn
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, in_parallel, slices
 from bayesfound.scales import Pooled
@@ -81,8 +81,16 @@ class Rows:
         optional = list(spec.variables(labels)) if groups == "new" else []
         optional += [own.precision_column] if noise and own.precision_column else []
         source = open_source(data, names or optional)
+        naming = set(names) - set(spec.variables(labels, levels=False)) - set(source.names)
+        if absent := [name for name in spec.variables(labels) if name in naming]:
+            raise BayesfoundError(
+                f"The data has no column {listing(absent)} to say which group each row is in. "
+                "Add it, or predict with groups='zero' or groups='new'."
+            )
         names += [name for name in optional if name in source.names]
         table = source.table(dict.fromkeys(names), trained=spec.rows.types)
+        for term in spec.pooled if groups == "fitted" else ():
+            term.term.warn_of_misspellings(table)
         if noise and own.precision_column and own.precision_column not in table.columns:
             warn(
                 f"The data has no column {own.precision_column!r}, so each row's variance weight "

@@ -176,5 +176,5 @@ def grid(lower: float, upper: float, points: int = 200) -> Array:
 def axis_values(x: Array, name: str, table: Table) -> Array:
     """Turn days back into dates if `name` is a column of dates."""
     if name in table.types and table.types[name].kind == "date":
-        return np.round(x * 86_400_000).astype("datetime64[ms]")
+        return np.round(np.asarray(x) * 86_400_000).astype("datetime64[ms]")
     return x

@@ -11,8 +11,8 @@ import pandas as pd
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.table import Table, hashed
-from bayesfound.errors import BayesfoundError, counted
-from bayesfound.terms.base import Training
+from bayesfound.errors import BayesfoundError, counted, listing, warn
+from bayesfound.terms.base import Training, axis_values
 from bayesfound.terms.encoding import Levels
 from bayesfound.terms.linear import Linear, learn_linear
 
@@ -24,6 +24,7 @@ class Grouping:
     label: str
     written: str
     factors: tuple[Levels, ...]
+    labels: tuple[pd.Index, ...]  # Of each factor's levels.
     cells: pd.Index
     intercept: bool
     slopes: tuple[Linear, ...]
@@ -46,7 +47,7 @@ class Grouping:
     @cached_property
     def levels(self) -> list[str]:
         codes = np.unravel_index(self.cells, [len(levels.values) for levels in self.factors])
-        parts = [f.values.astype(str)[c] for f, c in zip(self.factors, codes, strict=True)]
+        parts = [own.astype(str)[c] for own, c in zip(self.labels, codes, strict=True)]
         return [":".join(labels) for labels in zip(*parts, strict=True)]
 
     def variables(self, levels: bool = True) -> tuple[str, ...]:
@@ -62,6 +63,20 @@ class Grouping:
         """Return each row's group, or −1 for one that training did not have."""
         cells = _cells(self.factors, table)
         return cells if len(self.factors) == 1 else self.cells.get_indexer(cells)
+
+    def warn_of_misspellings(self, table: Table) -> None:
+        """A label that differs from a known one only in case or spaces is seldom a new group."""
+        for levels in self.factors:
+            given = table.columns.get(levels.expression.text)
+            if isinstance(given, pd.Categorical) and len(
+                new := given.categories.difference(levels.values)
+            ):
+                near, known = (labels.str.strip().str.casefold() for labels in (new, levels.values))
+                if (is_near := near.isin(known)).any():
+                    warn(
+                        f"{levels.expression.text} has {listing(new[is_near])}, taken as new groups "
+                        "though only letter case or spaces set them apart from known ones."
+                    )
 
     def keys(self, table: Table) -> Array:
         """Return a number for each row's label, known or not; 0 if the table has no labels."""
@@ -84,6 +99,7 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
         call.text,
         given["written"].value,
         factors,
+        tuple(pd.Index(axis_values(f.values, f.expression.text, training.table)) for f in factors),
         cells,
         intercept,
         tuple(slopes),

@@ -103,7 +103,8 @@ def learn_smooth(call: Call, training: Training) -> Smooth:
     given = options(call, {"k": None, "lam": None, "period": None, "by": None}, symbolic=("by",))
     if len(call.arguments) != 1 or not columns_in(call.arguments[0]):
         raise BayesfoundError(
-            f"{call.text} must have one column, then named options, as in s(x, k=10)."
+            f"{call.text} must have one column, then named options, as in s(x, k=10). "
+            "For a surface use te(x, z), and for groups (1|g)."
         )
     table, x = training.table, training.freeze(call.arguments[0])
     label, by = f"s({x.text})", given["by"]
