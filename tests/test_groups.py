@@ -1,4 +1,4 @@
-"""Group effects: against dense algebra and statsmodels, and in prediction."""
+"""Group effects: against dense algebra, and in prediction."""
 
 import tracemalloc
 
@@ -56,18 +56,29 @@ def test_reml_matches_dense_algebra(responses, terms, parts):
     np.testing.assert_allclose(fit.predict().estimate, fitted, atol=1e-4)
 
 
-def test_correlated_slopes_match_statsmodels(responses):
-    data = responses.assign(x=responses.x + 2, y=responses.y + np.sin(responses.g) * responses.x)
-    expected = smf.mixedlm("y ~ x", data, groups="g", re_formula="~x").fit(gtol=1e-9)
-    sds = np.sqrt(np.diag(expected.cov_re))
+def test_correlated_slopes_match_dense_algebra(responses):
+    data = responses.assign(x=responses.x + 2)
+    y, fixed = data.y.to_numpy(), np.column_stack([np.ones(len(data)), data.x])
+    same = np.equal.outer(data.g.to_numpy(), data.g.to_numpy())
 
-    fit = flat("y ~ x + (x|g)", data)
+    def fit(point):
+        root = np.array([[point[1], 0], point[2:]])
+        inverse = np.linalg.inv(same * (fixed @ root @ root.T @ fixed.T) + point[0] ** 2 * np.eye(len(y)))
+        information = fixed.T @ inverse @ fixed
+        residual = y - fixed @ np.linalg.solve(information, fixed.T @ inverse @ y)
+        volume = np.linalg.slogdet(information)[1] - np.linalg.slogdet(inverse)[1]
+        effects = root @ root.T @ (fixed.T * (inverse @ residual)) @ np.eye(10)[data.g]
+        return volume + residual @ inverse @ residual, root @ root.T, effects
 
-    scales = [expected.scale**0.5, *sds, expected.cov_re.iloc[0, 1] / sds.prod()]
-    np.testing.assert_allclose(fit.summary().estimate, [*expected.fe_params, *scales], atol=2e-3)
-    effects = fit.group_effects().estimate
-    theirs = pd.DataFrame(expected.random_effects).to_numpy()
-    np.testing.assert_allclose([effects["1|g"], effects["x|g"]], theirs, atol=2e-3)
+    best = optimize.minimize(lambda point: fit(point)[0], [1, 0.5, 0, 0.5], tol=1e-8).x
+    _, covariance, effects = fit(best)
+    sds = np.sqrt(np.diag(covariance))
+
+    mode = flat("y ~ x + (x|g)", data)
+
+    expected = [abs(best[0]), *sds, covariance[0, 1] / sds.prod()]
+    np.testing.assert_allclose(mode.summary().estimate[2:], expected, atol=1e-4)
+    np.testing.assert_allclose(mode.group_effects().estimate, effects.ravel(), atol=1e-4)
 
 
 def test_default_priors_do_not_depend_on_the_origin_or_units_of_a_slope(responses, slopes):

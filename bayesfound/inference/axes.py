@@ -43,6 +43,8 @@ class Axes:
         self.correlations = np.array([scale.is_correlation for scale in spec.scales], bool)
         self.is_correlation = self.correlations[self.learned]
         self.is_family = self.learned < len(spec.family.free)
+        joint = [range(len(spec.scales))[term.scales] for term in spec.pooled if term.is_correlated]
+        self.is_joint = np.isin(self.learned, [i for own in joint for i in own])
         self.prior = PriorDensity(
             [FLAT_SCALE if s.is_flat_at_mode and not sampling else s.prior for s in own if s.prior]
         )

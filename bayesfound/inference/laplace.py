@@ -164,8 +164,8 @@ class Laplace:
                 starts = [(mode.point, None) for mode in find_modes(first.target, 0.01)]
             self._last, self.start = None, self.start if family.modelled else first.latent
         if not family.modelled:
-            return require_modes(climb_from(starts, self.local, axes.bounds, tolerance))
-        found = climb_from([(theta, None), *starts[:3]], self.local, axes.bounds, tolerance)
+            return require_modes(climb_from(starts, self.local, axes, tolerance))
+        found = climb_from([(theta, None), *starts[:3]], self.local, axes, tolerance)
         return [mode for mode in found if not self._has_collapsed(mode.point)]
 
     def _has_collapsed(self, theta: Array) -> bool:

@@ -1,11 +1,13 @@
 """The maxima of the scales' marginal posterior, which may be several."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
+from bayesfound.inference.axes import Axes
 from bayesfound.inference.newton import is_same_maximum, maximise
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.runtime import progress_bar
@@ -15,6 +17,7 @@ Start = tuple[Array, Array | None]
 """A point, and a mask of the axes to hold there until the others have settled."""
 
 _SCAN_POINTS = 128
+_BARRIERS = (0.5, 0.1, 0.01, 0.001)
 
 
 def find_modes(target: Target, tolerance: float) -> list[Local]:
@@ -32,10 +35,39 @@ def find_modes(target: Target, tolerance: float) -> list[Local]:
         rise = 0.5 if i else 20.0
         peaks = _scan(target, noise, rise) if can_scan else ()
         starts += [(peak, None) for peak in peaks] or spread_starts(target, noise, rise)
-    return require_modes(climb_from(starts, target.local, target.axes.bounds, tolerance))
+    return require_modes(climb_from(starts, target.local, target.axes, tolerance))
 
 
 def climb_from(
+    starts: Sequence[Start], expand: Callable[[Array], Local], axes: Axes, tolerance: float
+) -> list[Local]:
+    """Return the distinct maxima that these starts lead to, best first.
+
+    An sd that reaches 0 too early leaves its correlations stuck wherever they were. So a barrier
+    holds correlated effects off the boundary, and is lowered in steps.
+    """
+    for height in _BARRIERS if axes.is_joint.any() and not axes.sampling else ():
+        barred = partial(_with_barrier, expand, axes, height)
+        starts = [(mode.point, None) for mode in _climb(starts, barred, axes.bounds, height / 30)]
+    return _climb(starts, expand, axes.bounds, tolerance)
+
+
+def _with_barrier(
+    expand: Callable[[Array], Local], axes: Axes, height: float, theta: Array
+) -> Local:
+    """Add `height` times the log determinant of each covariance's Cholesky factor."""
+    local, is_sd = expand(theta), axes.is_joint & ~axes.is_correlation
+    correlations = np.tanh(theta) * axes.is_correlation
+    value = theta @ is_sd - np.logaddexp(theta, -theta) @ axes.is_correlation
+    return Local(
+        theta,
+        local.value + height * value,
+        local.gradient + height * (is_sd - correlations),
+        local.hessian - height * np.diag(axes.is_correlation - correlations**2),
+    )
+
+
+def _climb(
     starts: Sequence[Start],
     expand: Callable[[Array], Local],
     bounds: tuple[Array, Array],
@@ -87,7 +119,8 @@ def spread_starts(target: Target, noise: float, rise: float = 0.0) -> Sequence[S
     widest = max(map(len, curves), default=0)
     shares = [0.5, *([0.1, 0.9] if spectra else []), *([3 / widest] if widest > 60 else [])]
     plans: list[tuple[float, int | None]] = [(share, None) for share in shares]
-    plans += [(share, axis) for axis in target.overlapping for share in (0.2, 0.9)]
+    rivals = [axis for axis in target.overlapping if not target.axes.is_joint[axis]]
+    plans += [(share, axis) for axis in rivals for share in (0.2, 0.9)]
     ratios = np.zeros((len(plans), size))
     for axis, d in spectra.items():
         wanted = [1e-3 if silenced == axis else share for share, silenced in plans]

@@ -157,8 +157,9 @@ class _Whitened:
             proposal = warm_up(surrogate, self._modes, rng, explore=False).proposal
             trial = surrogate.propose(proposal, 512, rng)
             # The surrogate knows nothing of a rival mode, and its trial could not show that.
-            if trial.efficiency > LEAST_EFFICIENCY and len(self._modes) == 1:
-                yield run_joint(surrogate, proposal, trial, draws, self._chains, rng)
+            is_even = trial.efficiency > LEAST_EFFICIENCY and len(self._modes) == 1
+            if is_even and (run := run_joint(surrogate, proposal, trial, draws, self._chains, rng)):
+                yield run
             reference = reference_like(proposal.sample(rng, 10_000))
         tuning = Tuning(reference, spec.size, spec.local_count, bool(self._modes), not self._modes)
         problem = build_problem(axes, self._theta, self._latent)

@@ -19,8 +19,9 @@ from bayesfound.inference.target import Target
 from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import slices
 
-LEAST_EFFICIENCY = 0.3
+LEAST_EFFICIENCY = 0.45
 _WANTED_EFFICIENCY = 0.7
+_NOISE_RANGE = 0.35
 _VALUES_AT_ONCE = 2**23
 
 
@@ -50,6 +51,12 @@ class Surrogate(Target):
         direction = noise_direction(axes, settled.likelihood, self.anchor, settled.theta)
         self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction
         self._smoothed = settled.likelihood
+
+    def point(self, theta: Array) -> Array:
+        """Keep σ near 1: true weights level off, and a sharp quadratic would make a false mode."""
+        point = super().point(theta)
+        point[..., 0] = _NOISE_RANGE * np.tanh(point[..., 0] / _NOISE_RANGE)
+        return point
 
     def evaluate(self, thetas: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
         """Add what the family's parameters do to the likelihood at the anchor."""
@@ -115,8 +122,8 @@ def run_joint(
     draws: int,
     chains: int,
     rng: np.random.Generator,
-) -> Draws:
-    """Run chains on independent proposals, which are evaluated in batches."""
+) -> Draws | None:
+    """Run chains on independent proposals, unless their weights are less even than in the trial."""
     effort = max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
     state = trial.take(rng.choice(len(trial.thetas), chains, p=trial.weights))
     kept, moved = [], []
@@ -125,6 +132,8 @@ def run_joint(
         length = part.stop - part.start
         count = chains * math.ceil(effort * length)
         pool = Proposed.joined([state, surrogate.propose(proposal, count, rng)])
+        if pool.efficiency < LEAST_EFFICIENCY / 2:
+            return None
         members = np.arange(chains + count).reshape(-1, chains).T
         states = np.array([own[go_round(pool.log_weights[own], length, rng)] for own in members])
         moved.append(np.diff(states, prepend=members[:, :1]) != 0)

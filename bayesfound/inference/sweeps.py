@@ -39,6 +39,7 @@ class Problem:
     spread: AnyArray
     gram: Any
     moment: AnyArray
+    is_exact: bool = field(metadata={"static": True})  # Whether the surrogate is the likelihood.
     parameters: int = field(metadata={"static": True})
     sparse: tuple[Sparse, ...] = field(metadata={"static": True})
 
@@ -160,9 +161,13 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
         return frame, (frame.factor.forward(pulled) - frame.centre) / frame.noise
 
     def sweep(carry: Any, noise: Noise) -> tuple[Any, Record]:
-        state, located, is_stale = carry
-        frame, z = jax.lax.cond(is_stale, lambda: locate(state), lambda: located)
-        state, z, density, slope, acceptance = _hamiltonian(problem, state, frame, z, noise)
+        state, located, is_first = carry
+        if problem.sparse:
+            frame, z = locate(state)
+        else:
+            frame, z = jax.lax.cond(plan.plain_moves + is_first > 0, lambda: locate(state), lambda: located)
+        move = _exact_draw if problem.is_exact else _hamiltonian
+        state, z, density, slope, acceptance = move(problem, state, frame, z, noise)
         rates = jnp.zeros(len(noise.shifts)), jnp.zeros(len(noise.plain_shifts))
         if len(state.theta):
             state, frame, density, first = _whitened_moves(
@@ -172,11 +177,10 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
             rates = first, second
         if problem.sparse:
             state = _local_moves(problem, state, noise)
-        is_stale = (plan.plain_moves > 0) | bool(problem.sparse)
-        return (state, (frame, z), is_stale), Record(state, density, slope, acceptance, *rates)
+        return (state, (frame, z), 0), Record(state, density, slope, acceptance, *rates)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(locate, state))
-    return jax.lax.scan(sweep, (state, blank, jnp.array(True)), noise)[1]
+    return jax.lax.scan(sweep, (state, blank, 1), noise)[1]
 
 
 def log_prior(problem: Problem, state: State) -> AnyArray:
@@ -189,6 +193,14 @@ def _decide(gain: AnyArray, threshold: AnyArray, new: Any, old: Any) -> tuple[An
     gain = jnp.where(jnp.isfinite(gain), gain, -jnp.inf)
     chosen = jax.tree.map(lambda a, b: jnp.where(gain + threshold > 0, a, b), new, old)
     return chosen, jnp.exp(jnp.minimum(gain, 0))
+
+
+def _exact_draw(
+    problem: Problem, state: State, frame: Frame, z: AnyArray, noise: Noise
+) -> tuple[Any, ...]:
+    state = state._replace(x=frame.coefficients(noise.momentum))
+    density = log_prior(problem, state) + problem.likelihood(state.x, state.theta)
+    return state, noise.momentum, density, jnp.zeros(0), 1.0
 
 
 def _hamiltonian(

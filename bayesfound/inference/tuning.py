@@ -12,7 +12,7 @@ from bayesfound.inference.sweeps import Noise, Plan, Record, Reference
 SWEEPS = 32  # In one compiled call.
 _WHITENED_MOVES = 2
 _PLAIN_MOVES = 6
-_LOCAL_REPEATS = 4
+_LOCAL_REPEATS = 3
 _MOST_KICKS = 32
 _INNER_SCORES = np.linspace(-2.75, 2.75, 23)
 _OUTER_SCORES = np.array([0.5, 1.0, 2.0, 3.0])
@@ -60,12 +60,11 @@ class Tuning:
     def plan(self) -> Plan:
         # With local scales each whitened move costs a factorisation that could serve a new sweep.
         whitened = _WHITENED_MOVES if self.is_thorough and not self.locals else 1
-        plain = min(_PLAIN_MOVES, 2 * self.walks.shape[1]) * self.is_thorough
+        plain = min(3 if self.locals else _PLAIN_MOVES, 2 * self.walks.shape[1]) * self.is_thorough
         persistence = np.sqrt(1 - self.freshness**2)
         return Plan(self.reference, persistence, np.int64(whitened), np.int64(plain))
 
-    def noise(self, rng: np.random.Generator, is_exact: bool) -> Noise:
-        """`is_exact` says that the surrogate is the likelihood: a quarter turn draws afresh."""
+    def noise(self, rng: np.random.Generator) -> Noise:
         turn = np.pi / 2 * rng.uniform(0.85, 1.15, SWEEPS)
         if self.is_thorough and not self.locals:
             turn *= rng.uniform(0.8, 2.5, SWEEPS)
@@ -73,8 +72,6 @@ class Tuning:
         angle = self.angle * np.minimum(rng.uniform(0.8, 1.2, SWEEPS), rng.uniform(0.2, 6, SWEEPS))
         kicks = np.ceil(turn / angle).astype(int)
         angle, kicks = turn / kicks, np.minimum(kicks, _MOST_KICKS)
-        if is_exact:
-            angle, kicks = np.full(SWEEPS, np.pi / 2), np.ones(SWEEPS, int)
         shifts = self._shifts(rng, [0] * _WHITENED_MOVES)
         shifts[:, 0, :-1] = rng.standard_normal((SWEEPS, self.walks.shape[1]))
         shape = SWEEPS, _LOCAL_REPEATS, self.locals

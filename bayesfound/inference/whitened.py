@@ -25,7 +25,7 @@ from bayesfound.numerics.runtime import in_parallel, progress_bar, slices, to_de
 from bayesfound.spec import Spec
 
 MOST_SWEEPS = 32  # For each draw that is kept.
-_WANTED_EFFICIENCY = 0.25
+_WANTED_EFFICIENCY = 0.3
 _THOROUGH_BELOW = 0.12
 _WEIGHT_DRAWS = 12
 _ROUNDS_PER_TASK = 8
@@ -68,6 +68,7 @@ def build_problem(axes: Axes, theta: Array, latent: Array) -> Problem:
         np.hstack([axes.spread[:, :1], axes.spread]),
         None,
         None,
+        spec.family.is_quadratic and not (is_wide(spec) and spec.coordinates("flat")),
         len(spec.family.free),
         tuple(
             Sparse(block.latent.start, block.latent.stop, block.scales, block.sparsity)
@@ -116,7 +117,7 @@ class Chains:
         rng: np.random.Generator,
     ) -> None:
         self._axes, self._problem, self._tuning = axes, to_device(problem), tuning
-        self._host, self._is_exact = problem, axes.spec.family.is_quadratic
+        self._host = problem
         self._states = [
             State(theta, np.zeros(tuning.locals), latent - problem.mean)
             for theta, latent in zip(*starts, strict=True)
@@ -132,11 +133,12 @@ class Chains:
         """Yield each stage's rounds, its gain, and whether it refits the surrogate."""
         if not self._tuning.is_thorough:
             yield from [(2, 1.0, True), (4, 0.6, False)]
-            if self._efficiency < _WANTED_EFFICIENCY:
+            if self._efficiency < 2 * _THOROUGH_BELOW:
                 yield from [(2, 0.5, True), (5, 0.4, False)]
             self._tuning.is_thorough = self._efficiency < _THOROUGH_BELOW
         if self._tuning.is_thorough:
-            yield from [*((rounds, 0.8, True) for rounds in (2, 3, 4, 8)), (8, 0.3, False)]
+            early = (2, 3) if self._host.is_exact and not is_wide(self._axes.spec) else (2, 3, 4, 8)
+            yield from [*((rounds, 0.8, True) for rounds in early), (7, 0.3, False)]
 
     def _stage(self, rounds: int, gain: float, relinearise: bool) -> None:
         """Adapt step sizes after each round, and the rest to all rounds but the first."""
@@ -154,13 +156,13 @@ class Chains:
         self._efficiency = max(float(np.sort(sizes)[:2].mean()) / series[..., 0].size, 1e-3)
         thetas, xs = (np.concatenate(values[:, :-1]) for values in (state.theta, state.x))
         self._tuning.refit(thetas, self._efficiency * len(thetas))
-        if relinearise and not self._is_exact:
+        if relinearise and not self._host.is_exact:
             slopes = np.concatenate(slopes[:, 1:])
             self._host = relinearised(self._host, self._axes, thetas, xs, slopes)
             self._problem = to_device(self._host)
 
     def _round(self, chain: int) -> tuple[Record, Noise]:
-        noise = self._tuning.noise(self._rngs[chain], self._is_exact)
+        noise = self._tuning.noise(self._rngs[chain])
         result = run_sweeps(self._problem, self._tuning.plan, self._states[chain], noise)
         record = jax.tree.map(np.asarray, result)
         self._states[chain] = State(*(values[-1] for values in record.state))

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,9 @@ import jax.monitoring
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from workloads import ADDITIVE, GROUPED, additive, linear
+from arviz_stats.base import array_stats
+from numpyro.infer import MCMC, NUTS
+from workloads import ADDITIVE, GROUPED, additive, catalogue, linear
 
 import bayesfound as bf
 
@@ -150,6 +152,50 @@ def families(options, folder):
         against_samplers(options, folder, label, formula, table, family, target)
 
 
+def nuts_on(program):
+    """Return a function from a seed to four chains of NumPyro's NUTS, compiled only once."""
+
+    @jax.jit
+    def chain(key):
+        mcmc = MCMC(NUTS(program), num_warmup=500, num_samples=1000, progress_bar=False)
+        mcmc.run(key)
+        return mcmc.get_samples()
+
+    def run(seed):
+        with jax.enable_x64(True):
+            return jax.device_get(chain(jax.random.key(seed)))
+
+    def sample():
+        with ThreadPoolExecutor(2) as pool:
+            return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(run, range(4)))
+
+    run(4)
+    return sample
+
+
+def own_program(options, folder):
+    """Every family and term against NumPyro's NUTS on model.program."""
+    table, models = catalogue(options.rows)
+    print(f"\nAgainst NUTS on the same program, {options.rows:,} rows")
+    for name, (formula, keywords) in models.items():
+        model = partial(bf.Model, formula, table, **keywords)
+        first = timed(lambda model=model: model().sample(seed=0, progress=False))[0]
+        mine, fit = timed(lambda model=model: model().sample(seed=1, progress=False))
+        peer, theirs = timed(nuts_on(model().program))
+        ours = fit.samples(group_by_chain=True)
+        sites = [site for site in ours if not site.startswith(("z[", "local["))]
+        sizes = [
+            min(array_stats.ess(draws[site], chain_axis=0, draw_axis=1).min() for site in sites)
+            for draws in (ours, theirs)
+        ]
+        gaps = (ours["coef"].mean((0, 1)) - theirs["coef"].mean((0, 1))) / ours["coef"].std((0, 1))
+        if np.abs(gaps).max() > 0.25:
+            sys.exit(f"NUTS and bayesfound disagree on {name}.")
+        label = f"{name}: first {first:.1f} s, then {mine:.2f} s for ESS {sizes[0]:,.0f}"
+        label += f"; NUTS {peer:.2f} s for {sizes[1]:,.0f}"
+        report(label, sizes[0] / mine / (sizes[1] / peer), 1)
+
+
 def mode(options, folder):
     for rows, family, groups, target in [
         (5000, "gaussian", 0, 1),
@@ -219,13 +265,14 @@ def scaling(options, folder):
 
 
 SECTIONS = {
-    f.__name__: f for f in (posterior, families, mode, least_squares, predict, command, scaling)
+    f.__name__: f for f in (posterior, families, own_program, mode, least_squares, predict, command, scaling)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--rows", type=int, default=500, help="for own_program (500)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for section in options.sections or SECTIONS:

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+import bayesfound as bf
+
 ADDITIVE = "y ~ s(a, k=10) + s(b, k=10) + s(c, k=10) + s(d, k=10)"
 GROUPED = f"{ADDITIVE} + (1|g)"
 
@@ -31,3 +33,42 @@ def linear(rows, columns, seed=0):
     x = (rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))) / np.sqrt(2)
     table = pd.DataFrame(x, columns=[f"x{j}" for j in range(columns)])
     return table.assign(y=x @ rng.normal(0, 0.3, columns) + rng.normal(size=rows))
+
+
+def catalogue(rows, seed=0):
+    """Return a table, and by name a formula and options for each family and each kind of term."""
+    rng = np.random.default_rng(seed)
+    table = linear(rows, 30, seed).assign(
+        a=rng.random(rows), b=rng.random(rows), g=np.arange(rows) % 25, h=rng.integers(8, size=rows)
+    )
+    intercepts, slopes = rng.normal(0, [0.5, 0.3], (25, 2))[table["g"]].T
+    eta = (0.5 + slopes) * table["x0"] + 0.8 * np.sin(6 * table["a"]) + intercepts
+    mean, chance = np.exp(1 + 0.7 * eta), special.expit(eta)
+    table = table.assign(
+        y=eta + rng.normal(0, 0.5, rows),
+        wild=eta + 0.5 * rng.standard_t(3, rows),
+        fanned=eta + rng.normal(0, np.exp(1.5 * table["b"] - 1)),
+        event=rng.random(rows) < chance,
+        trials=10,
+        hits=rng.binomial(10, chance),
+        kind=(np.outer(eta, [0, 1, -0.5]) + rng.gumbel(size=(rows, 3))).argmax(axis=1),
+        count=rng.poisson(mean),
+        bursts=rng.poisson(mean * rng.gamma(3, 1 / 3, rows)),
+        amount=mean * rng.gamma(3, 1 / 3, rows),
+        share=rng.beta(10 * chance, 10 * (1 - chance)),
+    )
+    terms = "x0 + s(a, k=10) + (1|g)"
+    responses = {
+        **{"bernoulli": "event", "binomial": "hits", "categorical": "kind", "poisson": "count"},
+        **{"negative_binomial": "bursts", "gamma": "amount", "beta": "share"},
+        **{"student_t": "wild", "laplace": "wild"},
+    }
+    models = {name: (f"{y} ~ {terms}", {"family": name}) for name, y in responses.items()}
+    models["binomial"][1]["trials"] = "trials"
+    models["quantile 0.9"] = f"wild ~ {terms}", {"family": bf.Quantile(0.9)}
+    models["sigma ~ s(b)"] = [f"fanned ~ {terms}", "sigma ~ s(b, k=10)"], {}
+    for term in ["te(a, b)", "ti(a, b)", "(1 + x0|g)", "(1 + x0||g)", "(1|g/h)", "(1|g) + (1|h)"]:
+        models[term] = f"y ~ x0 + {term}", {}
+    for term in ["ridge", "lasso", "horseshoe"]:
+        models[term] = f"y ~ {term}('x*')", {}
+    return table, models
