@@ -85,9 +85,10 @@ class Spec:
     def sparse(self) -> list[Shrunk]:
         return [block for block in self.shrunk if block.sparsity]
 
-    @property
-    def local_count(self) -> int:
-        return sum(block.weights.shape[1] for block in self.sparse)
+    @cached_property
+    def sparse_coordinates(self) -> list[int]:
+        """The latent coordinates that have a local scale."""
+        return [j for block in self.sparse for j in range(self.size)[block.latent]]
 
     @cached_property
     def unpenalised(self) -> dict[int, Unpenalised]:

@@ -6,7 +6,6 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from helpers import flat
 from scipy import optimize
 
@@ -63,7 +62,9 @@ def test_correlated_slopes_match_dense_algebra(responses):
 
     def fit(point):
         root = np.array([[point[1], 0], point[2:]])
-        inverse = np.linalg.inv(same * (fixed @ root @ root.T @ fixed.T) + point[0] ** 2 * np.eye(len(y)))
+        inverse = np.linalg.inv(
+            same * (fixed @ root @ root.T @ fixed.T) + point[0] ** 2 * np.eye(len(y))
+        )
         information = fixed.T @ inverse @ fixed
         residual = y - fixed @ np.linalg.solve(information, fixed.T @ inverse @ y)
         volume = np.linalg.slogdet(information)[1] - np.linalg.slogdet(inverse)[1]

@@ -75,7 +75,10 @@ def test_the_sweeps_target_the_programs_density(responses, case):
 
         for _ in range(3):
             theta = axes.typical + rng.normal(0, 0.3, len(axes))
-            latent, local = rng.normal(0, 0.2, spec.size), rng.normal(size=spec.local_count)
+            latent, local = (
+                rng.normal(0, 0.2, spec.size),
+                rng.normal(size=len(spec.sparse_coordinates)),
+            )
             ours = density(problem, sweeps.State(theta, local, latent - problem.mean))
             gaps.append(float(ours) - program_density(model, theta, latent, local))
     assert np.ptp(gaps) < 1e-7

@@ -64,7 +64,7 @@ def sample_posterior(
     if "nuts" in (engine, fast):
         thetas, latent = plan.starts()
         latent = np.array([OtherPriors(spec).inside(each, 1e-3) for each in latent])
-        local = np.ones((chains, spec.local_count))
+        local = np.ones((chains, len(spec.sparse_coordinates)))
         return *_checked(spec, nuts((latent, axes.scales(thetas), local))), []
 
     for attempt in plan.attempts(draws):
@@ -161,8 +161,12 @@ class _Whitened:
             if is_even and (run := run_joint(surrogate, proposal, trial, draws, self._chains, rng)):
                 yield run
             reference = reference_like(proposal.sample(rng, 10_000))
-        tuning = Tuning(reference, spec.size, spec.local_count, bool(self._modes), not self._modes)
         problem = build_problem(axes, self._theta, self._latent)
+        resolution = (problem.gram.diagonal() + 1e-300) ** -0.5
+        for block in problem.sparse:
+            resolution[block.start : block.stop] *= block.sparsity.is_heavy_tailed
+        resolution = resolution[spec.sparse_coordinates]
+        tuning = Tuning(reference, spec.size, resolution, bool(self._modes), not self._modes)
         yield from Chains(axes, problem, tuning, self.starts(), rng).draws(draws)
 
 

@@ -127,6 +127,8 @@ class Plan(NamedTuple):
     persistence: AnyArray  # 0 proposes θ from the reference; near 1, close to where it is.
     whitened_moves: AnyArray  # The first is from the reference, and any others are random walks.
     plain_moves: AnyArray  # Even ones rescale the coefficients, and odd ones hold them.
+    weak_sd: AnyArray  # (locals,) over σ: the prior sd below which the data say little.
+    shear: AnyArray  # (locals,) how far each local scale makes up for a whitened move of its τ
 
 
 class Noise(NamedTuple):
@@ -138,7 +140,8 @@ class Noise(NamedTuple):
     threshold: AnyArray
     shifts: AnyArray  # (moves, axes + 1): a step and its threshold, for the whitened moves
     plain_shifts: AnyArray
-    local_steps: AnyArray  # (repeats, 2, locals): steps and their thresholds
+    local_steps: AnyArray  # (moves, repeats, 2, locals): steps and their thresholds
+    weak_threshold: AnyArray
 
 
 class Record(NamedTuple):
@@ -148,6 +151,7 @@ class Record(NamedTuple):
     acceptance: AnyArray
     whitened_acceptance: AnyArray
     plain_acceptance: AnyArray
+    weak_acceptance: AnyArray
 
 
 @jax.jit
@@ -165,7 +169,9 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
         if problem.sparse:
             frame, z = locate(state)
         else:
-            frame, z = jax.lax.cond(plan.plain_moves + is_first > 0, lambda: locate(state), lambda: located)
+            frame, z = jax.lax.cond(
+                plan.plain_moves + is_first > 0, lambda: locate(state), lambda: located
+            )
         move = _exact_draw if problem.is_exact else _hamiltonian
         state, z, density, slope, acceptance = move(problem, state, frame, z, noise)
         rates = jnp.zeros(len(noise.shifts)), jnp.zeros(len(noise.plain_shifts))
@@ -175,9 +181,12 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
             )
             state, density, second = _plain_moves(problem, plan, state, density, noise)
             rates = first, second
+        weak_rate = 0.0
+        if any(block.sparsity.is_heavy_tailed for block in problem.sparse):
+            state, weak_rate = _weak_move(problem, plan, state, frame.noise, noise)
         if problem.sparse:
             state = _local_moves(problem, state, noise)
-        return (state, (frame, z), 0), Record(state, density, slope, acceptance, *rates)
+        return (state, (frame, z), 0), Record(state, density, slope, acceptance, *rates, weak_rate)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(locate, state))
     return jax.lax.scan(sweep, (state, blank, 1), noise)[1]
@@ -250,8 +259,10 @@ def _whitened_moves(
         theta = jnp.where(i == 0, plan.reference.coloured(fresh), state.theta + shift)
         balance = jnp.where(i == 0, before - plan.reference.whitened(theta)[1], 0)
 
-        moved = problem.frame(theta, problem.prior(theta, state.log_local)[0])
-        new = State(theta, state.log_local, moved.coefficients(z))
+        growth = problem.gathered((theta - state.theta) @ problem.members)
+        log_local = state.log_local - plan.shear * growth
+        moved = problem.frame(theta, problem.prior(theta, log_local)[0])
+        new = State(theta, log_local, moved.coefficients(z))
         total = log_prior(problem, new) + problem.likelihood(new.x, theta)
         gain = total - density + moved.log_volume - frame.log_volume + balance
         chosen, rate = _decide(gain, threshold, (new, moved, total), (state, frame, density))
@@ -289,13 +300,37 @@ def _local_moves(problem: Problem, state: State, noise: Noise) -> State:
         sds, prior = problem.local_priors(state.theta, log_local)
         return prior - jnp.log(sds) - (coefficients / sds) ** 2 / 2
 
+    return state._replace(log_local=_walk_each(density, state.log_local, noise.local_steps[0]))
+
+
+def _weak_move(
+    problem: Problem, plan: Plan, state: State, sigma: AnyArray, noise: Noise
+) -> tuple[State, AnyArray]:
+    """Move the local scales that the data hardly see under their prior, and β in proportion.
+
+    Given β they could only creep. The walk keeps their prior, so the likelihood alone judges it.
+    """
+
+    def density(log_local: AnyArray) -> AnyArray:
+        sds, prior = problem.local_priors(state.theta, log_local)
+        return jnp.where(sds < sigma * plan.weak_sd, prior, -jnp.inf)
+
+    log_local = _walk_each(density, state.log_local, noise.local_steps[1])
+    before, after = (problem.local_priors(state.theta, v)[0] for v in (state.log_local, log_local))
+    new = State(state.theta, log_local, state.x * (1 + problem.scattered(after / before - 1)))
+    gain = problem.likelihood(new.x, state.theta) - problem.likelihood(state.x, state.theta)
+    return _decide(gain, noise.weak_threshold, new, state)
+
+
+def _walk_each(density: Any, start: AnyArray, steps: AnyArray) -> AnyArray:
+    """Take Metropolis steps on independent coordinates. One with no density stays where it is."""
+
     def move(carry: Any, numbers: AnyArray) -> tuple[Any, None]:
         proposed = carry[0] + numbers[0]
         new = proposed, density(proposed)
         return _decide(new[1] - carry[1], numbers[1], new, carry)[0], None
 
-    start = state.log_local, density(state.log_local)
-    return state._replace(log_local=jax.lax.scan(move, start, noise.local_steps)[0][0])
+    return jax.lax.scan(move, (start, density(start)), steps)[0][0]
 
 
 def _interpolate(x: AnyArray, xs: AnyArray, ys: AnyArray) -> tuple[AnyArray, AnyArray]:

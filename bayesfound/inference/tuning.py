@@ -45,16 +45,23 @@ class Tuning:
 
     reference: Reference
     size: int
-    locals: int
+    resolution: Array  # (locals,) the data's sd over σ where the prior's tails are heavy, else 0
     is_informed: bool  # Whether the reference's shape comes from the surrogate's marginal.
     is_thorough: bool = False
     angle: float = 0.8
     freshness: float = 1.0
+    weakness: float = 0.5
+    shear: Array = field(init=False)
     walks: Array = field(init=False)  # (whitened, rescaling, holding) × axes
 
     def __post_init__(self) -> None:
         knots, middle = self.reference.knots, len(self.reference.scores) // 2
+        self.shear = np.zeros(self.locals)
         self.walks = np.tile(knots[:, middle + 4] - knots[:, middle - 4], (3, 1))
+
+    @property
+    def locals(self) -> int:
+        return len(self.resolution)
 
     @property
     def plan(self) -> Plan:
@@ -62,7 +69,14 @@ class Tuning:
         whitened = _WHITENED_MOVES if self.is_thorough and not self.locals else 1
         plain = min(3 if self.locals else _PLAIN_MOVES, 2 * self.walks.shape[1]) * self.is_thorough
         persistence = np.sqrt(1 - self.freshness**2)
-        return Plan(self.reference, persistence, np.int64(whitened), np.int64(plain))
+        return Plan(
+            self.reference,
+            persistence,
+            np.int64(whitened),
+            np.int64(plain),
+            self.weakness * self.resolution,
+            self.shear,
+        )
 
     def noise(self, rng: np.random.Generator) -> Noise:
         turn = np.pi / 2 * rng.uniform(0.85, 1.15, SWEEPS)
@@ -74,7 +88,7 @@ class Tuning:
         angle, kicks = turn / kicks, np.minimum(kicks, _MOST_KICKS)
         shifts = self._shifts(rng, [0] * _WHITENED_MOVES)
         shifts[:, 0, :-1] = rng.standard_normal((SWEEPS, self.walks.shape[1]))
-        shape = SWEEPS, _LOCAL_REPEATS, self.locals
+        shape = SWEEPS, 1 + self.resolution.any(), _LOCAL_REPEATS, self.locals
         return Noise(
             rng.standard_normal((SWEEPS, self.size)),
             angle,
@@ -82,7 +96,8 @@ class Tuning:
             rng.standard_exponential(SWEEPS),
             shifts,
             self._shifts(rng, [1, 2] * (_PLAIN_MOVES // 2)),
-            np.stack([rng.uniform(-2.5, 2.5, shape), rng.standard_exponential(shape)], axis=2),
+            np.stack([rng.uniform(-2.5, 2.5, shape), rng.standard_exponential(shape)], axis=3),
+            rng.standard_exponential(SWEEPS),
         )
 
     def _shifts(self, rng: np.random.Generator, kinds: list[int]) -> Array:
@@ -98,6 +113,7 @@ class Tuning:
         self.angle = min(2.2, self.angle * math.exp(2 * gain * (record.acceptance.mean() - 0.8)))
         rate = record.whitened_acceptance[..., 0].mean()
         self.freshness = min(1.0, self.freshness * math.exp(4 * gain * (rate - 0.3)))
+        self.weakness *= math.exp(2 * gain * (record.weak_acceptance.mean() - 0.5))
         whitened, plain = slice(1, plan.whitened_moves), plan.plain_moves
         moves = [(noise.shifts[..., whitened, :-1], record.whitened_acceptance[..., whitened])]
         for own in (slice(0, plain, 2), slice(1, plain, 2)):
@@ -107,8 +123,11 @@ class Tuning:
             excess = np.einsum("csma,csm->a", tried, rates - 0.4) / (tried.sum(axis=(0, 1, 2)) + 1)
             walk[:] = np.minimum(walk * np.exp(3 * gain * excess), 10)
 
-    def refit(self, thetas: Array, effective: float) -> None:
-        """Fit the reference to warm-up draws, (any, axes), that are worth `effective` others."""
+    def refit(self, thetas: Array, sparse: Array, effective: float) -> None:
+        """Fit to warm-up draws of θ and the sparse coefficients with this effective size."""
+        # A coefficient that is clearly not 0 needs its prior sd to stay as it is.
+        clarity = sparse.mean(axis=0) ** 2 / (np.square(sparse).mean(axis=0) + 1e-300)
+        self.shear = clarity**2 * (self.resolution > 0)
         size = thetas.shape[1]
         if not size:
             return

@@ -25,7 +25,7 @@ from bayesfound.numerics.runtime import in_parallel, progress_bar, slices, to_de
 from bayesfound.spec import Spec
 
 MOST_SWEEPS = 32  # For each draw that is kept.
-_WANTED_EFFICIENCY = 0.3
+_WANTED_EFFICIENCY = 0.2
 _THOROUGH_BELOW = 0.12
 _WEIGHT_DRAWS = 12
 _ROUNDS_PER_TASK = 8
@@ -155,7 +155,9 @@ class Chains:
         sizes = np.nan_to_num(convergence(np.moveaxis(series, 2, 0))[0])
         self._efficiency = max(float(np.sort(sizes)[:2].mean()) / series[..., 0].size, 1e-3)
         thetas, xs = (np.concatenate(values[:, :-1]) for values in (state.theta, state.x))
-        self._tuning.refit(thetas, self._efficiency * len(thetas))
+        self._tuning.refit(
+            thetas, xs[:, self._axes.spec.sparse_coordinates], self._efficiency * len(thetas)
+        )
         if relinearise and not self._host.is_exact:
             slopes = np.concatenate(slopes[:, 1:])
             self._host = relinearised(self._host, self._axes, thetas, xs, slopes)
@@ -170,7 +172,7 @@ class Chains:
 
     def draws(self, count: int) -> Iterator[Draws]:
         """Yield `count` draws a chain; then, again and again, ones from twice as long a run."""
-        sweeps = min(MOST_SWEEPS // 2, math.ceil(_WANTED_EFFICIENCY / self._efficiency))
+        sweeps = min(MOST_SWEEPS // 2, math.ceil(_WANTED_EFFICIENCY / self._efficiency + 0.5))
         kept = self._run(count, sweeps)
         while True:
             theta, log_local, x, density, acceptance = map(np.concatenate, kept)

@@ -17,6 +17,9 @@ class Wide(NamedTuple):
     def times(self, x: AnyArray) -> AnyArray:
         return (self.rows @ x) @ self.rows + self.ridge * x
 
+    def diagonal(self) -> AnyArray:
+        return (self.rows**2).sum(axis=0) + self.ridge
+
     def plus_diagonal(self, diagonal: AnyArray) -> "Wide":
         return Wide(self.rows, self.ridge + diagonal)
 

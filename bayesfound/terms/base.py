@@ -45,6 +45,10 @@ class Sparsity(Protocol):
     def slope(self) -> float | None:
         """c if, over the local scales, −log p(β) = c·‖β‖₁/τ. None if it has no mode."""
 
+    @property
+    def is_heavy_tailed(self) -> bool:
+        """Whether the local scales range over orders of magnitude."""
+
     def unit(self, count: int) -> float:
         """Return what τ = 1 stands for: that root mean square of the whole contribution."""
 

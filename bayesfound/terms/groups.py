@@ -74,8 +74,8 @@ class Grouping:
                 near, known = (labels.str.strip().str.casefold() for labels in (new, levels.values))
                 if (is_near := near.isin(known)).any():
                     warn(
-                        f"{levels.expression.text} has {listing(new[is_near])}, taken as new groups "
-                        "though only letter case or spaces set them apart from known ones."
+                        f"{levels.expression.text} has {listing(new[is_near])}, taken as new "
+                        "groups though only letter case or spaces set them apart from known ones."
                     )
 
     def keys(self, table: Table) -> Array:

@@ -31,6 +31,7 @@ def _slab(validate_args: bool) -> dist.Distribution:
 class Horseshoe:
     expected: float | None
     slope = None
+    is_heavy_tailed = True
 
     def unit(self, count: int) -> float:
         return math.sqrt(count)

@@ -18,6 +18,7 @@ class Lasso:
     """A normal with an exponential variance is a Laplace (Park and Casella 2008)."""
 
     slope = math.sqrt(2)
+    is_heavy_tailed = False
 
     def unit(self, count: int) -> float:
         return 1.0

@@ -265,7 +265,8 @@ def scaling(options, folder):
 
 
 SECTIONS = {
-    f.__name__: f for f in (posterior, families, own_program, mode, least_squares, predict, command, scaling)
+    f.__name__: f
+    for f in (posterior, families, own_program, mode, least_squares, predict, command, scaling)
 }
 
 if __name__ == "__main__":
