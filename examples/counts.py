@@ -11,9 +11,11 @@ import pandas as pd
 import bayesfound as bf
 
 data = pd.read_csv(Path(__file__).parent / "data" / "road_deaths.csv")
+# Nebraska's mileage for 1984 is over three times that of the years around it.
+data = data.query("state != 'NE' or year != 1984").assign(time=lambda rows: rows["year"] - 1985)
 
 # The offset makes this a model of deaths per mile. Each state has its own level and trend.
-formula = "deaths ~ year + s(unemployment) + (1 + year|state) + offset(log(miles))"
+formula = "deaths ~ time + s(unemployment) + (1 + time|state) + offset(log(miles))"
 fits = {
     family: bf.Model(formula, data, family=family).sample(seed=0)
     for family in ("poisson", "negative_binomial")
@@ -27,7 +29,7 @@ for family, fit in fits.items():
     print(f"{family:>18}: {data['deaths'].between(bounds['lower'], bounds['upper']).mean():.0%}")
 
 print("\nDeaths in 1988 for 10 billion miles, at 6% unemployment")
-new = {"state": ["MA", "NM"], "year": 1988, "unemployment": 6.0, "miles": 10_000}
+new = {"state": ["MA", "NM"], "time": 3, "unemployment": 6.0, "miles": 10_000}
 rates = [
     posterior.predict(new).set_axis(new["state"]),
     posterior.predict(new, groups="zero").head(1).set_axis(["a typical state"]),

@@ -84,7 +84,7 @@ def _draw_surface(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:
     mesh = axes.pcolormesh(
         sweep.x, y, estimate, cmap="RdBu_r", norm=CenteredNorm(), shading="gouraud"
     )
-    axes.figure.colorbar(mesh, label="contribution (hatched where the interval holds 0)")
+    axes.figure.colorbar(mesh, label="contribution (hatched: may be 0)")
     with plt.rc_context({"hatch.color": "0.6", "hatch.linewidth": 0.5}):
         axes.contourf(sweep.x, y, lower * upper, [-np.inf, 0], colors="none", hatches=["//"])
     axes.set(xlabel=sweep.axis, ylabel=name)

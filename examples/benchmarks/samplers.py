@@ -1,7 +1,7 @@
 """NumPyro's and nutpie's NUTS on a problem that run.py exported. Runs in the peers' environment.
 
-Both get bayesfound's own orthogonal basis and priors, and groups as indices. Each form is run
-twice and the second run is timed, so that compilation is left out.
+Both get bayesfound's own orthogonal basis and priors, and groups as indices. Compilation is
+left out of the time that counts.
 """
 
 import json
@@ -94,9 +94,11 @@ def run_nutpie(model, adaptation, seed):
     return {name: values.to_numpy() for name, values in posterior.data_vars.items()}
 
 
-def measure(name, sampler, setup_seconds=0.0):
+def measure(name, sampler, compile_seconds=None):
+    """Without `compile_seconds`, the sampler compiles in its first run."""
     start = time.perf_counter()
-    sampler(0)
+    if compile_seconds is None:
+        sampler(0)
     middle = time.perf_counter()
     draws = sampler(1)
     seconds = time.perf_counter() - middle
@@ -106,7 +108,7 @@ def measure(name, sampler, setup_seconds=0.0):
     ess = array_stats.ess(np.moveaxis(np.concatenate(kept, axis=-1), -1, 0), method="bulk")
     return {
         "name": name,
-        "first": setup_seconds + middle - start,
+        "first": middle - start if compile_seconds is None else compile_seconds + seconds,
         "second": seconds,
         "ess": float(ess.min()),
         "beta": draws["beta"].mean(axis=(0, 1)).tolist(),
@@ -121,6 +123,7 @@ def main(path):
         results.append(measure(f"NumPyro{form}", numpyro_sampler(problem, centred)))
         start = time.perf_counter()
         model = nutpie_model(problem, centred)
+        nutpie.sample(model, tune=10, draws=10, chains=1, progress_bar=False)
         setup = time.perf_counter() - start
         for adaptation in ("diag", "low_rank"):
             sampler = partial(run_nutpie, model, adaptation)
