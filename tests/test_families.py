@@ -35,7 +35,7 @@ def test_glms_match_statsmodels(responses, response, family, link, theirs, weigh
     columns = {name: responses[column] for name, column in weights.items()}
     expected = smf.glm(
         f"{response} ~ f + z", responses, family=theirs, offset=responses.u / 50, **columns
-    ).fit([0.3, 0, 0, 0], tol=1e-14)
+    ).fit(0.9 * fit.coef.to_numpy(), tol=1e-14)  # From afar, its inverse link leaves the domain.
 
     np.testing.assert_allclose(fit.coef, expected.params, atol=1e-6)
     np.testing.assert_allclose(fit.predict().estimate, expected.fittedvalues, rtol=1e-5)

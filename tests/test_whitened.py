@@ -194,7 +194,8 @@ def test_predictive_generates_for_new_rows_and_groups(responses, case):
     assert (abs(generated["mean"].mean(axis=0) - expected.estimate) < 0.1 * expected.sd).all(
         axis=None
     )
-    np.testing.assert_allclose(generated["mean"].std(axis=0), expected.sd, rtol=0.2)
+    ends = np.quantile(generated["mean"], [0.025, 0.975], axis=0)
+    np.testing.assert_allclose(ends, [expected.lower, expected.upper], rtol=0.2, atol=0.03)
     assert generated["y"].shape == (4000, 3)
 
 
