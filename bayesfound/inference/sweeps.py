@@ -183,7 +183,7 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
             rates = first, second
         weak_rate = 0.0
         if any(block.sparsity.is_heavy_tailed for block in problem.sparse):
-            state, weak_rate = _weak_move(problem, plan, state, frame.noise, noise)
+            state, weak_rate = _weak_move(problem, plan, state, noise)
         if problem.sparse:
             state = _local_moves(problem, state, noise)
         return (state, (frame, z), 0), Record(state, density, slope, acceptance, *rates, weak_rate)
@@ -303,13 +303,12 @@ def _local_moves(problem: Problem, state: State, noise: Noise) -> State:
     return state._replace(log_local=_walk_each(density, state.log_local, noise.local_steps[0]))
 
 
-def _weak_move(
-    problem: Problem, plan: Plan, state: State, sigma: AnyArray, noise: Noise
-) -> tuple[State, AnyArray]:
+def _weak_move(problem: Problem, plan: Plan, state: State, noise: Noise) -> tuple[State, AnyArray]:
     """Move the local scales that the data hardly see under their prior, and β in proportion.
 
     Given β they could only creep. The walk keeps their prior, so the likelihood alone judges it.
     """
+    sigma = jnp.exp(problem.offset[0] + state.theta @ problem.spread[:, 0])
 
     def density(log_local: AnyArray) -> AnyArray:
         sds, prior = problem.local_priors(state.theta, log_local)
