@@ -125,9 +125,10 @@ class Tuning:
 
     def refit(self, thetas: Array, sparse: Array, effective: float) -> None:
         """Fit to warm-up draws of θ and the sparse coefficients with this effective size."""
-        # A coefficient that is clearly not 0 needs its prior sd to stay as it is.
+        # A coefficient that is clearly not 0 keeps its prior sd as τ moves. Under light tails
+        # the local scale resists, and makes up only half.
         clarity = sparse.mean(axis=0) ** 2 / (np.square(sparse).mean(axis=0) + 1e-300)
-        self.shear = clarity**2 * (self.resolution > 0)
+        self.shear = clarity**2 * np.where(self.resolution > 0, 1.0, 0.5)
         size = thetas.shape[1]
         if not size:
             return
