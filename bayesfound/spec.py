@@ -82,6 +82,11 @@ class Spec:
         return self.size - math.prod(self.last)
 
     @cached_property
+    def is_correlation(self) -> Array:
+        """Which of `scales` are correlations."""
+        return np.array([scale.is_correlation for scale in self.scales], bool)
+
+    @cached_property
     def sparse(self) -> list[Shrunk]:
         return [block for block in self.shrunk if block.sparsity]
 

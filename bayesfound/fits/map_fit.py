@@ -104,8 +104,7 @@ class MapFit(Fit):
         noise = rng.standard_normal((count, shared)) @ self._loadings[:, :shared].T
         for own in self._loadings[shared:, shared:].T:
             noise[:, shared:] += np.tile(rng.standard_normal((count, levels)), effects) * own
-        is_correlation = np.array([scale.is_correlation for scale in spec.scales], bool)
-        scales = np.where(is_correlation, 1, stretch) * self._scale_draws
+        scales = np.where(spec.is_correlation, 1, stretch) * self._scale_draws
         draws = Draws.of(
             "laplace", _CHAINS, self._latent + stretch * noise, scales, *stretch.T[[0, 0]]
         )
@@ -127,8 +126,7 @@ class MapFit(Fit):
     def _scale_summary(self, prob: float) -> Array:
         """Gaussian σ has its chi-squared interval. The rest are normal in their log or atanh."""
         spec, tail = self.spec, (1 - prob) / 2
-        value = spec.shown_scales(self._scale_draws[0])
-        is_correlation = np.array([scale.is_correlation for scale in spec.scales], bool)
+        value, is_correlation = spec.shown_scales(self._scale_draws[0]), spec.is_correlation
         free_sd = np.where([scale.is_learned for scale in spec.scales], self._mode.free_sd, 0)
         ends = unconstrained(value, is_correlation) + np.outer(
             special.ndtri([tail, 1 - tail]), free_sd

@@ -40,8 +40,7 @@ class Axes:
         self.spec, self.sampling = spec, sampling
         self.learned = np.flatnonzero([scale.is_learned for scale in spec.scales])
         own = [spec.scales[i] for i in self.learned]
-        self.correlations = np.array([scale.is_correlation for scale in spec.scales], bool)
-        self.is_correlation = self.correlations[self.learned]
+        self.is_correlation = spec.is_correlation[self.learned]
         self.is_family = self.learned < len(spec.family.free)
         joint = [range(len(spec.scales))[term.scales] for term in spec.pooled if term.is_correlated]
         self.is_joint = np.isin(self.learned, [i for own in joint for i in own])
@@ -49,7 +48,7 @@ class Axes:
             [FLAT_SCALE if s.is_flat_at_mode and not sampling else s.prior for s in own if s.prior]
         )
         values = np.array([scale.prior.value if scale.prior else 1.0 for scale in spec.scales])
-        self.offset = unconstrained(values, self.correlations)
+        self.offset = unconstrained(values, spec.is_correlation)
         self.offset[self.learned] = 0
         self.spread = np.eye(len(spec.scales))[self.learned]
         for i, scale in enumerate(spec.scales):
@@ -132,7 +131,7 @@ class Axes:
         return self.free(theta)[..., : len(self.spec.family.free)]
 
     def scales(self, theta: Array) -> Array:
-        return constrained(self.free(theta), self.correlations)
+        return constrained(self.free(theta), self.spec.is_correlation)
 
     def theta(self, scales: Array) -> Array:
         return unconstrained(scales[..., self.learned], self.is_correlation)

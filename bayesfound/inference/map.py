@@ -97,11 +97,13 @@ def _kinked_mode(axes: Axes, pilot: Array | None) -> Mode:
             "normal or flat coefficient priors, and for those families no formula for sigma. "
             "Use sample()."
         )
-    if not spec.family.is_quadratic and not spec.family.kink:
-        require_no_separation(Laplace(axes, pilot, 1e-9), "has no mode")
     sparse_scales = [block.scales[0] for block in spec.sparse]
     has_others = (~axes.is_family & ~np.isin(axes.learned, sparse_scales)).any()
-    theta = _smooth_mode(axes, pilot, exact=False)[1].point if has_others else axes.typical
+    theta = axes.typical
+    if has_others:
+        theta = _smooth_mode(axes, pilot, exact=False)[1].point
+    elif not spec.family.is_quadratic and not spec.family.kink:
+        require_no_separation(Laplace(axes, pilot, 1e-9), "has no mode")
     mode = KinkedMode(axes, theta)
     for _ in range(3 if has_others and spec.family.kink else 0):
         if not (tamed := _without_outliers(spec, mode.latent)):
@@ -135,7 +137,7 @@ def _scale_errors(axes: Axes, mode: Local, inner: Array) -> Array:
     thetas = mode.point + 1e-6 * np.vstack([np.zeros(len(axes)), np.eye(len(axes))[inner]])
     shown = axes.spec.shown_scales(axes.scales(thetas).T).T
     with np.errstate(invalid="ignore"):
-        free = unconstrained(shown, axes.correlations)
+        free = unconstrained(shown, axes.spec.is_correlation)
         slopes = 1e6 * (free[1:] - free[0])
         variances = np.einsum("as,ab,bs->s", slopes, covariance, slopes)
     errors, kept = np.full(len(variances), np.nan), axes.learned[inner]

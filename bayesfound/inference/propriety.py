@@ -12,7 +12,7 @@ from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.target import Target
 from bayesfound.spec import Spec
 
-# A scale this many log units above the link's unit is no longer estimating anything.
+# A scale this many log units above the link's unit has run away.
 _RUNAWAY = 10.0
 _EXACT_FIT = (
     "The model fits the response exactly, so sigma has no proper posterior. Check that no "
