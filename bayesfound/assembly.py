@@ -15,7 +15,7 @@ from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
 from bayesfound.response import Response
 from bayesfound.terms import TERMS
-from bayesfound.terms.base import Term, Training
+from bayesfound.terms.base import Term, Training, label_of
 from bayesfound.terms.groups import Grouping, learn_grouping
 from bayesfound.terms.linear import learn_linear
 
@@ -28,6 +28,12 @@ class Assembled:
     designs: tuple[Design, ...]
     rows: Table
     notes: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        """The number of columns over all the predictors."""
+        copies = (self.response.family.locations - 1) * self.designs[0].width
+        return copies + sum(design.width - 1 for design in self.designs)
 
 
 def assemble(
@@ -47,6 +53,30 @@ def assemble(
         raise BayesfoundError(
             "Weights and trials are given by name. Add them to the data as a column."
         )
+    is_class = family.response == "class"
+    expanded, training, notes = read_training(formulas, data, weights, missing, is_class)
+    table, observed = training.table, expanded[0][0]
+    training = replace(training, counts=read_weights(columns[1], table))
+    response = Response(training.freeze(observed), family, *columns).learned(table, event)
+    designs = tuple(
+        _learn_design(formula, intercept, listed, training)
+        for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
+    )
+    assembled = Assembled(response, designs, table, tuple(notes))
+    limits.check_columns(
+        assembled.width, "The model", "Use fewer or smaller terms, or fewer classes."
+    )
+    return assembled
+
+
+def read_training(
+    formulas: Sequence[Formula],
+    data: object,
+    weights: list[str],
+    missing: str,
+    is_class: bool = False,
+) -> tuple[list[tuple[Expression, bool, list[Product]]], Training, list[str]]:
+    """Return each formula expanded, the usable rows, and notes on those left out."""
     named = dict.fromkeys([*(name for f in formulas for name in f.named_columns), *weights])
     source = open_source(data, named)
     source.require(named)
@@ -57,19 +87,10 @@ def assemble(
         raise BayesfoundError(f"{observed.text} is on both sides of the formula. Remove one.")
     used = dict.fromkeys([*columns_in(observed, *(f for p in products for f in p)), *weights])
     labelled = {name for formula in formulas for name in formula.factor_columns}
-    if family.response == "class" and isinstance(observed, Column):
+    if is_class and isinstance(observed, Column):
         labelled.add(observed.text)
     table, notes = usable_rows(source.table(used, labelled), weights, missing)
-
-    training = Training(table, read_weights(columns[1], table), ())
-    response = Response(training.freeze(observed), family, *columns).learned(table, event)
-    designs = tuple(
-        _learn_design(formula, intercept, listed, training)
-        for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
-    )
-    width = (response.family.locations - 1) * designs[0].width + sum(d.width - 1 for d in designs)
-    limits.check_columns(width, "The model", "Use fewer or smaller terms, or fewer classes.")
-    return Assembled(response, designs, table, tuple(notes))
+    return expanded, Training(table, read_weights(None, table), ()), notes
 
 
 def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
@@ -152,7 +173,7 @@ def _short_spellings(calls: Mapping[str, Call]) -> dict[str, tuple[str, ...]]:
         for spelling in {
             call.text,
             call.function,
-            f"{call.function}({', '.join(argument.text for argument in call.arguments)})",
+            label_of(call),
         }
     ]
     uses = Counter(spelling for spelling, _ in pairs)

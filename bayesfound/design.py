@@ -1,7 +1,7 @@
 """A model's frozen terms, which turn any rows into columns."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.reduce import Expansion, reduce_rows
 from bayesfound.terms.base import Term
+from bayesfound.terms.dictionary import Nonlinear
 from bayesfound.terms.groups import Grouping
 
 INTERCEPT = "Intercept"
@@ -106,6 +107,16 @@ class Design:
     def offset(self, table: Table, exclude: Collection[str] = ()) -> Array:
         parts = (numbers(x, table) for label, x in self.offsets.items() if label not in exclude)
         return sum(parts, np.zeros(len(table)))
+
+    def remainder(self, table: Table, exclude: Collection[str] = ()) -> Array | float:
+        """Return what the networks' tangents add besides their columns."""
+        curved = (t for t in self.terms if isinstance(t, Nonlinear) and t.label not in exclude)
+        return sum((term.remainder(term.inputs(table)) for term in curved), 0.0)
+
+    def with_terms(self, terms: Iterable[Term]) -> "Design":
+        """Put each term in the place of the one with its label."""
+        new = {term.label: term for term in terms}
+        return replace(self, terms=tuple(new.get(term.label, term) for term in self.terms))
 
     def steps(self, table: Table) -> Array:
         """Return the gap between each plain column's values if it takes just two, else 0."""

@@ -5,8 +5,8 @@ The *latent* vector holds the default-prior coordinates, the flat ones, the coef
 prior of their own, and then each penalised block.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -35,9 +35,9 @@ class Unpenalised:
 class Penalised:
     """A block of latent coordinates with prior precision Σⱼ `weights`[j]/τⱼ².
 
-    τⱼ is the prior root mean square of the block's contribution under penalty j alone, and
-    τⱼ = `gains`[j]·(φ/λⱼ)^`power`. A block with one even penalty is orthogonal over the data,
-    largest first, and the data bear on its first `rank` coordinates only.
+    τⱼ is the prior root mean square of the block's contribution under penalty j alone, or of a
+    raw block's coefficients, and τⱼ = `gains`[j]·(φ/λⱼ)^`power`. A block with one even penalty is
+    orthogonal over the data, largest first, and the data bear on its first `rank` coordinates only.
     """
 
     label: str
@@ -95,6 +95,16 @@ class Layout:
         """Return the latent coordinates of the unpenalised columns with this kind of prior."""
         return [j for j, i in enumerate(self.order) if self.unpenalised[i].prior.kind == kind]
 
+    def entries(self, block: Penalised) -> slice:
+        """Return a block's place in the vector in brackets."""
+        lag = len(self.unpenalised) - len(self.order)
+        return slice(block.latent.start + lag, block.latent.stop + lag)
+
+    def rotation(self, term: str) -> Array:
+        """Return the matrix that takes a raw block's latent coordinates to its weights."""
+        block = next(each for each in self.penalised if each.term == term)
+        return self.mixing[self.entries(block), block.latent]
+
     def column(self, coordinate: int) -> Unpenalised:
         return self.unpenalised[self.order[coordinate]]
 
@@ -143,6 +153,8 @@ def build_layout(
         constant = mixing[:, owners] @ _fit_constant(moments @ mixing[:, owners])[0]
         means = moments[0] @ mixing
         means[owners] = 0
+        is_raw = [b.is_raw for _, b in shrunken for _ in range(b.transform.shape[1])]
+        means[len(order) :][np.array(is_raw, bool)] = 0
         mixing -= np.outer(constant, means)
         shift += constant * (centre - moments[0] @ shift)
 
@@ -155,7 +167,9 @@ def build_layout(
         effective = moments[:, rows] + moments[:, :free] @ mixing[:free, latent]
         gross = float(np.linalg.norm(np.linalg.norm(root, axis=0) @ np.abs(embedding[:, rows])))
         laid_out, change = _penalised(term, block, latent, effective, gross, has_level)
-        for matrix in (embedding[:, rows], mixing[:free, latent]):
+        if block.is_raw:  # Its own columns stay as they are, for the design matrix to show.
+            mixing[rows, latent] = change if np.ndim(change) else np.eye(count)
+        for matrix in () if block.is_raw else (embedding[:, rows], mixing[:free, latent]):
             matrix[:] = matrix @ change if np.ndim(change) else matrix * change
         penalised.append(laid_out)
         row, start = rows.stop, latent.stop
@@ -260,7 +274,24 @@ def _penalised(
     if np.ndim(block.active[0].weights):
         weights = np.array([penalty.weights for penalty in block.active])
         sizes = np.sqrt(1 / np.where(weights > 0, weights, np.inf) @ squares)
+        sizes = np.ones_like(sizes) if block.is_raw else sizes
         return described(tuple(sizes), weights * sizes[:, None] ** 2, count), 1.0
+    size, (rotation, rank) = 1.0 if block.is_raw else size, _principal_axes(columns, gross)
+    return described((size,), np.ones((1, count)), rank, is_orthogonal=True), rotation / size
+
+
+def _principal_axes(columns: Array, gross: float) -> tuple[Array, int]:
+    """Return the rotation that makes the columns orthogonal, largest first, and their rank."""
     _, strengths, rotation = linalg.svd(columns, full_matrices=False, check_finite=False)
-    rank = int((strengths > 1e-14 * max(gross, strengths[0])).sum())
-    return described((size,), np.ones((1, count)), rank, is_orthogonal=True), rotation.T / size
+    return rotation.T, int((strengths > 1e-14 * max(gross, strengths[0])).sum())
+
+
+def rotated_again(layout: Layout, root: Array, terms: Collection[str]) -> Layout:
+    """Make these terms' raw blocks orthogonal again, after their columns have changed."""
+    mixing, penalised = layout.mixing.copy(), list(layout.penalised)
+    for i, block in enumerate(penalised):
+        if block.term in terms:
+            rows = layout.entries(block)
+            mixing[rows, block.latent], rank = _principal_axes(root @ layout.embedding[:, rows], 0)
+            penalised[i] = replace(block, rank=rank)
+    return replace(layout, mixing=mixing, penalised=tuple(penalised))

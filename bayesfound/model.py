@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -11,24 +12,27 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.assembly import assemble
+from bayesfound.assembly import Assembled, assemble
 from bayesfound.errors import BayesfoundError, require_choice, require_integer, warn
 from bayesfound.families import get_family
 from bayesfound.families.base import Family
 from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior, PriorDraws
 from bayesfound.fits.printing import describe_model
+from bayesfound.inference.machine import is_machine
 from bayesfound.inference.map import find_map
 from bayesfound.inference.nuts import run_prior
 from bayesfound.inference.pilot import run_pilot
 from bayesfound.inference.propriety import require_proper_prior
-from bayesfound.inference.sampling import ENGINES, sample_posterior
+from bayesfound.inference.sampling import ENGINES, Run, sample_posterior
+from bayesfound.inference.widths import specify
 from bayesfound.numerics.runtime import computing
 from bayesfound.parameters import build_spec
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.program import run_program
 from bayesfound.spec import Spec
+from bayesfound.terms.dictionary import Nonlinear
 
 
 class Model:
@@ -60,7 +64,7 @@ class Model:
         ``"drop"`` leaves out rows with a missing value and says so; ``"error"`` refuses them.
     """
 
-    __slots__ = ("_pilot", "_spec")
+    __slots__ = ("_outline", "_prepare", "_prepared")
 
     def __init__(
         self,
@@ -87,25 +91,38 @@ class Model:
         with computing(0):
             columns = trials, freq_weights, var_weights
             assembled = assemble(formulas, data, distribution, columns, event, missing)
-        with computing(assembled.designs[0].width):
-            self._spec, self._pilot = run_pilot(build_spec(assembled, priors))
-        for note in self._spec.notes:
+        priors = dict(priors) if isinstance(priors, Mapping) else priors
+        self._prepare = partial(_prepare, assembled, priors)
+        self._prepared: tuple[Spec, Array | None] | None = None
+        if is_machine(assembled):  # Its mode needs no columns, and those may be thousands.
+            with computing(0):
+                self._outline = build_spec(assembled, priors)
+        else:
+            self._outline = self.spec
+        for note in self._outline.notes:
             warn(note)
 
     @property
     def spec(self) -> Spec:
         """The frozen internal description. Its fields may change between releases."""
-        return self._spec
+        return self._ready()[0]
+
+    def _ready(self) -> tuple[Spec, Array | None]:
+        """Return the description with all its columns, and a start for its fits."""
+        self._prepared = self._prepared or self._prepare()
+        return self._prepared
 
     def design(self, data: object = None, parameter: str | None = None) -> pd.DataFrame:
         """Return the design matrix: a column for each of `coef`, then the smooths' columns.
 
-        Group effects have no columns. `parameter` picks a further formula's matrix.
+        Group effects and networks have no columns. `parameter` picks a further formula's matrix.
         """
-        spec, quantity = self._spec, Quantity(self._spec, "link", parameter)
+        spec, quantity = self.spec, Quantity(self.spec, "link", parameter)
         predictor, layout, _ = spec.parts[quantity.predictor]
         rows = Rows.read(spec, data, [*quantity.unused, *(term.label for term in spec.pooled)])
         entries = replace(predictor, label=None).basis_entries(layout)
+        for network in (t for t in predictor.design.terms if isinstance(t, Nonlinear)):
+            entries = entries[~entries.index.str.contains(f"{network.label}.", regex=False)]
         named, basis = predictor.coef_columns, layout.embedding[:, entries]
         names = [
             *(predictor.named(n) if parameter else n for n in predictor.coef_names),
@@ -126,13 +143,14 @@ class Model:
         generates the sites ``"mean"`` and ``"y"`` for those rows, as `Predictive` needs.
         The sites ``"coef"`` and ``"sigma"`` are in the data's units.
         """
-        table = None if data is None else Rows.read(self._spec, data, noise=True).table
-        run_program(self._spec, table)
+        table = None if data is None else Rows.read(self.spec, data, noise=True).table
+        run_program(self.spec, table)
 
     def map(self, *, progress: bool = True) -> MapFit:
         """Return the mode: least squares under flat priors, and REML for a learned smooth."""
-        with computing(self._spec.dense_size, progress):
-            return MapFit(self._spec, find_map(self._spec, self._pilot))
+        spec, pilot = (self._outline, None) if is_machine(self._outline) else self._ready()
+        with computing(spec.dense_size, progress):
+            return MapFit(find_map(spec, pilot))
 
     def sample(
         self,
@@ -142,7 +160,7 @@ class Model:
         seed: int | None = None,
         engine: str = "auto",
         warmup: int = 1000,
-        target_accept: float = 0.9,
+        target_accept: float | None = None,
         progress: bool = True,
     ) -> Posterior:
         """Draw from the posterior, and warn if the draws cannot be trusted.
@@ -155,20 +173,21 @@ class Model:
             ``"auto"`` runs the collapsed or the whitened engine, whichever suits, and NUTS if
             neither does or it mixes badly. An engine's own name runs just that one.
         warmup, target_accept
-            NUTS's adaptation steps and acceptance rate.
+            NUTS's adaptation steps and acceptance rate: 0.9, or 0.97 with a network.
         progress
             Whether work that takes over two seconds shows a bar on standard error.
         """
         require_choice("engine", engine, ENGINES)
         draws, chains, seed = self._check_run(draws, chains, seed)
         warmup = require_integer("warmup", warmup, 0)
+        if target_accept is None:
+            target_accept = 0.97 if self._outline.has_network else 0.9
         if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
             raise BayesfoundError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-        spec, rng = self._spec, np.random.default_rng(seed)
+        spec, pilot = self._ready()
+        run = Run(chains, engine, warmup, target_accept, np.random.default_rng(seed))
         with computing(spec.dense_size, progress):
-            result, mixing, notes = sample_posterior(
-                spec, self._pilot, draws, chains, engine, warmup, target_accept, rng
-            )
+            result, mixing, notes = sample_posterior(spec, pilot, draws, run)
         posterior = Posterior(spec, result, seed, mixing, notes)
         if notes or posterior.problems:
             warn(" ".join([*notes, posterior.verdict]))
@@ -179,20 +198,28 @@ class Model:
     ) -> PriorDraws:
         """Draw from the prior, which must be proper."""
         draws, chains, seed = self._check_run(draws, chains, seed)
-        require_proper_prior(self._spec)
-        with computing(self._spec.dense_size):
-            result = run_prior(self._spec, draws, chains, np.random.default_rng(seed))
-        return PriorDraws(self._spec, result, seed)
+        require_proper_prior(self.spec, "drawing from it")
+        with computing(self.spec.dense_size):
+            result = run_prior(self.spec, draws, chains, np.random.default_rng(seed))
+        return PriorDraws(self.spec, result, seed)
 
     def __repr__(self) -> str:
-        return describe_model(self._spec)
+        return describe_model(self._outline)
 
     def _check_run(self, draws: object, chains: object, seed: object) -> tuple[int, int, int]:
         draws, chains = require_integer("draws", draws, 1), require_integer("chains", chains, 1)
-        values = draws * chains * (self._spec.size + len(self._spec.scales))
+        values = draws * chains * (self.spec.size + len(self.spec.scales))
         limits.check_array(values, "The draws", "Take fewer.")
         return (
             draws,
             chains,
             secrets.randbits(32) if seed is None else require_integer("seed", seed, 0),
         )
+
+
+def _prepare(assembled: Assembled, priors: object) -> tuple[Spec, Array | None]:
+    spec = specify(assembled, priors)
+    if is_machine(spec):
+        return spec, None
+    with computing(spec.dense_size):
+        return run_pilot(spec)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpyro.distributions import LogNormal
 
 from bayesfound import limits
 from bayesfound.assembly import Assembled
@@ -14,9 +15,11 @@ from bayesfound.families.base import Family
 from bayesfound.layout import Layout, Penalised
 from bayesfound.numerics.precision import Correlated
 from bayesfound.predictor import Predictor, learn_predictors
-from bayesfound.priors import Prior, PriorChoices, half_t
-from bayesfound.scales import Pooled, Scale, Shrunk, pairs
+from bayesfound.priors import Prior, PriorChoices, default_prior, half_t
+from bayesfound.scales import Flexible, Pooled, Scale, Shrunk, pairs
 from bayesfound.spec import Spec
+from bayesfound.terms.base import Term
+from bayesfound.terms.dictionary import Nonlinear, Radial
 from bayesfound.terms.groups import Grouping
 
 
@@ -34,7 +37,8 @@ def build_spec(assembled: Assembled, priors: object) -> Spec:
         )
 
     scales = list(_family_scales(response.family, choices, noise))
-    shrunk, pooled, start = [], [], 0
+    shrunk, pooled, flexible, start = [], [], [], 0
+    widths: dict[Term, int] = {}  # The classes of a categorical response share them.
     starts = _group_starts(predictors, sum(layout.size for layout in layouts))
     for k, (predictor, layout, view) in enumerate(zip(predictors, layouts, views, strict=True)):
         for block in layout.penalised:
@@ -44,6 +48,13 @@ def build_spec(assembled: Assembled, priors: object) -> Spec:
             label = predictor.named(block.label)
             shrunk.append(Shrunk(label, latent, indices, block.weights, block.sparsity))
             scales += own
+            shaped = next((t for t in predictor.design.terms if t.label == block.term), None)
+            if isinstance(shaped, Radial) and shaped.typical and shaped not in widths:
+                widths[shaped] = len(scales)
+                scales.append(_width_scale(predictor, shaped, shaped.typical, choices))
+            if isinstance(shaped, Nonlinear) or (isinstance(shaped, Radial) and shaped.typical):
+                rotation = layout.rotation(block.term)
+                flexible.append(Flexible(label, shaped, k, latent, rotation, widths.get(shaped)))
         start += layout.size
         for term in predictor.design.groups:
             own, centres = _group_scales(predictor, term, view, assembled)
@@ -69,6 +80,7 @@ def build_spec(assembled: Assembled, priors: object) -> Spec:
         },
         count,
         (*assembled.notes, *_design_notes(predictors, layouts)),
+        tuple(flexible),
     )
     if spec.pooled:
         remedy = "Only the factor with the most groups is exempt; merge the groups of the others."
@@ -127,6 +139,30 @@ def _block_scales(
         name = f"{kind}[{block.label}]"
         prior = choices.for_scale(default, name, block.term) if choices.names(name) else default
         yield _scale(predictor, kind, block.label, prior, default.unit)
+
+
+def _width_label(predictor: Predictor, term: Radial) -> str:
+    return term.label if predictor.label is not None else predictor.named(term.label)
+
+
+def _width_scale(
+    predictor: Predictor, term: Radial, typical: float, choices: PriorChoices
+) -> Scale:
+    """The likelihood levels off at both ends of a width, so only `map()` can take it as flat."""
+    label, text = _width_label(predictor, term), f"LogNormal(log {typical:.4g}, 1)"
+    name, default = f"width[{label}]", default_prior(LogNormal, 0.0, 1.0, unit=typical, text=text)
+    prior = choices.for_scale(default, name)
+    if prior.kind == "fixed" and choices.names(name):
+        raise BayesfoundError(f"To fix {name}, write width={prior.value:g} in the term.")
+    is_kept = prior.kind == "given" and choices.names(name)
+    return Scale(
+        name,
+        prior if is_kept else default,
+        term.reach,
+        "width",
+        label,
+        is_flat_at_mode=not prior.is_proper,
+    )
 
 
 def _correlation_labels(term: Grouping) -> list[str]:
@@ -214,6 +250,8 @@ def _prior_names(predictors: Sequence[Predictor], family: Family) -> dict[str, s
             if name.endswith("]") and name.startswith(("tau[", "cor[", "slab[")):
                 kind, _, label = name[:-1].partition("[")
                 known[f"{kind}[{predictor.named(label)}]"] = predictor.named(meaning)
+        radial = (t for t in predictor.design.terms if isinstance(t, Radial) and t.typical)
+        own += [f"width[{_width_label(predictor, term)}]" for term in radial]
     return known | {name: name for name in own}
 
 

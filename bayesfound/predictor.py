@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from bayesfound.layout import Layout, build_layout
 from bayesfound.priors import PriorChoices
 from bayesfound.response import Response
 from bayesfound.terms.base import Block, Term
+from bayesfound.terms.dictionary import Nonlinear
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,13 @@ class Predictor:
         places = (self.design.positions[term.label] for term in self.design.terms if term.names)
         return [0] * self.design.intercept + [j for at in places for j in range(at.start, at.stop)]
 
+    def with_terms(self, terms: Sequence[Term], response: Response, rows: Table) -> "Predictor":
+        """Swap terms for ones of the same label and width, and reduce the rows again."""
+        design = self.design.with_terms(terms)
+        has_response = response.family.link == "identity" and not self.parameter
+        factor = _factor(design, response, rows, self.origin if has_response else None)
+        return replace(self, design=design, factor=factor)
+
     def lay_out(self, choices: PriorChoices) -> Layout:
         steps = np.zeros(self.design.width) if self.steps is None else self.steps
         return build_layout(self.design, self.root, self.centre, self.blocks, choices, steps)
@@ -91,11 +99,9 @@ class Predictor:
         """Return the layout's entries that are not in `coef`, by name: those of the smooths."""
         unnamed = {term.label for term in self.design.terms if not term.names}
         entries = [(c.label, i) for i, c in enumerate(layout.unpenalised) if c.name is None]
-        lag = len(layout.unpenalised) - len(layout.order)
         for block in layout.penalised:
             if block.term in unnamed:
-                span = range(block.latent.start + lag, block.latent.stop + lag)
-                entries += [(block.label, i) for i in span]
+                entries += [(block.label, i) for i in np.r_[layout.entries(block)]]
         rank = {block.label: i for i, (_, block) in enumerate(self.blocks)}
         entries.sort(key=lambda entry: rank[entry[0]])
         seen: Counter[str] = Counter()
@@ -119,7 +125,7 @@ def learn_predictors(assembled: Assembled) -> tuple[Sequence[Predictor], float]:
         deviations = observed - observed @ weights / weights.sum()
         noise = math.sqrt(deviations**2 @ weights / count) or abs(observed[0]) or 1.0
         centres = family.centres(observed, weights, design.offset(rows))
-        factor, steps = _column_factor(design, response, rows), design.steps(rows)
+        factor, steps = _factor(design, response, rows), design.steps(rows)
         spread = 1.0 if LINKS[family.link].is_unitless else abs(centres[0])
         labels: Sequence[str | None] = [None]
         if response.classes and family.response == "class":
@@ -131,21 +137,38 @@ def learn_predictors(assembled: Assembled) -> tuple[Sequence[Predictor], float]:
     typical = {each.name: each.typical if each.prior else noise for each in family.parameters}
     for name, design in zip(family.modelled, others, strict=True):
         centre = math.log(typical[name]) - design.offset(rows).mean()
-        factor = _column_factor(design, response, rows)
+        factor = _factor(design, response, rows)
         predictors.append(Predictor(design, factor, centre, 1.0, 0.0, design.steps(rows), name))
-    return predictors, noise
+    return [_with_networks_in_units(each) for each in predictors], noise
 
 
-def _column_factor(design: Design, response: Response, rows: Table) -> Array:
-    return design.reduce(rows, lambda part: (np.zeros(len(part)), response.weights(part)))
+def _with_networks_in_units(predictor: Predictor) -> Predictor:
+    terms = [
+        replace(term, anchor=predictor.spread * term.anchor, unit=predictor.spread)
+        for term in predictor.design.terms
+        if isinstance(term, Nonlinear)
+    ]
+    if not terms:
+        return predictor
+    # Their slopes are the same in any unit, so the factor holds.
+    return replace(predictor, design=predictor.design.with_terms(terms))
+
+
+def _factor(design: Design, response: Response, rows: Table, origin: float | None = None) -> Array:
+    """Reduce the columns and, given its origin, the response less its offsets."""
+
+    def load(part: Table) -> tuple[Array, Array]:
+        if origin is None:
+            return np.zeros(len(part)), response.weights(part)
+        return response.observed(part) - design.offset(part) - origin, response.weights(part)
+
+    return design.reduce(rows, load)
 
 
 def _in_response_units(design: Design, response: Response, rows: Table, count: float) -> Predictor:
-    def net(table: Table) -> Array:
-        return response.observed(table) - design.offset(table)
-
-    origin = float(np.median(net(design.sample))) if design.intercept else 0.0
-    factor = design.reduce(rows, lambda part: (net(part) - origin, response.weights(part)))
+    net = response.observed(design.sample) - design.offset(design.sample)
+    origin = float(np.median(net)) if design.intercept else 0.0
+    factor = _factor(design, response, rows, origin)
     centre = origin + float(factor[0, -1] / factor[0, 0])
     deviation = float(np.linalg.norm(factor[1:, -1])) / math.sqrt(max(count - 1, count / 2))
     spread = deviation * math.sqrt(count) / factor[0, 0]

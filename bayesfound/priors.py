@@ -195,6 +195,10 @@ class PriorChoices:
         return next((self._named[name] for name in spellings if name in self._named), self._rest)
 
 
+def fixed_at(value: float) -> Prior:
+    return Prior("fixed", f"fixed at {value:g}", value=value)
+
+
 def half_t(size: float) -> Prior:
     """Return the default prior of a scale: half-Student-t(3, 2.5·size)."""
     width = DEFAULT_WIDTH * size
@@ -207,6 +211,7 @@ class PriorDensity:
     def __init__(self, priors: Sequence[Prior]) -> None:
         self.lower, self.upper = np.reshape([prior.bounds for prior in priors], (-1, 2)).T
         self._units = np.array([prior.unit for prior in priors])
+        self.log_constant = -float(np.log(self._units).sum())  # What the densities leave out.
         self._factors = self._units ** -np.arange(3.0)[:, None, None]
         self._groups: dict[Any, list[int]] = {}
         for j, prior in enumerate(priors):
@@ -274,7 +279,7 @@ def _given(name: str, choice: object, is_scale: bool) -> Prior:
             raise BayesfoundError(
                 f"{name} cannot be fixed at {value}. Use a finite{' positive' * is_scale} number."
             )
-        return Prior("fixed", f"fixed at {value:g}", value=value)
+        return fixed_at(value)
     if not isinstance(choice, dist.Distribution) or isinstance(choice, dist.ImproperUniform):
         raise BayesfoundError(
             f"The prior of {name} is {choice!r}. Use a proper NumPyro distribution, 'flat', a "

@@ -20,6 +20,7 @@ from numpyro.distributions import constraints, transforms
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError
+from bayesfound.numerics.columns import Columns
 from bayesfound.priors import DEFAULT_WIDTH, Prior
 from bayesfound.spec import Spec
 
@@ -193,7 +194,7 @@ def run_program(spec: Spec, table: Table | None = None) -> None:
                 observed - base[:, 0],
                 replace(columns, offset=columns.offset - base),
             )
-        observed, predictors = _fresh(observed), jax.tree.map(_fresh, columns).predictors(latent)
+        observed, predictors = _fresh(observed), _predictors(spec, rows, columns, latent, scales)
     else:
         rows, observed, predictors = table, None, _new_predictors(spec, table, latent, scales)
         location, values = family.unpack(predictors, scales)
@@ -208,6 +209,16 @@ def run_program(spec: Spec, table: Table | None = None) -> None:
         numpyro.sample(RESPONSE_SITE, family.at(predictors, scales, precisions), obs=observed)
 
 
+def _predictors(
+    spec: Spec, table: Table, columns: Columns, latent: AnyArray, scales: AnyArray
+) -> AnyArray:
+    predictors = jax.tree.map(_fresh, columns).predictors(latent)
+    for each in spec.flexible:
+        values = each.values(_fresh(each.term.inputs(table)), latent, scales)
+        predictors = predictors.at[each.predictor].add(values)
+    return predictors
+
+
 def _new_predictors(spec: Spec, table: Table, latent: AnyArray, scales: AnyArray) -> AnyArray:
     """Return NaN for an incomplete row, and draw effects for each group that training lacked."""
     complete = ~table.missing(table.columns)[0]
@@ -217,7 +228,7 @@ def _new_predictors(spec: Spec, table: Table, latent: AnyArray, scales: AnyArray
             "class cannot be NaN. Leave those rows out, or use predict_draws()."
         )
     part = table.take(complete)
-    predictors = jax.tree.map(_fresh, spec.columns(part)).predictors(latent)
+    predictors = _predictors(spec, part, spec.columns(part), latent, scales)
     for term in spec.pooled:
         if (unseen := np.flatnonzero(term.term.codes(part) < 0)).size:
             new = part.take(unseen)

@@ -43,7 +43,8 @@ class Response:
         elif is_categorical(self.expression, table) and not _holds_numbers(self.expression, table):
             raise BayesfoundError(
                 f"{self.expression.text} must hold numbers for the {family.name} family. Correct "
-                "its values, or for labels use family='bernoulli' or 'categorical'."
+                "its values, or for labels use family='bernoulli' or 'categorical'. For a "
+                f"least-squares classifier, write I({self.expression.text} == 'label')."
             )
         response = replace(self, family=family, classes=classes)
         response.observed(table)
@@ -60,6 +61,30 @@ class Response:
         values = numbers(self.expression, table)
         self._require(self.family.allows(values, self.precisions(table)), values, table)
         return values
+
+    @property
+    def many_classes(self) -> pd.Index | None:
+        """The classes, if a prediction has a value for each."""
+        return self.classes.values if self.classes and self.family.response == "class" else None
+
+    @property
+    def form(self) -> tuple[object, ...]:
+        """Equal for responses whose predicted means are the same quantity."""
+        return (self.family.response, *map(str, self.classes.values)) if self.classes else ()
+
+    def targets(self, table: Table) -> Array:
+        """Return what predictions aim at, shape (classes or 1, rows): indicators, or the values."""
+        observed, classes = self.observed(table)[None], self.many_classes
+        return observed if classes is None else 1.0 * (observed == np.arange(len(classes))[:, None])
+
+    def labels(self, table: Table, most: int) -> pd.Index | None:
+        """Return the classes, or a number's values if it has two, or up to `most` whole ones."""
+        if self.classes or self.family.response != "number":
+            return self.classes.values if self.classes else None
+        values = self._levels(table).values
+        numbers = np.asarray(pd.to_numeric(values), float)
+        is_few = len(values) == 2 or (2 < len(values) <= most and not (numbers % 1).any())
+        return pd.Index(pd.to_numeric(values)).sort_values() if is_few else None
 
     def counts(self, table: Table) -> Array:
         """Return how many observations each row stands for."""

@@ -1,7 +1,9 @@
 """The parameters that are not coefficients, and the runs of coefficients that they govern."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -10,7 +12,10 @@ from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.precision import Correlated, covariance_root
 from bayesfound.priors import Prior
 from bayesfound.terms.base import Sparsity
+from bayesfound.terms.dictionary import Nonlinear, Radial
 from bayesfound.terms.groups import Grouping
+
+_KEPT_VALUES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +115,50 @@ class Pooled:
         sds = [xp.sqrt(covariance[i, i]) for i in range(len(root))]
         with np.errstate(invalid="ignore"):
             return sds + [covariance[i, j] / sds[i] / sds[j] for j, i in pairs(len(root))]
+
+
+@dataclass(frozen=True, eq=False)
+class Flexible:
+    """A term whose columns differ from draw to draw: a network, or one with a learned width.
+
+    Its weights are `rotation` @ (its run of the latent vector). `scale` is its width's place.
+    """
+
+    label: str
+    term: Radial | Nonlinear
+    predictor: int
+    latent: slice
+    rotation: Array
+    scale: int | None
+
+    @property
+    def is_radial(self) -> bool:
+        return self.scale is not None
+
+    def values(self, points: AnyArray, latent: AnyArray, scales: AnyArray) -> AnyArray:
+        """Return its contribution: (rows,) in JAX, or (rows, draws) for NumPy's (any, draws)."""
+        if isinstance(self.term, Nonlinear):
+            return self.term.values(points, latent[self.latent])
+        weights, widths = self.rotation.copy() @ latent[self.latent], scales[self.scale]
+        if namespace(latent) is not np:
+            return self.term.at(widths).columns(points) @ weights
+        values, order = np.empty((len(points), len(widths))), np.argsort(widths)
+        for alike in np.split(order, np.flatnonzero(np.diff(widths[order])) + 1):
+            values[:, alike] = self._at(float(widths[alike[0]])).columns(points) @ weights[:, alike]
+        return values
+
+    @cached_property
+    def _at(self) -> Callable[[float], Radial]:
+        assert isinstance(self.term, Radial)
+        return lru_cache(max(1, _KEPT_VALUES // self.term.width**2))(self.term.at)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the search for a width found: the sd of its log, and logs that the data allow."""
+
+    sd: float
+    plausible: tuple[float, ...]
 
 
 def pairs(count: int) -> list[tuple[int, int]]:

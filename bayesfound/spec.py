@@ -26,7 +26,8 @@ from bayesfound.numerics.runtime import in_parallel, slices
 from bayesfound.predictor import Predictor
 from bayesfound.priors import DEFAULT_WIDTH, half_t
 from bayesfound.response import Response
-from bayesfound.scales import Pooled, Scale, Shrunk
+from bayesfound.scales import Flexible, Pooled, Scale, Shrunk, Survey
+from bayesfound.terms.dictionary import Nonlinear
 
 WIDTH_LABEL = "default"
 
@@ -46,6 +47,8 @@ class Spec:
     lams: Mapping[str, float | None]
     count: float  # Of observations.
     notes: tuple[str, ...]
+    flexible: tuple[Flexible, ...]
+    surveys: tuple[Survey, ...] = ()  # One for each of `width_scales`.
 
     @property
     def family(self) -> Family:
@@ -85,6 +88,21 @@ class Spec:
     def is_correlation(self) -> Array:
         """Which of `scales` are correlations."""
         return np.array([scale.is_correlation for scale in self.scales], bool)
+
+    @cached_property
+    def width_scales(self) -> list[int]:
+        """Which of `scales` are the widths of kernels."""
+        return [i for i, scale in enumerate(self.scales) if scale.kind == "width"]
+
+    @cached_property
+    def network_scales(self) -> list[int]:
+        """Which of `scales` govern the weights of a network that is not held."""
+        runs = [each.latent for each in self.flexible if not each.is_radial]
+        return [block.scales[0] for block in self.shrunk if block.latent in runs]
+
+    @cached_property
+    def has_network(self) -> bool:
+        return any(isinstance(t, Nonlinear) for each in self.predictors for t in each.design.terms)
 
     @cached_property
     def sparse(self) -> list[Shrunk]:
@@ -189,12 +207,17 @@ class Spec:
         return tuple(dict.fromkeys(name for names in read for name in names))
 
     def columns(self, table: Table, exclude: Collection[str] = (), fitted: bool = True) -> Columns:
-        """Return the predictors of complete rows. A group that is not `fitted` or known adds 0."""
+        """Return the predictors of complete rows. A group that is not `fitted` or known adds 0.
+
+        The `flexible` terms are left out, since they have no fixed columns.
+        """
+        exclude = [*exclude, *(each.label for each in self.flexible)]
         offset, dense, places, values = np.empty((len(table), len(self.parts))), [], [], []
         for k, (predictor, layout, _) in enumerate(self.parts):
             omitted = _own(predictor, exclude)
             columns = predictor.design.columns(table, omitted)
             offset[:, k] = predictor.design.offset(table, omitted) + columns @ layout.base_weights
+            offset[:, k] += predictor.design.remainder(table, omitted)
             dense.append(columns @ layout.to_weights)
             indices, multipliers = [np.zeros((len(table), 0), int)], [np.zeros((len(table), 0))]
             for term in self.pooled if fitted else ():
@@ -228,7 +251,7 @@ class Spec:
     @property
     def is_reduced(self) -> bool:
         """Whether the triangular factor holds all that the likelihood needs."""
-        return self.family.is_quadratic and not self.pooled
+        return self.family.is_quadratic and not self.pooled and not self.has_network
 
     @cached_property
     def reduced(self) -> tuple[Array, Array]:

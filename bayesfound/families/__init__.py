@@ -11,6 +11,7 @@ from bayesfound.families.binomial import Binomial
 from bayesfound.families.categorical import Categorical
 from bayesfound.families.gamma import Gamma
 from bayesfound.families.gaussian import Gaussian
+from bayesfound.families.hinge import Hinge
 from bayesfound.families.laplace import Laplace
 from bayesfound.families.negative_binomial import NegativeBinomial
 from bayesfound.families.poisson import Poisson
@@ -27,6 +28,7 @@ FAMILIES: dict[str, Callable[[], Family]] = {
     "negative_binomial": NegativeBinomial,
     "gamma": Gamma,
     "beta": Beta,
+    "hinge": Hinge,
 }
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,14 @@ from bayesfound.families.links import LINKS
 from bayesfound.priors import Prior
 
 Values = Mapping[str, AnyArray]
+
+
+class Corners(NamedTuple):
+    """Each row's −log density, up to a constant: max(lower·r, upper·r) with r = target − η."""
+
+    targets: Array
+    lower: Array
+    upper: Array
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,10 @@ class Family(ABC):
     dispersion: ClassVar[float] = 0
     # Whether the distribution function is cheap enough to solve for a mixture's quantiles.
     has_quick_cdf: ClassVar[bool] = False
+    # Whether the log density is piecewise linear in η, as `corners` describes.
+    has_corner: ClassVar[bool] = False
+    # Whether the density integrates to 1, so that it gives probabilities.
+    is_normalised: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "link", self.link or self.links[0])
@@ -93,14 +105,19 @@ class Family(ABC):
         """Whether the log likelihood is −n log σ − RSS/2σ²."""
         return False
 
-    @property
-    def kink(self) -> tuple[float, float] | None:
-        """Where the density has a corner at y = η: −log density's slopes in (y − η)/σ."""
-        return None
+    def corners(self, observed: Array, precision: Array, parameters: Array) -> Corners:
+        raise NotImplementedError
 
     def smoothed(self) -> "Family":
         """Return a family like this one whose log density has three derivatives."""
         return self
+
+    def require_probabilities(self, what: str) -> None:
+        if not self.is_normalised:
+            raise BayesfoundError(
+                f"The {self.name} family is a loss and not a distribution, so it has no {what}. "
+                "Use decide() and risk(), or family='bernoulli'."
+            )
 
     def allows(self, observed: Array, precision: Array) -> Array:
         return np.ones(len(observed), bool)

@@ -1,6 +1,7 @@
 """One of two outcomes, where the event has probability μ."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import numpyro.distributions as dist
@@ -13,7 +14,7 @@ from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 @dataclass(frozen=True)
 class Bernoulli(Family):
     name = "bernoulli"
-    links = PROBABILITY_LINKS
+    links: ClassVar[tuple[str, ...]] = PROBABILITY_LINKS
     response = "event"
     support = (
         "0 and 1, or two labels. For two other numbers give event=; for more classes use "

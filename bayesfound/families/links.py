@@ -48,6 +48,7 @@ def _cloglog_odds(eta: AnyArray) -> AnyArray:
 
 LINKS = {
     "identity": Link(lambda mu: mu, lambda eta: eta, np.ones_like, is_unitless=False),
+    "margin": Link(lambda mu: mu, lambda eta: eta, np.ones_like),
     "log": Link(np.log, _exp, _exp),
     "inverse": Link(np.reciprocal, _reciprocal, lambda eta: eta**-2, is_unitless=False),
     "logit": Link(

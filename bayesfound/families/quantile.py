@@ -12,7 +12,7 @@ from jax.scipy.special import betaln
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.errors import BayesfoundError
-from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.families.base import Corners, Family, Parameter, Values
 
 # The width of the smoothed corner, as a share of the scale of the density's steeper side.
 _ROUNDING = 0.35
@@ -44,6 +44,7 @@ class Quantile(Family):
     parameters = (Parameter("sigma"),)
     dispersion = 1
     has_quick_cdf = True
+    has_corner = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,7 +58,11 @@ class Quantile(Family):
 
     @property
     def kink(self) -> tuple[float, float]:
+        """The slopes of −log density in (y − η)/σ."""
         return self.q - 1, self.q
+
+    def corners(self, observed: Array, precision: Array, parameters: Array) -> Corners:
+        return Corners(observed, *np.outer(self.kink, np.sqrt(precision) / parameters[0]))
 
     def smoothed(self) -> Family:
         return replace(self, is_rounded=True)

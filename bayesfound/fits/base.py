@@ -1,9 +1,8 @@
 """What every fit has."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,19 +15,27 @@ from bayesfound.fits.printing import describe_fit
 from bayesfound.inference.draws import Draws
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, slices
+from bayesfound.predictive.atoms import Atoms, Request
+from bayesfound.predictive.forecaster import (
+    SUMMARY_COLUMNS,
+    Forecaster,
+    check_prob,
+    indicator_summary,
+    summary_frame,
+)
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.spec import Spec
+from bayesfound.terms.base import Sweep, Term
+from bayesfound.terms.dictionary import Dictionary, Nonlinear
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-SUMMARY_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper"])
 
-
-class Fit(ABC):
+class Fit(Forecaster):
     """The base of `MapFit` and `Posterior`."""
 
     _draws: Draws
@@ -39,7 +46,7 @@ class Fit(ABC):
     _scale_draws: Array  # (any, scales)
 
     def __init__(self, spec: Spec, seed: int) -> None:
-        self.spec = spec
+        self.spec, self.response, self.rows = spec, spec.response, spec.rows
         self.seed = seed
 
     @property
@@ -73,9 +80,9 @@ class Fit(ABC):
         """Return each coefficient's and scale's estimate, sd and central `prob` interval."""
         shown = [i for i, scale in enumerate(self.spec.scales) if scale.prior]
         names = [*self.spec.coef_names, *(self.spec.scales[i].shown for i in shown)]
-        return self._summary(_check_prob(prob), shown).set_axis(names)
+        return self._summary(check_prob(prob), shown).set_axis(names)
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         data: object = None,
         *,
@@ -107,22 +114,21 @@ class Fit(ABC):
 
         For the categorical family the columns have a second level, the class.
         """
-        quantity, prob = Quantity(self.spec, kind, parameter), _check_prob(prob)
+        quantity, prob = Quantity(self.spec, kind, parameter), check_prob(prob)
         rows, seed = self._rows(data, quantity, groups, exclude), self._seed(seed)
-        columns, classes = SUMMARY_COLUMNS, quantity.classes
-        if classes is not None:
-            columns = pd.MultiIndex.from_product([columns, classes], names=[None, "class"])
+        classes = quantity.classes
+        count = 1 if classes is None else len(classes)
 
         def summarised(block: RowBlock) -> Array:
             if classes is not None and kind == "observation":
                 chances = self._predict(block, replace(quantity, kind="mean"), prob, seed)[..., 0]
-                summary = _indicator_summary(chances, prob)
+                summary = indicator_summary(chances, prob)
             else:
                 summary = self._predict(block, quantity, prob, seed)
-            return summary.transpose(1, 2, 0).reshape(-1, len(columns))
+            return summary.swapaxes(0, 1).reshape(-1, 4 * count)
 
-        values = rows.map(summarised, len(columns), self._row_cost(quantity))
-        return pd.DataFrame(values, rows.table.index, columns, copy=False)
+        values = rows.map(summarised, 4 * count, self._row_cost(quantity))
+        return summary_frame(values.reshape(-1, count, 4).swapaxes(0, 1), rows.table.index, classes)
 
     def predict_draws(
         self,
@@ -159,6 +165,7 @@ class Fit(ABC):
 
     def log_density(self, data: object = None) -> pd.Series:
         """Return the log predictive density of each row's response; NaN if a value is missing."""
+        self.spec.family.require_probabilities("predictive density")
         rows = Rows.read(self.spec, data, noise=True, response=True)
         cost = self._row_cost(Quantity(self.spec, "observation"))
         values = rows.map(lambda block: self._log_density(block)[:, None], 1, cost)
@@ -168,7 +175,7 @@ class Fit(ABC):
         """Return each group's deviations on the link scale, by (effect, group) as in ``1|g``."""
         if not self.spec.pooled:
             raise BayesfoundError("The model has no group effects. Add a term such as (1|g).")
-        tables, prob = {}, _check_prob(prob)
+        tables, prob = {}, check_prob(prob)
         for term in self.spec.pooled:
             run, predictor = term.run, self.spec.predictors[term.predictor]
             places = np.arange(run.start, run.latent.stop).reshape(run.effects, -1).T
@@ -194,7 +201,58 @@ class Fit(ABC):
         """Draw each term's contribution with its pointwise band, and return the figure."""
         from bayesfound.report.plots import plot_terms
 
-        return plot_terms(self, terms, _check_prob(prob))
+        return plot_terms(self, terms, check_prob(prob))
+
+    def request(self, data: object, kind: str, **options: Any) -> Request:
+        quantity, rows, seed = self._asked(data, kind, **options)
+        count = 1 if quantity.classes is None or kind == "observation" else len(quantity.classes)
+        size = self._atom_count(quantity)
+
+        def atoms(part: slice) -> Atoms:
+            def flat(block: RowBlock) -> Array:
+                return self._atoms(block, quantity, seed).swapaxes(0, 1).reshape(-1, count * size)
+
+            values = rows.map(flat, count * size, size, np.r_[part])
+            return Atoms.even(values.reshape(-1, count, size).swapaxes(0, 1))
+
+        def masses(part: slice, values: Array) -> Array:
+            def mass(block: RowBlock) -> Array:
+                observed = values[block.positions - part.start]
+                return np.exp(self._mixture(seed).log_density(block, observed))[:, None]
+
+            return rows.map(mass, 1, size, np.r_[part])[:, 0]
+
+        is_count = self.spec.family.response in ("count", "successes")
+        return Request(rows.table.index, atoms, masses if is_count else None)
+
+    def span(self, data: object) -> tuple[Array, Array] | None:
+        """Return an offset and columns whose combinations are all the means that it could fit.
+
+        None if those are not a linear space of fixed columns.
+        """
+        spec = self.spec
+        is_fixed = not (spec.pooled or spec.has_network or spec.width_scales)
+        if not is_fixed or spec.family.link != "identity":
+            return None
+        columns = spec.columns(Rows.read(spec, data).table)
+        return columns.offset[:, 0], columns.dense[0]
+
+    def contribution(self, k: int, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
+        """Summarise one term's part of predictor k along a sweep."""
+        predictor, layout, _ = self.spec.parts[k]
+        design, place = predictor.design, predictor.design.positions[term.label]
+        own = term.basis(sweep.inputs) if term.basis else sweep.inputs
+        columns = self.spec.blank_columns(len(own))
+        if isinstance(term, Dictionary):  # Its level trades with the intercept's.
+            own = own - own.mean(axis=0)
+            if isinstance(term, Nonlinear):
+                remainder = term.remainder(sweep.inputs)
+                columns.offset[:, k] = remainder - remainder.mean()
+        elif sweep.centred:
+            own = own - design.origin[place] - predictor.root[0, place]
+        columns.dense[k][:] = own @ layout.to_weights[place]
+        columns.offset[:, k] += own @ layout.base_weights[place]
+        return self.contrast(columns, k, prob)
 
     def contrast(self, columns: Columns, predictor: int, prob: float) -> pd.DataFrame:
         """Summarise one of the predictors that some internal columns give."""
@@ -217,6 +275,33 @@ class Fit(ABC):
         omitted = self.spec.find(exclude, "exclude").union(quantity.unused)
         return Rows.read(self.spec, data, omitted, groups, noise=quantity.kind == "observation")
 
+    def _asked(
+        self,
+        data: object,
+        kind: str,
+        groups: str = "fitted",
+        exclude: str | Iterable[str] = (),
+        seed: int | None = None,
+    ) -> tuple[Quantity, Rows, int]:
+        quantity = Quantity(self.spec, kind)
+        return quantity, self._rows(data, quantity, groups, exclude), self._seed(seed)
+
+    def _medians(self, data: object, options: dict[str, Any]) -> Array | None:
+        if not self.spec.family.has_quick_cdf:
+            return None
+        quantity, rows, seed = self._asked(data, "observation", **options)
+        size = self._atom_count(quantity)
+        return rows.map(lambda block: self._median(block, quantity, seed)[:, None], 1, size)[:, 0]
+
+    def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+        return self._mixture(seed).summary(block, quantity, 0.0)[0, :, 2]
+
+    def _atom_count(self, quantity: Quantity) -> int:
+        return self._draws.scales.shape[0] * self._draws.scales.shape[1]
+
+    def _atoms(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+        return self._mixture(seed).atoms(block, quantity)
+
     def _seed(self, seed: object) -> int:
         return self.seed if seed is None else require_integer("seed", seed, 0)
 
@@ -235,10 +320,6 @@ class Fit(ABC):
     def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array: ...
 
     @abstractmethod
-    def loo(self) -> Any:
-        """Return the expected log predictive density of each observation, left out in turn."""
-
-    @abstractmethod
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame: ...
 
     @abstractmethod
@@ -247,16 +328,3 @@ class Fit(ABC):
 
     @abstractmethod
     def _log_density(self, block: RowBlock) -> Array: ...
-
-
-def _indicator_summary(chance: Array, prob: float) -> Array:
-    """Summarise a variable that is 1 with this probability, and otherwise 0."""
-    tail = (1 - prob) / 2
-    sd = np.sqrt(chance * (1 - chance))
-    return np.stack([chance, sd, chance > 1 - tail, chance > tail], axis=-1)
-
-
-def _check_prob(prob: object) -> float:
-    if not isinstance(prob, Real) or not 0 < float(prob) < 1:
-        raise BayesfoundError(f"prob must lie between 0 and 1, such as 0.95, and is {prob!r}.")
-    return float(prob)

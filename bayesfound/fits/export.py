@@ -92,7 +92,7 @@ def parameter_groups(spec: Spec, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
 
 
 def to_tree(draws: Draws, mixture: Mixture) -> xr.DataTree:
-    spec, observations = mixture.spec, Observations.of(mixture.spec)
+    spec, observations = mixture.spec, Observations.of(mixture.spec.response, mixture.spec.rows)
     table = spec.rows.take(observations.rows) if spec.response.freq_weights else spec.rows
     rows, row_coords = Rows(spec, table), {"row": observations.labels.to_numpy()}
 
@@ -111,7 +111,7 @@ def to_tree(draws: Draws, mixture: Mixture) -> xr.DataTree:
         f"{name}_predictive": pointwise(partial(_replicate, mixture, rows.noise_keys)),
         "observed_data": xr.Dataset({RESPONSE_SITE: ("row", observed)}, row_coords),
     }
-    if name == "posterior":
+    if name == "posterior" and spec.family.is_normalised:
         groups["log_likelihood"] = pointwise(partial(_log_likelihood, mixture, observations.shares))
     if draws.statistics:
         statistics = {key: (_SAMPLE, values.copy()) for key, values in draws.statistics.items()}

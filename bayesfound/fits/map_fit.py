@@ -11,13 +11,16 @@ from scipy import special
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
-from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
-from bayesfound.fits.loo import LeverageLoo, held_out_by_laplace, refuse_groups
+from bayesfound.fits.base import Fit
+from bayesfound.fits.loo import Loo, held_out_by_laplace, refuse_groups
 from bayesfound.inference.axes import constrained, unconstrained
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.map import Mode
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing
+from bayesfound.numerics.student import log_student
+from bayesfound.predictive.atoms import student_grid
+from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import Fresh, RowBlock, Rows
 from bayesfound.spec import Spec
@@ -33,7 +36,8 @@ class MapFit(Fit):
     `predict_draws` and `to_arviz` hold independent draws from that same approximation.
     """
 
-    def __init__(self, spec: Spec, mode: Mode) -> None:
+    def __init__(self, mode: Mode) -> None:
+        spec = mode.spec
         super().__init__(spec, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
         self._heading, self._remarks = "MAP fit", []
@@ -51,21 +55,34 @@ class MapFit(Fit):
             if not any(scale.is_learned for scale in spec.scales[1:]):
                 self._scale_draws[0, 0] = np.nan
 
-    def loo(self, group: str | None = None) -> LeverageLoo:
+    def loo(self, group: str | None = None) -> Loo:
         """Return leave-one-out scores from the leverages, with the amounts of smoothing held."""
         refuse_groups(group)
+        self.spec.family.require_probabilities("leave-one-out density")
         if self._mode.loadings is None:
             raise BayesfoundError(
                 "A fit that is not smooth has no leverages for loo(). Use sample().loo()."
             )
-        spec = self.spec
-        with computing(spec.dense_size):
-            if spec.family.is_quadratic:
-                by_row = Rows(spec, spec.rows).map(self._held_out, 3)
-            else:
-                held_out, leverage = held_out_by_laplace(spec, self._mode)
-                by_row = np.column_stack([held_out, self.log_density(), leverage])
-        return LeverageLoo.of(spec, by_row)
+        method = "leverages, with the amounts of smoothing held fixed"
+        return Loo.of(self.response, self.rows, self._left_out[:, :3], method)
+
+    def held_out(self) -> Array:
+        if self._mode.loadings is None:
+            with computing(self.spec.dense_size):
+                predictors = self._mode.cross_validated()
+        else:
+            predictors = self._left_out[:, 3:].T
+        trials = self.response.precisions(self.rows) if self.response.trials else np.ones(1)
+        return Quantity(self.spec, "mean").of(predictors) * trials[None]
+
+    @cached_property
+    def _left_out(self) -> Array:
+        """For each training row: held-out score, fitted score, leverage, held-out predictors."""
+        with computing(self.spec.dense_size):
+            if self.spec.family.is_quadratic:
+                return Rows(self.spec, self.rows).map(self._held_out, 4)
+            density, leverage, predictors = held_out_by_laplace(self.spec, self._mode)
+            return np.column_stack([density, self.log_density(), leverage, predictors.T])
 
     def _held_out(self, block: RowBlock) -> Array:
         response, noise = self.spec.response, self._noise
@@ -81,8 +98,9 @@ class MapFit(Fit):
             lost = share * precision * residual**2 * (1 - leverage) / noise**2
             shrink = np.maximum(1 + (share - lost) / (self._freedom - share), 1e-16)
             scale = noise * np.sqrt(variance * shrink)
-            held_out = _log_student(residual, scale, self._freedom - share)
-        return np.column_stack([held_out, self._log_density(block), leverage])
+            held_out = log_student(residual, scale, self._freedom - share)
+        without = np.where(leverage < 1, estimate - leverage * residual, np.nan)
+        return np.column_stack([held_out, self._log_density(block), leverage, without])
 
     @property
     def _noise(self) -> float:
@@ -105,6 +123,7 @@ class MapFit(Fit):
         for own in self._loadings[shared:, shared:].T:
             noise[:, shared:] += np.tile(rng.standard_normal((count, levels)), effects) * own
         scales = np.where(spec.is_correlation, 1, stretch) * self._scale_draws
+        scales[:, spec.width_scales] = self._scale_draws[:, spec.width_scales]
         draws = Draws.of(
             "laplace", _CHAINS, self._latent + stretch * noise, scales, *stretch.T[[0, 0]]
         )
@@ -127,7 +146,8 @@ class MapFit(Fit):
         """Gaussian σ has its chi-squared interval. The rest are normal in their log or atanh."""
         spec, tail = self.spec, (1 - prob) / 2
         value, is_correlation = spec.shown_scales(self._scale_draws[0]), spec.is_correlation
-        free_sd = np.where([scale.is_learned for scale in spec.scales], self._mode.free_sd, 0)
+        varies = [scale.is_learned or scale.kind == "width" for scale in spec.scales]
+        free_sd = np.where(varies, self._mode.free_sd, 0)
         ends = unconstrained(value, is_correlation) + np.outer(
             special.ndtri([tail, 1 - tail]), free_sd
         )
@@ -193,11 +213,29 @@ class MapFit(Fit):
         summary[..., 0] = estimate * trials
         return summary
 
+    def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+        if self._is_closed_form:
+            return block.columns.predictors(self._latent)[0]
+        return super()._median(block, quantity, seed)
+
+    def _atom_count(self, quantity: Quantity) -> int:
+        return self._row_cost(quantity) or len(student_grid(np.inf))
+
+    def _atoms(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+        if self._row_cost(quantity):
+            return super()._atoms(block, quantity, seed)
+        if quantity.kind == "observation":
+            estimate, sd = self._observation_moments(block)
+        else:
+            estimate, sd = (each[0] for each in self._moments(block.columns, block.fresh))
+        spread = np.nan_to_num(np.outer(sd, student_grid(self._freedom)))
+        return quantity.link.inverse(estimate[:, None] + spread)[None]
+
     def _log_density(self, block: RowBlock) -> Array:
         if not self._is_closed_form:
             return self._mixture(self.seed).log_density(block)
         estimate, sd = self._observation_moments(block)
-        return _log_student(self.spec.response.observed(block.table) - estimate, sd, self._freedom)
+        return log_student(self.spec.response.observed(block.table) - estimate, sd, self._freedom)
 
 
 def _degrees_of_freedom(spec: Spec, mode: Mode) -> float:
@@ -217,9 +255,3 @@ def _degrees_of_freedom(spec: Spec, mode: Mode) -> float:
     )
     from_prior = 0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else np.nan
     return float(np.fmax(spec.count - mode.edf.sum() + tied, from_prior))
-
-
-def _log_student(residual: Array, scale: Array, freedom: Array | float) -> Array:
-    nu = np.minimum(freedom, 1e15)
-    constant = np.log(special.poch(nu / 2, 0.5) / np.sqrt(nu * np.pi) / scale)
-    return constant - (nu + 1) / 2 * np.log1p((residual / scale) ** 2 / nu)

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.table import Table
-from bayesfound.spec import Spec
+from bayesfound.response import Response
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class Observations:
     labels: pd.Index
 
     @classmethod
-    def of(cls, spec: Spec) -> "Observations":
-        counts = spec.response.counts(spec.rows)
+    def of(cls, response: Response, table: Table) -> "Observations":
+        counts = response.counts(table)
         copies = np.ceil(counts).astype(int)
         limits.check_array(
             8 * int(copies.sum()),
@@ -33,15 +33,15 @@ class Observations:
             "If the weights are not counts, pass them as var_weights.",
         )
         rows = np.repeat(np.arange(len(counts)), copies)
-        labels = spec.rows.index[rows]
+        labels = table.index[rows]
         if not labels.is_unique or labels.nlevels > 1:
             labels = pd.RangeIndex(len(rows))
         elif labels.to_numpy().dtype == object:  # netCDF cannot hold periods or zoned times.
             labels = labels.astype(str)
-        return cls(rows, shares_of(spec, spec.rows)[rows], labels)
+        return cls(rows, shares_of(response, table)[rows], labels)
 
 
-def shares_of(spec: Spec, table: Table) -> Array:
+def shares_of(response: Response, table: Table) -> Array:
     """Return what the log density of each of a row's observations is multiplied by."""
-    counts = spec.response.counts(table)
-    return counts / np.ceil(counts) * spec.response.powers(table)
+    counts = response.counts(table)
+    return counts / np.ceil(counts) * response.powers(table)

@@ -8,22 +8,43 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError
-from bayesfound.fits.base import SUMMARY_COLUMNS, Fit
-from bayesfound.fits.loo import psis_loo, refuse_groups
+from bayesfound.errors import BayesfoundError, warn
+from bayesfound.fits.base import Fit
+from bayesfound.fits.loo import pareto_smoothed, psis_loo, refuse_groups
 from bayesfound.inference.draws import Draws, Mixing
 from bayesfound.inference.edf import mean_edf
+from bayesfound.inference.evidence import FEWEST_DRAWS, log_evidence
+from bayesfound.inference.propriety import require_proper_prior
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.convergence import convergence
 from bayesfound.numerics.runtime import computing, slices
+from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 from bayesfound.predictive.mixture import summarise
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
 from bayesfound.program import site_values
 from bayesfound.spec import Spec
+from bayesfound.terms.base import Sweep, Term
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
+
+
+_ROUGH_EVIDENCE = 0.3
+
+
+class Estimate(float):
+    """A number with its Monte Carlo standard error, `se`."""
+
+    se: float
+
+    def __new__(cls, value: float, se: float = 0.0) -> "Estimate":
+        estimate = super().__new__(cls, value)
+        estimate.se = se
+        return estimate
+
+    def __repr__(self) -> str:
+        return f"{self:.4f} (Monte Carlo se {self.se:.2g})"
 
 
 class Sampled(Fit):
@@ -42,6 +63,20 @@ class Sampled(Fit):
         return {
             name: v.copy() if group_by_chain else np.concatenate(v) for name, v in sites.items()
         }
+
+    def contribution(self, k: int, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
+        for each in self.spec.flexible:
+            if each.predictor == k and each.term.label == term.label:
+                mixture = self._mixture(self.seed)
+                with computing(self.spec.width):
+                    parts = [
+                        each.values(sweep.inputs[rows], mixture.latent.T, mixture.scales.T)
+                        for rows in slices(len(sweep.inputs), 256)
+                    ]
+                values = np.vstack(parts)
+                values -= values.mean(axis=0, keepdims=True)
+                return pd.DataFrame(summarise(values, prob), columns=SUMMARY_COLUMNS)
+        return super().contribution(k, term, sweep, prob)
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
@@ -95,7 +130,43 @@ class Posterior(Sampled):
     def loo(self, group: str | None = None) -> "ELPDData":
         """Return ArviZ's Pareto-smoothed leave-one-out result, computed a block at a time."""
         refuse_groups(group)
-        return psis_loo(self._draws, self._mixture(self.seed))
+        self.spec.family.require_probabilities("leave-one-out density")
+        return psis_loo(self.spec, self._draws.scales.shape[:2], self._left_out)
+
+    def held_out(self) -> Array:
+        trials = self.response.precisions(self.rows) if self.response.trials else np.ones(1)
+        return self._left_out[:, 3:].T * trials[None]
+
+    def log_evidence(self) -> Estimate:
+        """Return log p(y), with every constant, as a float whose `se` is its Monte Carlo error.
+
+        It is the average of the likelihood over the prior, so it depends on the prior's width.
+        """
+        return self._evidence
+
+    @cached_property
+    def _evidence(self) -> Estimate:
+        spec, draws = self.spec, self._draws
+        spec.family.require_probabilities("evidence")
+        require_proper_prior(spec, "evidence")
+        if spec.flexible and not draws.evidence:
+            raise BayesfoundError(
+                "NUTS gives no evidence for a network or a learned width. Compare by loo(), or "
+                "for up to three widths sample with engine='auto'."
+            )
+        if draws.scales.shape[1] < FEWEST_DRAWS:
+            raise BayesfoundError(f"The evidence needs {FEWEST_DRAWS} draws a chain. Take more.")
+        with computing(spec.dense_size):
+            value, error = draws.evidence or log_evidence(
+                spec, draws, np.random.default_rng(self.seed)
+            )
+        if not error < _ROUGH_EVIDENCE:
+            warn(f"The log evidence is uncertain by {error:.2g} or more. Take more draws.")
+        return Estimate(value, error)
+
+    @cached_property
+    def _left_out(self) -> Array:
+        return pareto_smoothed(self._draws, self._mixture(self.seed))
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
         series = np.moveaxis(self._parameter_draws(scales), -1, 0)
@@ -113,6 +184,9 @@ class PriorDraws(Sampled):
 
     def loo(self) -> None:
         raise BayesfoundError("Draws from the prior have no leave-one-out score. Use sample().")
+
+    def held_out(self) -> Array:
+        raise BayesfoundError("Draws from the prior have no held-out predictions. Use sample().")
 
 
 def _verdict(mixing: Mixing) -> str:

@@ -21,6 +21,7 @@ class Draws:
     scales: Array
     local: Array  # The sparse blocks' local scales.
     statistics: Mapping[str, Array]
+    evidence: tuple[float, float] | None = None  # Its log and standard error, if already known.
 
     @classmethod
     def of(

@@ -9,14 +9,17 @@ from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.stand_ins import approximate, other_priors
 from bayesfound.inference.surrogate import noise_direction
-from bayesfound.inference.target import Target
+from bayesfound.reshaping import anchored, held, restated
 from bayesfound.spec import Spec
 
 _DRAWS = 250
+_FLEXIBLE_DRAWS = 12
 
 
 def mean_edf(spec: Spec, draws: Draws) -> Array:
     """Return each latent coordinate's. Working weights are those at the posterior mean."""
+    if spec.flexible:
+        return _flexible_edf(spec, draws)
     axes = Axes(spec, sampling=True)
     scales, local = np.concatenate(draws.scales), np.concatenate(draws.local)
     thetas = axes.theta(scales)
@@ -26,8 +29,7 @@ def mean_edf(spec: Spec, draws: Draws) -> Array:
     else:
         likelihood, centre = Likelihood(spec, spec.family), np.median(thetas, axis=0)
         latent = draws.latent.mean(axis=(0, 1))
-        rows = likelihood.expand(latent, axes.parameters(centre))
-        target = Target(axes, likelihood.quadratic(latent, rows, rows.working))
+        target = likelihood.working_target(axes, latent, centre)
         target = target.with_noise(noise_direction(axes, likelihood, latent, centre), centre)
 
     # Evenly through the draws in order of suppleness, which removes most of the noise.
@@ -44,4 +46,18 @@ def mean_edf(spec: Spec, draws: Draws) -> Array:
         own = target.reweighted(factors) if spec.sparse else target
         return own.degrees_of_freedom(own.conditional(thetas[i]))
 
-    return np.nanmean([at(i) for i in (picks if is_cheap else picks[5::10])], axis=0)
+    picks = picks if is_cheap else picks[5::10]
+    return np.nanmean([at(i) for i in (picks if len(order) > 1 else [0])], axis=0)
+
+
+def _flexible_edf(spec: Spec, draws: Draws) -> Array:
+    """Average the edf of the linear models that a few draws give, evenly through the widths."""
+    arrays = [np.concatenate(each) for each in (draws.latent, draws.scales, draws.local)]
+    order, results = np.argsort(arrays[1][:, spec.width_scales].sum(axis=1), kind="stable"), []
+    for i in order[((np.arange(_FLEXIBLE_DRAWS) + 0.5) * len(order) / _FLEXIBLE_DRAWS).astype(int)]:
+        latent, scales, local = (each[i] for each in arrays)
+        linear = held(anchored(spec, latent), scales[spec.width_scales])
+        latent = restated(latent, spec, linear)
+        one = Draws(draws.engine, latent[None, None], scales[None, None], local[None, None], {})
+        results.append(mean_edf(linear, one))
+    return np.mean(results, axis=0)

@@ -71,6 +71,8 @@ class ReducedTarget(Target):
         self.mean, self._members = mean, axes.members[:, order]
         base = np.append(rotated, precision[free:])[order]
         self.penalties = replace(self.penalties, base=base, weights=self._members)
+        before, after = (np.log(each[each > 0]).sum() for each in (precision[:free], rotated))
+        self.log_constant = float(np.linalg.slogdet(self._rotation)[1] + (before - after) / 2)
 
     def with_priors(self, mean: Array, precision: Array) -> Target:
         return ReducedTarget(self.axes, (mean, precision))

@@ -3,16 +3,16 @@
 import numpy as np
 
 from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
+from bayesfound.inference.folds import HELD_OUT_FOLDS, folds, folds_for_lam, without
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.newton import maximise
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.interior import Kinks, minimise
 from bayesfound.numerics.runtime import progress_bar
+from bayesfound.spec import Spec
 
-FOLDS = 5
 _TOLERANCE = 1e-13
 _PATH_TOLERANCE = 1e-7
 _PATH = 0.75 ** np.arange(48)
@@ -49,7 +49,9 @@ class KinkedMode:
         for _ in range(10):
             self.scales = self._scales(theta, self._lam)
             solver = _Solver(axes, self._likelihood, theta)
-            self.latent = solver.solve(self._costs(self.scales), self.latent, _TOLERANCE)
+            self.latent = solver.solve(
+                _costs(self._axes.spec, self.scales), self.latent, _TOLERANCE
+            )
             self.edf = self._degrees_of_freedom(theta)
             previous, theta = theta, self._fit_parameters(theta) if axes.is_family.any() else theta
             if np.abs(theta - previous).max(initial=0) < tolerance:
@@ -62,7 +64,7 @@ class KinkedMode:
         score = self._likelihood.expand(self.latent, self._axes.parameters(theta)).score
         pulls, unit = (
             np.abs(self._likelihood.transposed_times(score)),
-            self._costs(self._scales(theta, 1.0)),
+            _costs(self._axes.spec, self._scales(theta, 1.0)),
         )
         is_open = self._axes.members[self._open].any(axis=0)
         return float((pulls[is_open] / unit[is_open]).max()) or 1.0
@@ -73,33 +75,18 @@ class KinkedMode:
             scales[i] = spec.scales[i].at(lam, spec.dispersion(scales))
         return scales
 
-    def _costs(self, scales: Array) -> Array:
-        costs = np.zeros(self._axes.spec.size)
-        for block in self._axes.spec.sparse:
-            assert block.sparsity is not None
-            costs[block.latent] = block.sparsity.slope / scales[block.scales[0]]
-        return costs
-
     def _cross_validate(self, theta: Array) -> float:
         """Return the λ with the best held-out likelihood, along a path down from the empty fit."""
         axes, spec = self._axes, self._axes.spec
-        if len(spec.rows) < 2 * FOLDS:
-            raise BayesfoundError(
-                f"Choosing the lasso's lam by cross-validation needs {2 * FOLDS} rows. Give lam."
-            )
-        # By the rows' values, so that their order does not matter.
-        folds = np.argsort(np.argsort(spec.rows.row_keys(sorted(spec.rows.columns)))) % FOLDS
-        solvers, tests = [], []
-        for fold in range(FOLDS):
-            training = Likelihood(spec, spec.family, (folds != fold) / np.mean(folds != fold))
-            solvers.append(_Solver(axes, training, theta))
-            tests.append(Likelihood(spec, spec.family, folds == fold))
-        parameters, fits = axes.parameters(theta), [self.latent] * FOLDS
+        masks = folds_for_lam(spec, "the lasso")
+        solvers = [_Solver(axes, Likelihood(spec, spec.family, without(m)), theta) for m in masks]
+        tests = [Likelihood(spec, spec.family, mask) for mask in masks]
+        parameters, fits = axes.parameters(theta), [self.latent] * len(masks)
         is_open = axes.members[self._open].any(axis=0)
         lams, scores, waited = 1.5 * self._greatest_lam(theta) * _PATH, [], 0
         with progress_bar(len(lams), "Choosing lam") as bar:
             for lam in lams:
-                costs = self._costs(self._scales(theta, lam))
+                costs = _costs(self._axes.spec, self._scales(theta, lam))
                 fits = [
                     s.solve(costs, fit, _PATH_TOLERANCE)
                     for s, fit in zip(solvers, fits, strict=True)
@@ -116,7 +103,7 @@ class KinkedMode:
     def _degrees_of_freedom(self, theta: Array) -> Array:
         """A lasso coefficient counts 1 unless it is 0 (Zou, Hastie and Tibshirani 2007)."""
         axes, spec = self._axes, self._axes.spec
-        is_sparse = self._costs(self.scales) > 0
+        is_sparse = _costs(self._axes.spec, self.scales) > 0
         is_used = ~is_sparse | (self.latent != 0)
         if len(spec.shrunk) == len(spec.sparse) and not spec.pooled:
             return is_used * 1.0
@@ -147,6 +134,24 @@ class KinkedMode:
         return maximise(expand, theta, axes.family_bounds(theta), 1e-12).point
 
 
+def kinked_held_out(spec: Spec, scales: Array, latent: Array) -> Array:
+    """Return each training row's predictors from the other folds, at these scales: (K, rows)."""
+    axes, result = Axes(spec, sampling=False), np.empty((len(spec.predictors), len(spec.rows)))
+    for fold in folds(spec, HELD_OUT_FOLDS):
+        solver = _Solver(axes, Likelihood(spec, spec.family, without(fold)), axes.theta(scales))
+        fit = solver.solve(_costs(spec, scales), latent, _PATH_TOLERANCE)
+        result[:, fold] = spec.training.take(fold).predictors(fit)
+    return result
+
+
+def _costs(spec: Spec, scales: Array) -> Array:
+    costs = np.zeros(spec.size)
+    for block in spec.sparse:
+        assert block.sparsity is not None
+        costs[block.latent] = block.sparsity.slope / scales[block.scales[0]]
+    return costs
+
+
 class _Solver:
     """Minimises −log likelihood + ½βᵀPβ + Σ costs·|β| at one θ."""
 
@@ -158,8 +163,8 @@ class _Solver:
 
     def solve(self, costs: Array, start: Array, tolerance: float) -> Array:
         family = self._likelihood.family
-        if family.kink:
-            return self._with_kinked_loss(family.kink, costs, tolerance)
+        if family.has_corner:
+            return self._with_kinked_loss(costs, tolerance)
         latent = start
         rows = None if self._expansion else self._likelihood.expand(latent, self._parameters)
         for _ in range(100):
@@ -189,20 +194,21 @@ class _Solver:
         centred = latent - self._mean
         return float(centred @ self._prior.times(centred) / 2 + costs @ np.abs(latent))
 
-    def _with_kinked_loss(self, kink: tuple[float, float], costs: Array, tolerance: float) -> Array:
+    def _with_kinked_loss(self, costs: Array, tolerance: float) -> Array:
         likelihood, (observed, precision, power) = self._likelihood, self._likelihood.data
         used, spec = power > 0, likelihood.spec
         columns = likelihood.columns if used.all() else likelihood.columns.take(used)
-        weights = (power * np.sqrt(precision))[used] / np.exp(self._parameters[0])
+        corners = spec.family.corners(observed[used], precision[used], np.exp(self._parameters))
+        lower, upper = power[used] * corners.lower, power[used] * corners.upper
 
         def added_to(matrix: Bordered, row_weights: Array) -> Bordered:
             gram = columns.gram(row_weights[None, None], spec.size, spec.last)
             return Bordered(*map(np.add, matrix, gram))
 
         loss = Kinks(
-            observed[used] - columns.predictors(self._mean)[0],
-            kink[0] * weights,
-            kink[1] * weights,
+            corners.targets - columns.predictors(self._mean)[0],
+            lower,
+            upper,
             lambda latent: columns.times(latent)[0],
             lambda duals: columns.transposed_times(duals[None], spec.size),
             added_to,
@@ -211,7 +217,7 @@ class _Solver:
         kinks = Kinks.absolute(costs).followed_by(loss)
         latent, slacks = minimise(curvature, np.zeros(spec.size), kinks, tolerance)
         if costs.any():
-            latent = _zeroed(latent, slacks, costs, added_to(curvature, weights**2))
+            latent = _zeroed(latent, slacks, costs, added_to(curvature, (upper - lower) ** 2))
         return self._mean + latent
 
 

@@ -4,6 +4,7 @@ NumPyro distribution.
 Rows go to the compiled kernels in tiles of one size, so a new n compiles nothing.
 """
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.target import Target
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import in_parallel, padded, slices, to_device
@@ -73,6 +76,12 @@ class Likelihood:
         self.data = np.stack([response.observed(rows), response.precisions(rows), powers])
         self._tiles = slices(len(rows), _TILE_ROWS)
 
+    def with_columns(self, columns: Columns) -> "Likelihood":
+        """Return a view for `expand` and `gram` on other columns of the same rows."""
+        view = copy.copy(self)
+        view.columns, view._data_tiles = columns, self._data_tiles
+        return view
+
     def rows(self, part: slice, size: int) -> Observed:
         """Return some rows, padded to `size` with ones that count for nothing."""
         return Observed(self.columns.take(part).padded(size), self._data(part, size), self.family)
@@ -124,6 +133,11 @@ class Likelihood:
     def quadratic(self, latent: Array, at: Derivatives, weights: Array) -> Quadratic:
         """Return the second-order expansion about `latent`, less the value there."""
         return Quadratic.at(latent, self.gram(weights), self.transposed_times(at.score))
+
+    def working_target(self, axes: Axes, latent: Array, theta: Array) -> Target:
+        """Return the expansion about `latent` with the working weights."""
+        rows = self.expand(latent, axes.parameters(theta))
+        return Target(axes, self.quadratic(latent, rows, rows.working))
 
     def totals(self, latent: Array, parameters: Array) -> Array:
         """Return the log likelihood for each row of `latent` and `parameters`."""

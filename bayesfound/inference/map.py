@@ -8,28 +8,33 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import Column
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes, unconstrained
-from bayesfound.inference.gaussian import gaussian_target
-from bayesfound.inference.kinked import KinkedMode
+from bayesfound.inference.kinked import KinkedMode, kinked_held_out
 from bayesfound.inference.laplace import Laplace
+from bayesfound.inference.machine import is_machine, machine_held_out, machine_mode
+from bayesfound.inference.network import Networks
 from bayesfound.inference.newton import near_zero
 from bayesfound.inference.propriety import (
     require_finite_scales,
     require_no_separation,
     require_repeated_groups,
 )
-from bayesfound.inference.stand_ins import approximate, other_priors
-from bayesfound.inference.target import Local, Target
+from bayesfound.inference.smooth_mode import smooth_mode
+from bayesfound.inference.stand_ins import other_priors
+from bayesfound.inference.target import Local
+from bayesfound.reshaping import held
 from bayesfound.spec import Spec
 
-_TOLERANCE = 1e-11
-_LAPLACE_TOLERANCE = 1e-8
 _FAR = 5.0
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """Given the scales, the latent vector is about normal, with `Conditional.loadings`."""
+    """Given the scales, the latent vector is about normal, with `Conditional.loadings`.
 
+    `spec` is the model with its widths held and its networks as their tangents here.
+    """
+
+    spec: Spec
     latent: Array
     loadings: Array | None  # None where the density has a corner at the mode.
     edf: Array
@@ -38,79 +43,69 @@ class Mode:
     free_sd: Array
     cornered: list[int]  # Latent coordinates at a kink or an end of their prior.
 
+    def cross_validated(self) -> Array:
+        """Return the training rows' predictors from other folds, for a mode with corners."""
+        if is_machine(self.spec):
+            return machine_held_out(self.spec)
+        return kinked_held_out(self.spec, self.scales, self.latent)
+
 
 def find_map(spec: Spec, pilot: Array | None) -> Mode:
     """Maximise over the scales with no Jacobian, so that flat priors give REML."""
-    axes = Axes(spec, sampling=False)
-    if spec.sparse or spec.family.kink:
-        return _kinked_mode(axes, pilot)
+    if spec.sparse or spec.family.has_corner:
+        return _kinked_mode(held(spec), pilot)
     require_repeated_groups(spec)
-    target, mode, latent, cornered = _smooth_mode(axes, pilot, exact=True)
+    if spec.has_network:
+        spec, pilot = Networks(spec).at_mode()
+    axes = Axes(held(spec), sampling=False)
+    best = smooth_mode(axes, pilot, exact=True)
+    target, mode = best.target, best.local
     require_finite_scales(axes, mode.point)
     fit, scales = target.conditional(mode.point), axes.scales(mode.point)
     at_zero = near_zero(mode) & (mode.gradient < 1e-11) & ~axes.is_correlation
     scales[axes.learned[at_zero & ~axes.is_family & (axes.prior.lower == 0)]] = 0
     lower, upper = axes.bounds
     free_sd = _scale_errors(axes, mode, ~at_zero & (mode.point > lower) & (mode.point < upper))
-    edf = target.degrees_of_freedom(fit)
-    return Mode(latent, target.loadings(fit), edf, scales, free_sd, cornered)
+    free_sd[spec.width_scales] = [survey.sd for survey in spec.surveys]
+    edf, loadings = target.degrees_of_freedom(fit), target.loadings(fit)
+    return Mode(axes.spec, best.latent, loadings, edf, scales, free_sd, best.cornered)
 
 
-def _smooth_mode(
-    axes: Axes, pilot: Array | None, exact: bool
-) -> tuple[Target, Local, Array, list[int]]:
-    """Return the Gaussian expansion at the best mode, θ's expansion, the latent and its corners."""
-    if axes.spec.family.is_quadratic:
-        best = approximate(gaussian_target(axes), _TOLERANCE if exact else 1e-4)[0]
-        target, mode = best.target, best.modes[0]
-        return target, mode, target.to_latent(target.conditional(mode.point).mean), best.cornered
-    laplace = Laplace(axes, pilot, 1e-9)
-    require_no_separation(laplace, "has no mode")
-    if not (modes := laplace.modes(_LAPLACE_TOLERANCE if exact else 1e-4)):
-        raise BayesfoundError(
-            f"This model has no useful mode: the mean can pass through some rows, and the formula "
-            f"for {axes.spec.family.modelled[0]} then takes their noise to 0. Use sample(), or "
-            "simpler formulas."
-        )
-    mode = modes[0]
-    settled = laplace.settled(mode.point)
-    latent, target = settled.latent + settled.step, settled.target
-    if len(axes.spec.predictors) == axes.spec.family.locations:
-        # Standard errors come from the Fisher information, as in glm and mgcv.
-        rows = laplace.likelihood.expand(latent, axes.parameters(mode.point))
-        quadratic = laplace.likelihood.quadratic(latent, rows, rows.working)
-        target = Target(axes, quadratic, (target.mean, target.precision))
-    return target, mode, latent, settled.cornered
-
-
-def _kinked_mode(axes: Axes, pilot: Array | None) -> Mode:
-    spec = axes.spec
+def _kinked_mode(spec: Spec, pilot: Array | None) -> Mode:
+    axes, family, unknown = (
+        Axes(spec, sampling=False),
+        spec.family,
+        np.full(len(spec.scales), np.nan),
+    )
     for block in spec.sparse:
         if block.sparsity and not block.sparsity.slope:
             raise BayesfoundError(
                 f"{block.label} has no mode, since its prior is infinite at 0. Use sample(), or "
                 "lasso() for a sparse point estimate."
             )
-    if other_priors(spec) or (spec.family.kink and spec.family.modelled):
+    if other_priors(spec) or spec.has_network or (family.has_corner and family.modelled):
         raise BayesfoundError(
-            "With lasso(), or the laplace or a quantile family, map() needs a convex problem: "
-            "normal or flat coefficient priors, and for those families no formula for sigma. "
-            "Use sample()."
+            "With lasso(), or the laplace, hinge or a quantile family, map() needs a convex "
+            "problem: normal or flat coefficient priors, no nn(), and for those families no "
+            "formula for sigma. Use sample()."
         )
+    if is_machine(spec):
+        fitted, latent, edf = machine_mode(spec)
+        return Mode(fitted, latent, None, edf, axes.scales(axes.typical), unknown, [])
     sparse_scales = [block.scales[0] for block in spec.sparse]
     has_others = (~axes.is_family & ~np.isin(axes.learned, sparse_scales)).any()
     theta = axes.typical
     if has_others:
-        theta = _smooth_mode(axes, pilot, exact=False)[1].point
-    elif not spec.family.is_quadratic and not spec.family.kink:
+        theta = smooth_mode(axes, pilot, exact=False).local.point
+    elif family.link != "identity":
         require_no_separation(Laplace(axes, pilot, 1e-9), "has no mode")
     mode = KinkedMode(axes, theta)
-    for _ in range(3 if has_others and spec.family.kink else 0):
+    for _ in range(3 if has_others and family.has_corner and family.response == "number" else 0):
         if not (tamed := _without_outliers(spec, mode.latent)):
             break
         axes = Axes(tamed, sampling=False)
-        mode = KinkedMode(axes, _smooth_mode(axes, None, exact=False)[1].point)
-    return Mode(mode.latent, None, mode.edf, mode.scales, np.full(len(spec.scales), np.nan), [])
+        mode = KinkedMode(axes, smooth_mode(axes, None, exact=False).local.point)
+    return Mode(spec, mode.latent, None, mode.edf, mode.scales, unknown, [])
 
 
 def _without_outliers(spec: Spec, latent: Array) -> Spec | None:

@@ -6,6 +6,7 @@ from bayesfound.arrays import Array
 from bayesfound.errors import listing
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.laplace import Laplace
+from bayesfound.reshaping import held
 from bayesfound.spec import WIDTH_LABEL, Spec
 
 _CONFLICT_SDS = 3.0
@@ -19,7 +20,7 @@ def run_pilot(spec: Spec) -> tuple[Spec, Array | None]:
     """
     if not spec.coordinates("default") or (spec.family.link == "identity" and len(spec.parts) == 1):
         return spec, None
-    axes = Axes(spec, sampling=False)
+    axes = Axes(held(spec), sampling=False)
     laplace = Laplace(axes, None, 0.1)
     if spec.family.modelled:
         latent = laplace.balanced.latent

@@ -181,9 +181,7 @@ def refitted(
     stick, get a part each; round by round these creep along whatever ridge they lie on.
     """
     capped = np.minimum(weights, len(thetas) ** -0.5)
-    bulk = Mixture(
-        [first, _fit_mixture(thetas, capped / capped.sum(), rng)], np.array([0.25, 0.75])
-    )
+    bulk = Mixture([first, fit_mixture(thetas, capped / capped.sum(), rng)], np.array([0.25, 0.75]))
     excess = np.where(np.isfinite(density), density - bulk.log_density(thetas), -np.inf)
     spread = np.sqrt(np.diag(np.atleast_2d(np.cov(thetas.T, aweights=capped + 1e-3 / len(thetas)))))
     patches = [
@@ -192,7 +190,7 @@ def refitted(
     return Mixture([bulk, *patches], np.array([0.8, *[0.2 / _PATCHES] * _PATCHES]))
 
 
-def _fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixture:
+def fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixture:
     """Fit a mixture of t distributions to weighted points by expectation–maximisation."""
     size, effective = thetas.shape[1], 1 / np.square(weights).sum()
     count = int(np.clip(effective / (15 * size), 1, 6))

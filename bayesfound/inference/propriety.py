@@ -20,12 +20,12 @@ _EXACT_FIT = (
 )
 
 
-def require_proper_prior(spec: Spec) -> None:
+def require_proper_prior(spec: Spec, what: str) -> None:
     flat = [c.name or c.label for c in spec.unpenalised.values() if not c.prior.is_proper]
     flat += [scale.shown for scale in spec.scales if scale.prior and not scale.prior.is_proper]
     if flat:
         raise BayesfoundError(
-            f"The prior of {listing(dict.fromkeys(flat))} is improper, so it has no draws. "
+            f"The prior of {listing(dict.fromkeys(flat))} is improper, so there is no {what}. "
             "Give a distribution, or use the defaults."
         )
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfound.arrays import Array
+from bayesfound.inference.axes import Axes
 from bayesfound.inference.modes import find_modes
 from bayesfound.inference.newton import maximise
 from bayesfound.inference.target import Local, Target
@@ -27,7 +28,7 @@ class Approximation:
     target: Target
     modes: list[Local]
     cornered: list[int]
-    log_mass: float = 0.0
+    log_mass: float  # The log marginal density at its best mode.
 
 
 def other_priors(spec: Spec) -> list[int]:
@@ -68,6 +69,14 @@ class OtherPriors:
         )
         return self.density(latent) + float((precision * gap**2 - np.log(precision)).sum() / 2)
 
+    def over_vague(self, axes: Axes, latent: Array) -> Array | float:
+        """Return, for each row, the log of the priors' density over the normal that `axes` has."""
+        if not self.coordinates:
+            return 0.0
+        values, precision = latent[:, self.coordinates], axes.normal_priors[1][self.coordinates]
+        vague = (np.log(precision / (2 * np.pi)) - precision * values**2) / 2
+        return (self._prior(values)[0] - vague).sum(axis=1)
+
     def stand_in(self, vague: Target, theta: Array, latent: Array) -> tuple[Target, list[int]]:
         slice_ = _Slice(vague, self.coordinates, theta)
         return slice_.stand_in(slice_.climb(latent[self.coordinates]))[:2]
@@ -80,7 +89,8 @@ def approximate(vague: Target, tolerance: float) -> list[Approximation]:
     """
     others = other_priors(vague.spec)
     if not others:
-        return [Approximation(vague, find_modes(vague, tolerance), [])]
+        modes = find_modes(vague, tolerance)
+        return [Approximation(vague, modes, [], modes[0].value + vague.log_constant)]
     centres = np.array([vague.spec.unpenalised[j].prior.centre for j in others])
     at_centres = _with_priors(vague, others, centres, vague.precision[others] * _HOLD**2)
     found = []
@@ -105,7 +115,9 @@ def _alternate(
         theta = mode.point
         if np.allclose(theta, previous, rtol=0, atol=1e-6):
             break
-    return Approximation(target, [mode], held, log_mass + vague.local(theta).value)
+    return Approximation(
+        target, [mode], held, log_mass + vague.local(theta).value + vague.log_constant
+    )
 
 
 def _with_priors(vague: Target, others: list[int], means: Array, precisions: Array) -> Target:

@@ -83,6 +83,13 @@ class Problem:
         log_volume = len(self.mean) * log_noise - factor.log_determinant / 2
         return Frame(factor, factor.forward(self.moment), jnp.exp(log_noise), log_volume)
 
+    def locate(self, state: "State") -> tuple["Frame", AnyArray]:
+        """Return a state's frame, and its coefficients as that frame's z."""
+        precision = self.prior(state.theta, state.log_local)[0]
+        frame = self.frame(state.theta, precision)
+        pulled = self.gram.times(state.x) + frame.noise**2 * precision.times(state.x)
+        return frame, (frame.factor.forward(pulled) - frame.centre) / frame.noise
+
 
 class Frame(NamedTuple):
     """β = factor.backward(centre + noise·z)."""
@@ -158,19 +165,13 @@ class Record(NamedTuple):
 def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Record:
     """Make one sweep for each entry along the first axis of `noise`."""
 
-    def locate(state: State) -> tuple[Frame, AnyArray]:
-        precision = problem.prior(state.theta, state.log_local)[0]
-        frame = problem.frame(state.theta, precision)
-        pulled = problem.gram.times(state.x) + frame.noise**2 * precision.times(state.x)
-        return frame, (frame.factor.forward(pulled) - frame.centre) / frame.noise
-
     def sweep(carry: Any, noise: Noise) -> tuple[Any, Record]:
         state, located, is_first = carry
         if problem.sparse:
-            frame, z = locate(state)
+            frame, z = problem.locate(state)
         else:
             frame, z = jax.lax.cond(
-                plan.plain_moves + is_first > 0, lambda: locate(state), lambda: located
+                plan.plain_moves + is_first > 0, lambda: problem.locate(state), lambda: located
             )
         move = _exact_draw if problem.is_exact else _hamiltonian
         state, z, density, slope, acceptance = move(problem, state, frame, z, noise)
@@ -188,7 +189,7 @@ def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Reco
             state = _local_moves(problem, state, noise)
         return (state, (frame, z), 0), Record(state, density, slope, acceptance, *rates, weak_rate)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(locate, state))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.locate, state))
     return jax.lax.scan(sweep, (state, blank, 1), noise)[1]
 
 

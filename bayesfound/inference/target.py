@@ -43,6 +43,8 @@ class Target:
     surrogate, whose σ is 1 unless `with_noise` lets it follow the family's parameters.
     """
 
+    log_constant = 0.0  # What the log densities lack by being computed in other coordinates.
+
     def __init__(
         self, axes: Axes, quadratic: Quadratic, priors: tuple[Array, Array] | None = None
     ) -> None:

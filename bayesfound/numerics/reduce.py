@@ -6,7 +6,6 @@ from functools import reduce
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesfound.arrays import AnyArray, Array, namespace
@@ -30,6 +29,11 @@ class Expansion:
     plain: int = field(metadata={"static": True})
     arities: tuple[int, ...] = field(metadata={"static": True})
 
+    @property
+    def is_compilable(self) -> bool:
+        """Whether every basis is a pytree of arrays, rather than a plain function."""
+        return not any(map(callable, jax.tree.leaves(self.bases)))
+
     def __call__(self, inputs: AnyArray) -> AnyArray:
         """Map shape (rows, inputs) to (rows, columns), in NumPy or in JAX."""
         columns, start = [inputs[:, : self.plain]], self.plain
@@ -47,17 +51,19 @@ def reduce_rows(
     `load` gives a range of rows as (inputs, y, weights). Householder QR keeps the digits that
     cross-products would lose. Every block has the same shape, so a new n compiles nothing.
     """
+    is_compiled = expansion.is_compilable
+    absorb = _compiled_absorb if is_compiled else _absorb
 
     def reduce_task(task: slice) -> Array:
         inputs, response, weights = load(task)
         factor: AnyArray = np.zeros((width + 1, width + 1))
         for part in slices(len(response), BLOCK_ROWS):
-            block = np.zeros((inputs.shape[1] + 2, BLOCK_ROWS))
             size = part.stop - part.start
+            block = np.zeros((inputs.shape[1] + 2, BLOCK_ROWS if is_compiled else size))
             block[:-2, :size] = inputs[part].T
             block[-2, :size] = response[part]
             block[-1, :size] = np.sqrt(weights[part])
-            factor = np.asarray(_absorb(expansion, factor, block))
+            factor = np.asarray(absorb(expansion, factor, block))
         return factor
 
     blocks = max(1, min(_BLOCKS_PER_TASK, 2_000 // width + 1))
@@ -65,8 +71,11 @@ def reduce_rows(
     return with_positive_diagonal(reduce(lambda *pair: triangular_factor(np.vstack(pair)), factors))
 
 
-@jax.jit
 def _absorb(expansion: Expansion, factor: AnyArray, block: AnyArray) -> AnyArray:
     """Add a block, laid out as rows (inputs..., y, √weight), to a triangular factor."""
-    columns = jnp.concatenate([expansion(block[:-2].T), block[-2][:, None]], axis=1)
-    return jnp.linalg.qr(jnp.concatenate([factor, columns * block[-1][:, None]]), mode="r")
+    xp = namespace(block)
+    columns = xp.concatenate([expansion(block[:-2].T), block[-2][:, None]], axis=1)
+    return xp.linalg.qr(xp.concatenate([factor, columns * block[-1][:, None]]), mode="r")
+
+
+_compiled_absorb = jax.jit(_absorb)

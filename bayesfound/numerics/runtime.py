@@ -58,7 +58,7 @@ _serial_blas = _SerialBlas()
 @contextmanager
 def computing(width: int, progress: bool = True) -> Iterator[None]:
     """Enter float64, with BLAS threads to suit matrices of this width."""
-    token = _show_progress.set(progress)
+    token = _show_progress.set(progress and _show_progress.get())
     try:
         with jax.enable_x64(True), _serial_blas if width < _THREADED_BLAS_WIDTH else nullcontext():
             yield
@@ -66,7 +66,7 @@ def computing(width: int, progress: bool = True) -> Iterator[None]:
         _show_progress.reset(token)
 
 
-def progress_bar(total: int, task: str | None) -> tqdm:
+def progress_bar(total: int | None, task: str | None) -> tqdm:
     """Return a bar on standard error that appears only if the work turns out to be long."""
     return tqdm(
         total=total,
@@ -74,7 +74,9 @@ def progress_bar(total: int, task: str | None) -> tqdm:
         delay=PROGRESS_DELAY_SECONDS,
         leave=False,
         disable=task is None or not _show_progress.get(),
-        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        if total
+        else "{desc} {elapsed}",
     )
 
 

@@ -13,6 +13,7 @@ from scipy import special
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family
 from bayesfound.numerics.runtime import padded, slices
+from bayesfound.predictive.atoms import EvenGenerator
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
 from bayesfound.spec import Spec
@@ -39,6 +40,9 @@ class Mixture:
     def predictors(self, block: RowBlock) -> Array:
         """Return draws of η, of shape (K, rows, draws)."""
         predictors = block.columns.predictors(self.latent.T)
+        for each in block.flexible:
+            points = each.term.inputs(block.table)
+            predictors[each.predictor] += each.values(points, self.latent.T, self.scales.T)
         for term, rows, values, keys in block.fresh:
             root, (distinct, places) = (
                 term.root(self.scales.T),
@@ -54,22 +58,35 @@ class Mixture:
             predictors[term.predictor, rows] += np.einsum("ri,rid->rd", values, effects[places])
         return predictors
 
-    def log_likelihood(self, block: RowBlock) -> Array:
-        observed = self.spec.response.observed(block.table)
-        return self._by_rows(_log_likelihood, self.predictors(block), block, observed)
+    def log_likelihood(
+        self, block: RowBlock, observed: Array | None = None, predictors: Array | None = None
+    ) -> Array:
+        """Return shape (rows, draws); by default at the rows' own responses."""
+        predictors = self.predictors(block) if predictors is None else predictors
+        observed = self.spec.response.observed(block.table) if observed is None else observed
+        return self._by_rows(_log_likelihood, predictors, block, observed)
 
-    def log_density(self, block: RowBlock) -> Array:
-        return special.logsumexp(self.log_likelihood(block), axis=1) - np.log(len(self))
+    def log_density(self, block: RowBlock, observed: Array | None = None) -> Array:
+        return special.logsumexp(self.log_likelihood(block, observed), axis=1) - np.log(len(self))
 
-    def observations(self, block: RowBlock, keys: Array) -> Array:
-        """Draw new responses. Each row's noise depends only on its key and the seed."""
+    def observations(self, block: RowBlock, keys: Array | None) -> Array:
+        """Draw new responses. Each row's noise depends only on its key and the seed.
+
+        Without keys all rows use the same numbers, as evenly spread as may be.
+        """
         return self._simulate(self.predictors(block), block, keys)
+
+    def atoms(self, block: RowBlock, quantity: Quantity) -> Array:
+        """Return the draws of a quantity, of shape (classes or 1, rows, draws)."""
+        if quantity.kind == "observation":
+            return self.observations(block, None)[None]
+        return quantity.of(self.predictors(block))
 
     def summary(self, block: RowBlock, quantity: Quantity, prob: float) -> Array:
         """Return the mean, sd and central interval, of shape (classes or 1, rows, 4)."""
         if quantity.kind == "observation":
             return self._observation_summary(block, prob)[None]
-        return np.array([summarise(each, prob) for each in quantity.of(self.predictors(block))])
+        return np.array([summarise(each, prob) for each in self.atoms(block, quantity)])
 
     def _observation_summary(self, block: RowBlock, prob: float) -> Array:
         """Return the mixture's own mean and sd, and its central interval, shape (rows, 4).
@@ -81,19 +98,20 @@ class Mixture:
         exact = self._by_rows(_observation_summary, predictors, block, tails)
         if family.has_quick_cdf:
             return exact
-        summary = summarise(self._simulate(predictors, block, np.zeros(len(tails), int)), prob)
+        summary = summarise(self._simulate(predictors, block, None), prob)
         if family.response != "number":
             summary[:, 2:] = np.round(summary[:, 2:])
         # A Student-t has no moments in a draw with few degrees of freedom.
         summary[:, :2] = np.where(np.isfinite(exact), exact, summary[:, :2])
         return summary
 
-    def _simulate(self, predictors: Array, block: RowBlock, keys: Array) -> Array:
+    def _simulate(self, predictors: Array, block: RowBlock, keys: Array | None) -> Array:
         family, result = self.spec.family, np.empty(predictors.shape[1:])
         precisions = self.spec.response.precisions(block.table)
+        generator = EvenGenerator if keys is None else np.random.Generator
         with np.errstate(all="ignore"):
-            for i, key in enumerate(keys.tolist()):
-                rng = np.random.default_rng([self.seed, key])
+            for i, key in enumerate([0] * len(result) if keys is None else keys.tolist()):
+                rng = generator(np.random.PCG64([self.seed, key]))
                 eta, values = family.unpack(predictors[:, i], self._parameters)
                 result[i] = family.simulate(rng, eta, values, precisions[i])
         return result

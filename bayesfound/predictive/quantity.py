@@ -25,14 +25,15 @@ class Quantity:
                 f"parameter={self.parameter!r} has no formula of its own. "
                 + (f"Use {listing(modelled)}." if modelled else "See summary() for it.")
             )
+        if self.kind == "observation":
+            self.spec.family.require_probabilities("new observations")
         if self.parameter and self.kind == "observation":
             raise BayesfoundError("A parameter has no observations. Use kind='mean' or 'link'.")
 
     @property
     def classes(self) -> pd.Index | None:
         """The classes, if there is a value for each."""
-        levels = self.spec.response.classes
-        return levels.values if levels and self.spec.family.response == "class" else None
+        return self.spec.response.many_classes
 
     @property
     def predictor(self) -> int:

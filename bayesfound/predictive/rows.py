@@ -14,7 +14,7 @@ from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError, listing, warn
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, in_parallel, slices
-from bayesfound.scales import Pooled
+from bayesfound.scales import Flexible, Pooled
 from bayesfound.spec import Spec
 
 _BLOCK_VALUES = 2**20
@@ -36,7 +36,8 @@ class RowBlock:
     positions: Array
     table: Table
     columns: Columns
-    fresh: tuple[Fresh, ...] = ()
+    fresh: tuple[Fresh, ...]
+    flexible: tuple[Flexible, ...]  # The terms that `columns` lacks.
 
     @classmethod
     def of(
@@ -51,7 +52,9 @@ class RowBlock:
                 new = table.take(is_new)
                 values = term.term.values(new) - term.centres
                 fresh.append(Fresh(term, np.flatnonzero(is_new), values, term.term.keys(new)))
-        return cls(positions, table, spec.columns(table, exclude, groups == "fitted"), tuple(fresh))
+        columns = spec.columns(table, exclude, groups == "fitted")
+        flexible = tuple(each for each in spec.flexible if each.label not in exclude)
+        return cls(positions, table, columns, tuple(fresh), flexible)
 
 
 @dataclass(frozen=True, eq=False)

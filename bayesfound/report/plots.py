@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import Fit
-from bayesfound.terms.base import Sweep, Term
+from bayesfound.terms.base import Sweep
 from bayesfound.terms.groups import Grouping
 
 _MOST_LABELS = 16
@@ -52,7 +52,7 @@ def plot_terms(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Figu
                     _draw_points(panel(name), effects.loc[name].sort_values("estimate"), "effect")  # type: ignore[union-attr]
             elif sweep := term.sweep(spec.rows):
                 draw = _draw_surface if sweep.second else _draw_sweep
-                draw(panel(named(term.label)), sweep, _contribution(fit, k, term, sweep, prob))
+                draw(panel(named(term.label)), sweep, fit.contribution(k, term, sweep, prob))
             else:
                 table = fit.summary(prob).loc[list(map(named, term.names))]
                 _draw_points(panel(named(term.label)), table, "coefficient")
@@ -60,18 +60,6 @@ def plot_terms(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Figu
         target = response if link == "identity" else f"{response} on the {link} scale"
         figure.suptitle(f"Contributions to {target}, with {100 * prob:g}% intervals")
     return figure
-
-
-def _contribution(fit: Fit, k: int, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
-    predictor, layout, _ = fit.spec.parts[k]
-    design, place = predictor.design, predictor.design.positions[term.label]
-    own = term.basis(sweep.inputs) if term.basis else sweep.inputs
-    if sweep.centred:
-        own = own - design.origin[place] - predictor.root[0, place]
-    columns = fit.spec.blank_columns(len(own))
-    columns.dense[k][:] = own @ layout.to_weights[place]
-    columns.offset[:, k] = own @ layout.base_weights[place]
-    return fit.contrast(columns, k, prob)
 
 
 def _draw_surface(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:

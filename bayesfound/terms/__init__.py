@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from bayesfound.data.expressions import Call
 from bayesfound.terms.base import Term, Training
+from bayesfound.terms.gp import learn_gp
 from bayesfound.terms.horseshoe import learn_horseshoe
 from bayesfound.terms.lasso import learn_lasso
+from bayesfound.terms.network import learn_network
+from bayesfound.terms.rbf import learn_rbf
 from bayesfound.terms.shrunken import learn_ridge
 from bayesfound.terms.smooth import learn_smooth
 from bayesfound.terms.tensor import learn_tensor
@@ -17,4 +20,7 @@ TERMS: dict[str, Callable[[Call, Training], Term]] = {
     "ridge": learn_ridge,
     "lasso": learn_lasso,
     "horseshoe": learn_horseshoe,
+    "rbf": learn_rbf,
+    "gp": learn_gp,
+    "nn": learn_network,
 }

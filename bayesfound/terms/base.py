@@ -62,12 +62,16 @@ class Sparsity(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Coefficients β that enter the predictor as (the term's columns) @ `transform` @ β."""
+    """Coefficients β that enter the predictor as (the term's columns) @ `transform` @ β.
+
+    A raw block is neither centred nor rescaled, so its prior stays the same if its columns change.
+    """
 
     label: str
     transform: Array
     penalties: tuple[Penalty, ...] = ()
     sparsity: Sparsity | None = None
+    is_raw: bool = False
 
     @property
     def is_free(self) -> bool:
@@ -120,7 +124,7 @@ class Term(Protocol):
 
     @property
     def basis(self) -> Callable[[AnyArray], AnyArray] | None:
-        """A pytree that maps inputs to columns inside compiled code; None if they are the same."""
+        """A map from inputs to columns, or None if they are the same. A pytree is compiled."""
 
     def inputs(self, table: Table) -> Array:
         """Return an array with one row for each row of a table that has nothing missing."""
@@ -146,6 +150,10 @@ def options(call: Call, defaults: Mapping[str, Any], symbolic: tuple[str, ...] =
             )
         values[name] = value if name in symbolic else constant(value, call.text)
     return values
+
+
+def label_of(call: Call) -> str:
+    return f"{call.function}({', '.join(argument.text for argument in call.arguments)})"
 
 
 def check_lam(call: Call, lam: object) -> float | None:

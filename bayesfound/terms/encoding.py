@@ -1,5 +1,6 @@
 """One factor of a formula as columns: its numbers, or a coding of its levels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +96,11 @@ class Encoding:
         return self.coding[self.levels.codes(table)]
 
 
+def side_by_side(encodings: Iterable[Encoding], table: Table) -> Array:
+    """Return all their columns, stacked a column at a time, which is the quick way."""
+    return np.vstack([encoding(table).T for encoding in encodings]).T
+
+
 def is_categorical(expression: Expression, table: Table) -> bool:
     if isinstance(expression, Call):
         if expression.function == "I":
@@ -127,6 +133,28 @@ def encode(factor: Expression, training: Training, drop_level: bool) -> Encoding
     )
     return Encoding(
         expression, tuple(f"{factor.text}[{i + (not from_zero)}]" for i in range(width))
+    )
+
+
+def encode_arguments(call: Call, training: Training) -> tuple[Encoding, ...]:
+    """Encode the columns and patterns that a call lists. No level is singled out as a baseline."""
+    if not call.arguments:
+        raise BayesfoundError(
+            f"{call.text} must list columns or patterns, as in {call.function}(a, b) or "
+            f"{call.function}('x*')."
+        )
+    for part in call.arguments:
+        if isinstance(part, Call) and part.function in ("+", "*"):
+            raise BayesfoundError(
+                f"In {call.text}, separate the columns with commas. For one column that holds "
+                f"{part.text}, wrap it in I()."
+            )
+    return tuple(
+        encode(factor, training, drop_level=False)
+        for part in call.arguments
+        for factor in (
+            part.arguments if isinstance(part, Call) and part.function == "pattern" else [part]
+        )
     )
 
 

@@ -10,8 +10,8 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted
-from bayesfound.terms.base import Block, Penalty, Sparsity, Training, check_lam, options
-from bayesfound.terms.encoding import Encoding, encode
+from bayesfound.terms.base import Block, Penalty, Sparsity, Training, check_lam, label_of, options
+from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Shrunken:
         return f"{counted(self.width, 'shrunken column')}{', standardised' * self.standardize}"
 
     def inputs(self, table: Table) -> Array:
-        return np.vstack([encoding(table).T for encoding in self.encodings]).T
+        return side_by_side(self.encodings, table)
 
     def blocks(self, root: Array, ones: Array) -> list[Block]:
         spread = np.ones(self.width)
@@ -58,28 +58,10 @@ def learn_ridge(call: Call, training: Training) -> Shrunken:
 def learn_shrunken(
     call: Call, training: Training, given: Mapping[str, object], sparsity: Sparsity | None
 ) -> Shrunken:
-    if not call.arguments or not isinstance(given["standardize"], bool):
-        raise BayesfoundError(
-            f"{call.text} must list columns or patterns, as in {call.function}(a, b, "
-            f"standardize=False) or {call.function}('x*')."
-        )
-    for part in call.arguments:
-        if isinstance(part, Call) and part.function in ("+", "*"):
-            raise BayesfoundError(
-                f"In {call.text}, separate the columns with commas. For one column that holds "
-                f"{part.text}, wrap it in I()."
-            )
-    factors = [
-        factor
-        for part in call.arguments
-        for factor in (
-            part.arguments if isinstance(part, Call) and part.function == "pattern" else [part]
-        )
-    ]
-    # Every level keeps its column, so that none is singled out as a baseline.
-    encodings = tuple(encode(factor, training, drop_level=False) for factor in factors)
+    if not isinstance(given["standardize"], bool):
+        raise BayesfoundError(f"In {call.text}, standardize must be True or False.")
+    encodings = encode_arguments(call, training)
     names = tuple(name for encoding in encodings for name in encoding.names)
     limits.check_columns(len(names), call.text, "Use fewer columns.")
-    label = f"{call.function}({', '.join(argument.text for argument in call.arguments)})"
-    lam = check_lam(call, given.get("lam"))
+    label, lam = label_of(call), check_lam(call, given.get("lam"))
     return Shrunken(label, columns_in(call), names, encodings, lam, given["standardize"], sparsity)

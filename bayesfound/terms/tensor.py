@@ -26,6 +26,7 @@ from bayesfound.terms.base import (
     Training,
     check_lam,
     grid,
+    label_of,
     options,
     orthogonalising,
 )
@@ -110,7 +111,7 @@ def learn_tensor(call: Call, training: Training) -> Tensor:
         strict=True,
     )
     return Tensor(
-        f"{call.function}({', '.join(texts)})",
+        label_of(call),
         columns_in(call),
         margins,
         tuple(check_lam(call, lam) for lam in lams),

@@ -1,0 +1,29 @@
+"""Folds for cross-validation."""
+
+import numpy as np
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.spec import Spec
+
+CHOOSING_FOLDS = 5
+HELD_OUT_FOLDS = 10
+
+
+def folds(spec: Spec, count: int) -> list[Array]:
+    """Return a mask for each fold. They follow from the rows' values, not from their order."""
+    ranks = np.argsort(np.argsort(spec.rows.row_keys(sorted(spec.rows.columns))))
+    return [ranks % count == fold for fold in range(min(count, len(ranks)))]
+
+
+def folds_for_lam(spec: Spec, term: str) -> list[Array]:
+    if len(spec.rows) < 2 * CHOOSING_FOLDS:
+        raise BayesfoundError(
+            f"Choosing {term}'s lam by cross-validation needs {2 * CHOOSING_FOLDS} rows. Give lam."
+        )
+    return folds(spec, CHOOSING_FOLDS)
+
+
+def without(fold: Array) -> Array:
+    """Return the other rows' shares, raised so that a penalty weighs as it does on all rows."""
+    return ~fold / np.mean(~fold)

@@ -1,0 +1,116 @@
+"""The posterior of a model with learned widths, by quadrature over them.
+
+At each point of a lattice of log widths the model is linear, and a fast engine samples it. The
+points are then mixed by their evidence. On a smooth density, equal weights on an even lattice
+converge faster than any power of its spacing (Trefethen and Weideman 2014).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+
+import jax
+import numpy as np
+from scipy import special
+
+from bayesfound.arrays import Array
+from bayesfound.inference.draws import Draws
+from bayesfound.inference.evidence import log_evidence
+from bayesfound.inference.widths import WINDOW, height, log_prior
+from bayesfound.numerics.runtime import computing, progress_bar
+from bayesfound.reshaping import held, restated
+from bayesfound.spec import Spec
+
+# In posterior sds, for one width, two and three.
+_SPACINGS = (0.7, 1.2, 1.5)
+MOST_WIDTHS = len(_SPACINGS)
+_WIDEST_SPACING = 0.35
+_FEWEST_DRAWS = 100
+
+Sampler = Callable[[Spec, int], Draws]
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    log_widths: Array
+    draws: Draws
+    log_mass: float
+    error: float
+
+
+def suits_lattice(spec: Spec) -> bool:
+    return 0 < len(spec.width_scales) <= MOST_WIDTHS and not spec.has_network
+
+
+def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generator) -> Draws:
+    """`sample` takes a held model and a number of draws for each chain."""
+    spacing = _SPACINGS[len(spec.surveys) - 1]
+    steps = spacing * np.minimum(
+        [survey.sd for survey in spec.surveys], _WIDEST_SPACING / _SPACINGS[0]
+    )
+
+    def run(log_widths: Array, count: int) -> _Node:
+        with computing(spec.dense_size, progress=False):
+            linear = held(spec, np.exp(log_widths))
+            own = sample(linear, max(count, _FEWEST_DRAWS))
+            value, error = log_evidence(linear, own, rng)
+        own.scales[..., spec.width_scales] = np.exp(log_widths)
+        own = replace(own, latent=restated(own.latent, linear, spec))
+        return _Node(log_widths, own, value + log_prior(spec, log_widths, sampling=True), error)
+
+    points, heights = _flood(spec, steps)
+    nodes = []
+    with progress_bar(len(points), "Sampling") as bar:
+        for point, share in zip(points, special.softmax(heights), strict=True):
+            nodes.append(run(point, math.ceil(min(1, 2 * share + 0.02) * draws)))
+            bar.update()
+    masses = np.array([node.log_mass for node in nodes])
+    shares, chains = special.softmax(masses), len(nodes[0].draws.scales)
+
+    # Each chain takes each node in its share, in a random order, and a node's draws in theirs.
+    slots = (np.arange(draws) + rng.random((chains, 1))) / draws
+    owners = rng.permuted(np.searchsorted(np.cumsum(shares)[:-1], slots), axis=1)
+    places, parts, start = np.empty((chains, draws), int), [], 0
+    for i, node in enumerate(nodes):
+        ranks = np.cumsum(owners == i, axis=1)
+        needed = int(ranks.max())
+        own = (
+            node.draws
+            if needed <= node.draws.scales.shape[1]
+            else run(node.log_widths, needed).draws
+        )
+        places[owners == i] = start + ranks[owners == i] - 1
+        statistics = {name: own.statistics[name] for name in ("lp", "acceptance_rate", "diverging")}
+        parts.append((own.latent, own.scales, own.local, statistics))
+        start += own.scales.shape[1]
+    mixed = jax.tree.map(lambda *x: np.hstack(x)[np.arange(chains)[:, None], places], *parts)
+    total = float(special.logsumexp(masses) + np.log(steps).sum())
+    error = float(np.linalg.norm(shares * [node.error for node in nodes]))
+    return replace(Draws(nodes[shares.argmax()].draws.engine, *mixed), evidence=(total, error))
+
+
+def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array]:
+    """Return the points that matter and their heights, spreading from the plausible ones."""
+    centre = np.array([survey.plausible[0] for survey in spec.surveys])
+    axes, heights = np.eye(len(steps), dtype=int), dict[tuple[int, ...], float]()
+    waiting = [
+        tuple(axes[j] * round((seen - centre[j]) / steps[j]))
+        for j, survey in enumerate(spec.surveys)
+        for seen in survey.plausible
+    ]
+    with progress_bar(None, "Exploring widths") as bar:
+        for cell in waiting:
+            if cell in heights:
+                continue
+            point = centre + steps * cell
+            heights[cell] = log_prior(spec, point, sampling=True)
+            if np.isfinite(heights[cell]):
+                heights[cell] += height(held(spec, np.exp(point)))
+            if heights[cell] > max(heights.values()) - WINDOW:
+                waiting += [tuple(cell + side * axis) for side, axis in product((-1, 1), axes)]
+            bar.update()
+    kept = {
+        cell: value for cell, value in heights.items() if value > max(heights.values()) - WINDOW
+    }
+    return [centre + steps * cell for cell in kept], np.array(list(kept.values()))

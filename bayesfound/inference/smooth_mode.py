@@ -1,0 +1,52 @@
+"""The best mode of a linear model, with any corners rounded and any sparse prior as a ridge."""
+
+from dataclasses import dataclass
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.gaussian import gaussian_target
+from bayesfound.inference.laplace import Laplace
+from bayesfound.inference.propriety import require_no_separation
+from bayesfound.inference.stand_ins import approximate
+from bayesfound.inference.target import Local, Target
+
+_TOLERANCE = 1e-11
+_LAPLACE_TOLERANCE = 1e-8
+_ROUGH_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothMode:
+    """θ's expansion at the mode, and the Gaussian `target` that stands for the rest there."""
+
+    target: Target
+    local: Local
+    latent: Array
+    cornered: list[int]
+    height: float  # The log marginal density, comparable between models that differ in a width.
+
+
+def smooth_mode(axes: Axes, pilot: Array | None, exact: bool) -> SmoothMode:
+    if axes.spec.family.is_quadratic:
+        best = approximate(gaussian_target(axes), _TOLERANCE if exact else _ROUGH_TOLERANCE)[0]
+        target, mode = best.target, best.modes[0]
+        latent = target.to_latent(target.conditional(mode.point).mean)
+        return SmoothMode(target, mode, latent, best.cornered, best.log_mass)
+    laplace = Laplace(axes, pilot, 1e-9)
+    require_no_separation(laplace, "has no mode")
+    if not (modes := laplace.modes(_LAPLACE_TOLERANCE if exact else _ROUGH_TOLERANCE)):
+        raise BayesfoundError(
+            f"This model has no useful mode: the mean can pass through some rows, and the formula "
+            f"for {axes.spec.family.modelled[0]} then takes their noise to 0. Use sample(), or "
+            "simpler formulas."
+        )
+    mode = modes[0]
+    settled = laplace.settled(mode.point)
+    latent, target = settled.latent + settled.step, settled.target
+    if exact and len(axes.spec.predictors) == axes.spec.family.locations:
+        # Standard errors come from the Fisher information, as in glm and mgcv.
+        target = laplace.likelihood.working_target(axes, latent, mode.point).with_priors(
+            target.mean, target.precision
+        )
+    return SmoothMode(target, mode, latent, settled.cornered, mode.value)

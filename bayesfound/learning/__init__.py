@@ -1,0 +1,1 @@
+"""Predicting from the training rows, averaging fits, and measuring risk."""

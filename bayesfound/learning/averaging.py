@@ -1,0 +1,186 @@
+"""`average`: a fit that predicts by a mixture of others."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError, counted, require_choice, require_integer
+from bayesfound.fits.base import Fit
+from bayesfound.fits.loo import Loo, refuse_groups
+from bayesfound.learning.comparison import Fits, loo_scores, require_alike, require_one_measure
+from bayesfound.learning.weighting import choose_weights, in_terms_of, leader
+from bayesfound.predictive.atoms import Atoms, Request
+from bayesfound.predictive.forecaster import (
+    Forecaster,
+    check_prob,
+    indicator_summary,
+    summary_frame,
+)
+from bayesfound.predictive.losses import Loss
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def average(
+    fits: Fits, weights: str | Mapping[Any, float] = "stacking", loss: Loss | None = None
+) -> "Average":
+    """Return the fit whose predictive distribution is Σ weightₖ·pₖ.
+
+    Parameters
+    ----------
+    fits
+        By name, all of the same rows and response.
+    weights
+        ``"stacking"`` maximises the mixture's leave-one-out log density. ``"evidence"`` gives
+        posterior model probabilities, from equal prior ones. Or ``"equal"``, or a dict by name.
+    loss
+        Stacks held-out predictions under this loss instead, which any fit has.
+    """
+    require_alike(fits)
+    return Average(fits, *choose_weights(fits, weights, loss))
+
+
+class Average(Forecaster):
+    """A mixture of `fits`, with `weights` by name. Where one is a classifier, so is the average."""
+
+    def __init__(self, fits: Fits, weights: Array, method: str) -> None:
+        self.fits, self._method, self._lead = dict(fits), method, leader(fits)
+        self.response, self.rows = self._lead.response, self._lead.rows
+        self._weights = dict(zip(fits, weights.tolist(), strict=True))
+        self._used = {name: fit for name, fit in fits.items() if self._weights[name] > 0}
+        self._shares = weights[weights > 0]
+        for fit in fits.values():  # Refuses at once a fit that cannot take part.
+            in_terms_of(self._lead, fit, fit.response.targets(fit.rows.take(slice(1))))
+
+    @property
+    def weights(self) -> pd.Series:
+        return pd.Series(self._weights, name="weight")
+
+    def summary(self) -> pd.DataFrame:
+        """Return each fit's weight. Their parameters differ in meaning, so see each one's own."""
+        return self.weights.to_frame()
+
+    def predict(
+        self, data: object = None, *, kind: str = "mean", prob: float = 0.95, **options: Any
+    ) -> pd.DataFrame:
+        """Return the mixture's mean, sd and central interval for each row, as a fit's `predict`.
+
+        A fit that has no intervals counts as certain of its mean.
+        """
+        prob, classes = check_prob(prob), self.response.many_classes
+        self._check_kind(kind)
+        is_indicator = kind == "observation" and bool(self.response.classes)
+        kind = "mean" if is_indicator else kind
+        tables = [fit.predict(data, kind=kind, prob=prob, **options) for fit in self._used.values()]
+        means, sds = (
+            [np.atleast_2d(t[key].to_numpy().T) for t in tables] for key in ("estimate", "sd")
+        )
+        index, pairs = tables[0].index, zip(self._used.values(), means, strict=True)
+        restated = np.array([self._restated(fit, kind, own) for fit, own in pairs])
+        mean = np.tensordot(self._shares, restated, 1)
+        if is_indicator:
+            return summary_frame(indicator_summary(mean.clip(0, 1), prob), index, classes)
+        # Their own sds are exact, and serve unless a fit has none or is of another quantity.
+        is_plain = all(map(np.array_equal, map(np.nan_to_num, means), np.nan_to_num(restated)))
+        is_plain = is_plain and np.array_equal(np.isnan(means), np.isnan(sds))
+        if is_plain and len(tables) == 1:
+            return tables[0]
+        request = self.request(data, kind, **options)
+
+        def spread(part: slice) -> Array:
+            atoms = request.atoms(part)
+            sd = np.sqrt((atoms.values - mean[:, part, None]) ** 2 @ atoms.weights)
+            ends = atoms.quantiles([(1 - prob) / 2, (1 + prob) / 2])
+            return np.dstack([sd, ends]).swapaxes(0, 1).reshape(sd.shape[1], -1)
+
+        rest = request.map(spread, 3 * len(mean)).reshape(-1, len(mean), 3).swapaxes(0, 1)
+        if is_plain:
+            variances = np.square(sds) + (restated - mean[None]) ** 2
+            rest[..., 0] = np.sqrt(np.tensordot(self._shares, variances, 1))
+        return summary_frame(np.dstack([mean, rest]), index, classes)
+
+    def predict_draws(
+        self, data: object = None, *, kind: str = "mean", seed: int | None = None, **options: Any
+    ) -> "xr.DataArray":
+        """Return draws of the mixture. Each takes all its rows from one fit."""
+        self._check_kind(kind)
+        members = [fit for fit in self._used.values() if isinstance(fit, Fit | Average)]
+        forms = {(fit.has_probabilities, fit.response.form) for fit in members}
+        if len(members) < len(self._used) or len(forms) > 1:
+            raise BayesfoundError(
+                "Only an average of models' fits that predict the same quantity has draws. "
+                "Use predict()."
+            )
+        rng = np.random.default_rng(0 if seed is None else require_integer("seed", seed, 0))
+        first = members[0].predict_draws(data, kind=kind, seed=seed, **options)
+        count = first.sizes["chain"] * first.sizes["draw"]
+        owners = np.searchsorted(
+            np.cumsum(self._shares)[:-1], (rng.permutation(count) + 0.5) / count
+        )
+        values = first.to_numpy().reshape(count, *first.shape[2:])
+        for k, fit in enumerate(members[1:], 1):
+            own = np.concatenate(
+                fit.predict_draws(data, kind=kind, seed=seed, **options).to_numpy()
+            )
+            values = values.astype(np.result_type(values, own))
+            values[owners == k] = own[np.resize(rng.permutation(len(own)), np.sum(owners == k))]
+        return first.copy(data=values.reshape(first.shape))
+
+    def log_density(self, data: object = None) -> pd.Series:
+        """Return the log of the mixture's density at each row's response."""
+        require_one_measure(self._used)
+        parts = [fit.log_density(data) for fit in self._used.values()]
+        return pd.Series(self._mixed(np.column_stack(parts)), parts[0].index, name="log_density")
+
+    def loo(self, group: str | None = None) -> Loo:
+        """Return the mixture's leave-one-out score. Stacking chose its weights on the same rows."""
+        refuse_groups(group)
+        results, scores = loo_scores(self._used)
+        held_out, method = self._mixed(scores), "the fits' own, with the weights held fixed"
+        fitted = float(self.log_density() @ self.response.counts(self.rows))
+        return Loo.pointwise(results[0].elpd_i.copy(data=held_out), fitted, method)
+
+    def held_out(self) -> Array:
+        parts = [in_terms_of(self._lead, fit, fit.held_out()) for fit in self._used.values()]
+        return np.tensordot(self._shares, parts, 1)
+
+    def request(self, data: object, kind: str, **options: Any) -> Request:
+        requests = [fit.request(data, kind, **options) for fit in self._used.values()]
+        exact = [request.masses for request in requests if request.masses]
+
+        def atoms(part: slice) -> Atoms:
+            pairs = zip(self._used.values(), (each.atoms(part) for each in requests), strict=True)
+            parts = [Atoms(self._restated(fit, kind, a.values), a.weights) for fit, a in pairs]
+            return Atoms.mixed(parts, self._shares.tolist())
+
+        def masses(part: slice, values: Array) -> Array:
+            return self._shares @ [each(part, values) for each in exact]
+
+        return Request(requests[0].index, atoms, masses if len(exact) == len(requests) else None)
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Votes of support vector machines are shares too."""
+        return True
+
+    def __repr__(self) -> str:
+        heading = f"Average of {counted(len(self.fits), 'fit')} of {self.response.expression.text}"
+        table = self.summary().to_string(float_format="{:.3f}".format)
+        return f"{heading}, {len(self.rows):,} rows; weights {self._method}\n\n{table}"
+
+    def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
+        return in_terms_of(self._lead, fit, values) if kind == "mean" else values
+
+    def _mixed(self, log_densities: Array) -> Array:
+        return special.logsumexp(log_densities + np.log(self._shares)[None], axis=1)
+
+    def _check_kind(self, kind: str) -> None:
+        require_choice("kind", kind, ("mean", "link", "observation"))
+        scales = {(f.response.family.link, f.response.form) for f in self._used.values()}
+        if kind == "link" and len(scales) > 1:
+            raise BayesfoundError("These fits have different links. Use kind='mean'.")

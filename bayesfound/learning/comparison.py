@@ -1,0 +1,127 @@
+"""Fits side by side: that they are of the same rows, and their leave-one-out scores."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError, listing, warn
+from bayesfound.numerics.simplex import stack_densities
+from bayesfound.predictive.forecaster import Forecaster
+
+Fits = Mapping[Any, Forecaster]
+
+
+def compare(fits: Fits) -> pd.DataFrame:
+    """Return a row for each fit, best first, by the leave-one-out log predictive density.
+
+    `elpd` is that score and `se` its standard error, `p` the effective number of parameters,
+    `elpd_diff` the score less the best one's and `dse` the standard error of that difference,
+    `weight` the stacking weight, and `method` how the rows were left out.
+    """
+    require_alike(fits)
+    results, scores = loo_scores(fits)
+    gaps = scores - scores[:, [scores.sum(axis=0).argmax()]]
+    table = pd.DataFrame(
+        {
+            **{
+                name: [float(getattr(each, name)) for each in results]
+                for name in ("elpd", "se", "p")
+            },
+            "elpd_diff": gaps.sum(axis=0),
+            "dse": np.sqrt(len(gaps) * gaps.var(axis=0, ddof=len(gaps) > 1)),
+            "weight": stack_densities(scores),
+            "method": [getattr(each, "method", "Pareto smoothing") for each in results],
+            "warning": [bool(getattr(each, "warning", False)) for each in results],
+        },
+        pd.Index(list(fits), tupleize_cols=False),
+    )
+    return table.sort_values("elpd", ascending=False, kind="stable")
+
+
+def loo_scores(fits: Fits) -> tuple[list[Any], Array]:
+    """Return each fit's ``loo()``, and their pointwise scores of shape (observations, fits)."""
+    require_one_measure(fits)
+    results = []
+    for name, fit in fits.items():
+        try:
+            results.append(fit.loo())
+        except BayesfoundError as error:
+            raise BayesfoundError(
+                f"{name!r} has no leave-one-out score. {error} To stack it, give average() a loss."
+            ) from error
+        if not np.isfinite(results[-1].elpd):
+            raise BayesfoundError(
+                f"{name!r} cannot predict some rows from the others, so its leave-one-out score is "
+                "undefined. Simplify it, or leave it out."
+            )
+    return results, np.column_stack([result.elpd_i.to_numpy() for result in results])
+
+
+def require_one_measure(fits: Fits) -> None:
+    """A density and a probability can be compared only if the values are a unit apart."""
+    kinds = {name: fit.response.family.response for name, fit in fits.items()}
+    dense = [name for name, kind in kinds.items() if kind == "number"]
+    if not dense or len(dense) == len(fits):
+        return
+    if any(fit.response.classes for fit in fits.values()):
+        raise BayesfoundError(
+            f"{listing(dense)} gives densities and the others give probabilities of classes, so "
+            "their log scores cannot be compared. Use risk(), or average() with a loss."
+        )
+    warn(
+        f"{listing(dense)} gives densities and the others give probabilities of counts. Their log "
+        "scores are comparable only where the noise is well above 1."
+    )
+
+
+def require_alike(fits: Fits) -> None:
+    if not isinstance(fits, Mapping) or not fits:
+        raise BayesfoundError("Pass the fits by name, as in {'line': first, 'curve': second}.")
+    for name, fit in fits.items():
+        if not isinstance(fit, Forecaster):
+            raise BayesfoundError(
+                f"{name!r} is a {type(fit).__name__}, not a fit. Call its map() or sample() first."
+            )
+    (first, fit), *others = fits.items()
+    for name, other in others:
+        texts = [each.response.expression.text for each in (fit, other)]
+        if texts[0] != texts[1] or fit.response.trials != other.response.trials:
+            raise BayesfoundError(
+                f"{first!r} and {name!r} have different responses, {texts[0]} and {texts[1]}"
+                f"{' with other trials' * (texts[0] == texts[1])}. Fit both to the same one."
+            )
+        if cause := _difference(fit, other):
+            raise BayesfoundError(
+                f"{first!r} and {name!r} were fitted to different rows: {cause}. Fit both to one "
+                "table, after dropping the rows with a missing value in a column that either uses."
+            )
+
+
+def _difference(first: Forecaster, second: Forecaster) -> str:
+    a, b = first.rows, second.rows
+    if len(a) != len(b):
+        return f"{len(a):,} and {len(b):,} of them"
+    if not np.array_equal(_truths(first), _truths(second)):
+        return f"the values of {first.response.expression.text} differ, or are in another order"
+    weights = [
+        each.response.counts(each.rows) * each.response.powers(each.rows)
+        for each in (first, second)
+    ]
+    if not np.array_equal(weights[0], weights[1]):
+        return "their weights differ"
+    # Classes and counts can agree by chance. An index that only numbers the rows tells nothing.
+    is_numbered = any(rows.index.equals(pd.RangeIndex(len(rows))) for rows in (a, b))
+    shared = a.columns.keys() & b.columns.keys()
+    if a.index.equals(b.index) or (
+        is_numbered and all(np.array_equal(a.columns[name], b.columns[name]) for name in shared)
+    ):
+        return ""
+    return "their index labels differ"
+
+
+def _truths(fit: Forecaster) -> Array:
+    observed, classes = fit.response.observed(fit.rows), fit.response.classes
+    return classes.values.to_numpy()[observed.astype(int)] if classes else observed

@@ -1,0 +1,64 @@
+"""Empirical risk: the average loss of a fit's decisions on a table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bayesfound.data.expressions import columns_in
+from bayesfound.data.sources import open_source
+from bayesfound.errors import BayesfoundError, counted, warn
+from bayesfound.predictive import losses
+from bayesfound.predictive.forecaster import Forecaster
+from bayesfound.predictive.losses import Loss
+
+
+def risk(
+    fit: Forecaster,
+    data: object = None,
+    loss: Loss = "squared",
+    *,
+    actions: Iterable[Any] | None = None,
+    **options: Any,
+) -> float:
+    """Return the mean over the rows of loss(truth, ``fit.decide(...)``).
+
+    On the training rows, the default, it is too hopeful: pass rows that the fit has not seen.
+    Rows count by the fit's frequency weights if the table has that column.
+    """
+    if not isinstance(fit, Forecaster):
+        raise BayesfoundError(
+            f"risk() takes a fit first, such as model.map(), not {type(fit).__name__}."
+        )
+    response, table = fit.response, fit.rows
+    actions = None if actions is None else list(actions)
+    if data is not None:
+        names = list(columns_in(response.expression))
+        source = open_source(data, names)
+        names += [name for name in (response.freq_weights, response.trials) if name in source.names]
+        table = source.table(names, trained=fit.rows.types)
+    decision = fit.decide(data, loss=loss, actions=actions, **options)["decision"]
+    is_used = ~table.missing(table.columns)[0] & decision.notna().to_numpy()
+    if not (counts := response.counts(table) * is_used).sum():
+        raise BayesfoundError("No row has both a response and a prediction. Pass complete rows.")
+    if not is_used.all():
+        left_out = counted(int((~is_used).sum()), "row")
+        warn(f"The risk leaves out {left_out} of {len(table):,} with no response or no prediction.")
+    truth, chosen = response.observed(table.take(is_used)), decision.to_numpy()[is_used]
+
+    if fit.classifies(loss):
+        assert fit.labels is not None
+        codes = (
+            truth.astype(int) if response.classes else fit.labels.astype(float).get_indexer(truth)
+        )
+        if (codes < 0).any():
+            raise BayesfoundError(
+                f"{response.expression.text} is {truth[codes < 0][0]:g} in some rows, and was "
+                "never that in training. Correct those rows."
+            )
+        if losses.kind_of(loss) != "squared":
+            costs = losses.cost_table(loss, fit.labels, actions)
+            values = costs.to_numpy()[codes, costs.columns.get_indexer(chosen)]
+            return float(np.average(values, weights=counts[is_used]))
+        truth = losses.label_numbers(fit.labels)[codes]
+    return float(np.average(losses.on_arrays(loss)(truth, chosen), weights=counts[is_used]))

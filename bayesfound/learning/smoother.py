@@ -1,0 +1,304 @@
+"""What neighbours and local regression share: each prediction is a weighted sum of responses."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesfound import limits
+from bayesfound.arrays import Array
+from bayesfound.assembly import read_training
+from bayesfound.data.expressions import Call, Expression, columns_in, numbers
+from bayesfound.data.formula import GROUP, parse_formula
+from bayesfound.data.sources import open_source
+from bayesfound.data.table import Table
+from bayesfound.errors import BayesfoundError, require_choice
+from bayesfound.families import get_family
+from bayesfound.fits.loo import Loo, refuse_groups
+from bayesfound.numerics.kernels import row_hashes
+from bayesfound.numerics.runtime import computing
+from bayesfound.numerics.student import log_student
+from bayesfound.predictive.atoms import Atoms, Request, student_grid
+from bayesfound.predictive.forecaster import (
+    Forecaster,
+    check_prob,
+    indicator_summary,
+    summary_frame,
+)
+from bayesfound.response import Response
+from bayesfound.terms import TERMS
+from bayesfound.terms.encoding import (
+    Encoding,
+    Levels,
+    encode,
+    is_boolean,
+    is_categorical,
+    side_by_side,
+)
+
+_NOISE_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The training rows as points, with one coordinate for each column that the formula gives."""
+
+    formula: str
+    response: Response
+    rows: Table
+    encodings: tuple[Encoding, ...]
+    notes: tuple[str, ...]
+
+    @classmethod
+    def read(cls, formula: object, data: object, event: object, missing: str) -> "Sample":
+        require_choice("missing", missing, ("drop", "error"))
+        if not isinstance(formula, str):
+            raise BayesfoundError(
+                "The formula must be a string, such as 'y ~ a + b', before the data."
+            )
+        parsed = parse_formula(formula, [*TERMS, "offset"])
+        [(observed, _, products)], training, notes = read_training([parsed], data, [], missing)
+        for first, *others in products:
+            if others or (isinstance(first, Call) and first.function in (*TERMS, "offset", GROUP)):
+                raise BayesfoundError(
+                    f"{':'.join(f.text for f in (first, *others))} is a term of a Model. Here the "
+                    "formula only lists the columns that say how near two rows are: 'y ~ a + b'."
+                )
+        if not products:
+            raise BayesfoundError(f"{formula!r} has no predictor. Add one, as in 'y ~ x'.")
+        observed, table = training.freeze(observed), training.table
+        family = get_family(_family_of(observed, table), None, False)
+        response = Response(observed, family, None, None, None).learned(table, event)
+        encodings = tuple(encode(factor, training, drop_level=False) for (factor,) in products)
+        sample = cls(formula, response, table, encodings, tuple(notes))
+        limits.check_array(
+            len(table) * len(sample.names), "The points", "Use fewer columns or levels."
+        )
+        return sample
+
+    @property
+    def names(self) -> list[str]:
+        return [name for encoding in self.encodings for name in encoding.names]
+
+    def points(self, table: Table) -> Array:
+        return side_by_side(self.encodings, table)
+
+    def table(self, data: object, with_response: bool = False) -> tuple[Table, Array]:
+        """Return the rows that are asked for, and a mask of the complete ones."""
+        table, read = self.rows, [encoding.expression for encoding in self.encodings]
+        if data is not None:
+            names = columns_in(*read, *[self.response.expression] * with_response)
+            table = open_source(data, names).table(names, trained=self.rows.types)
+        return table, ~table.missing(table.columns)[0]
+
+
+def _family_of(observed: Expression, table: Table) -> str:
+    if is_categorical(observed, table):
+        count = len(Levels.found_in(observed, table).values)
+        return "bernoulli" if count == 2 and not isinstance(observed, Call) else "categorical"
+    values = numbers(observed, table)
+    is_binary = np.isin(values, (0, 1)).all() and np.ptp(values) > 0
+    return "bernoulli" if is_binary or is_boolean(observed, table) else "gaussian"
+
+
+class Smoother(Forecaster):
+    """The estimate is Σ wᵢyᵢ, with sd σ‖w‖. That counts the noise, and not the smoothing's bias.
+
+    σ comes from leave-one-out errors. For classes, y is each class's indicator.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self.response, self.rows = sample, sample.response, sample.rows
+        self._points, self._targets = (
+            sample.points(sample.rows),
+            sample.response.targets(sample.rows).T,
+        )
+
+    @abstractmethod
+    def _smooth(self, points: Array, targets: Array, own: Array | None) -> tuple[Array, Array]:
+        """Return Σ wᵢ·targetsᵢ, shape (rows, columns), and ‖w‖². `own` rows are left out."""
+
+    @abstractmethod
+    def _describe(self) -> str: ...
+
+    @abstractmethod
+    def _leverages(self, own: Array) -> Array:
+        """Return the weight that each of these training rows has in its own fitted value."""
+
+    def _check_reach(self, points: Array, index: pd.Index) -> None:
+        """Warn of points about which the training rows say nothing."""
+
+    @cached_property
+    def labels(self) -> pd.Index | None:
+        """Whole numbers can be classes too, if there are few."""
+        return self.response.labels(self.rows, limits.CLASSES)
+
+    @property
+    def edf(self) -> pd.Series:
+        """The trace of the matrix that takes the responses to the fitted values."""
+        own = self._some_rows(20 * _NOISE_ROWS)
+        with computing(0):
+            total = len(self.rows) * self._leverages(own).mean()
+        return pd.Series({" + ".join(self._sample.names): total}, name="edf")
+
+    def predict(
+        self, data: object = None, *, kind: str = "mean", prob: float = 0.95, **options: Any
+    ) -> pd.DataFrame:
+        """Return an estimate, sd and central interval for each row, as a model's fit does.
+
+        For classes the estimate is a share of the vote, with Wilson's interval.
+        """
+        _check_request(kind, options)
+        prob, (table, complete) = check_prob(prob), self._sample.table(data)
+        estimate, squares = self._at(table, complete, self._targets)
+        if not self.response.classes:
+            sd = self._sd(squares, kind)[None]
+            reach = special.stdtrit(self._freedom, (1 + prob) / 2) * sd
+            summary = np.dstack([estimate, sd, estimate - reach, estimate + reach])
+        elif kind == "observation":
+            summary = indicator_summary(estimate, prob)
+        else:
+            room = special.ndtri((1 + prob) / 2) ** 2 * squares[None]
+            reach = np.sqrt(room * estimate * (1 - estimate) + room**2 / 4)
+            ends = [
+                ((estimate + room / 2 + side * reach) / (1 + room)).clip(0, 1) for side in (-1, 1)
+            ]
+            summary = np.dstack([estimate, self._share_sd(estimate, squares), *ends])
+        return summary_frame(summary, table.index, self.response.many_classes)
+
+    def log_density(self, data: object = None) -> pd.Series:
+        """Return the log predictive density of each row's response; NaN if a value is missing."""
+        table, complete = self._sample.table(data, with_response=True)
+        estimate, squares = self._at(table, complete, self._targets)
+        values, observed = np.full(len(table), np.nan), self.response.observed(table.take(complete))
+        values[complete] = self._log_density(observed, estimate[:, complete], squares[complete])
+        return pd.Series(values, table.index, name="log_density")
+
+    def loo(self, group: str | None = None) -> Loo:
+        """Return exact leave-one-out scores, with the amount of smoothing and σ held fixed."""
+        refuse_groups(group)
+        scores = self._log_density(self.response.observed(self.rows), *self._left_out)
+        by_row = np.column_stack([scores, self.log_density()])
+        return Loo.of(self.response, self.rows, by_row, "refitting, with the smoothing held fixed")
+
+    def held_out(self) -> Array:
+        return self._left_out[0]
+
+    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        _check_request("mean", options)
+        assert self.labels is not None
+        (table, complete), targets = self._sample.table(data), self._targets
+        if not self.response.classes and len(self.labels) > 2:
+            targets = 1.0 * (targets == self.labels.to_numpy(float)[None])
+        shares = self._at(table, complete, targets)[0]
+        return pd.DataFrame(
+            self.as_chances(_as_shares(shares) if len(shares) > 1 else shares).T,
+            table.index,
+            self.labels,
+        )
+
+    def request(self, data: object, kind: str, **options: Any) -> Request:
+        _check_request(kind, options)
+        table, complete = self._sample.table(data)
+        estimate, squares = self._at(table, complete, self._targets)
+        is_share = bool(self.response.classes)
+        sd = self._share_sd(estimate, squares) if is_share else self._sd(squares, kind)[None]
+        grid = student_grid(np.inf if is_share else self._freedom)[None, None]
+
+        def atoms(part: slice) -> Atoms:
+            values = estimate[:, part, None] + np.nan_to_num(sd[:, part, None] * grid)
+            return Atoms.even(values.clip(0, 1) if is_share else values)
+
+        return Request(table.index, atoms)
+
+    def __repr__(self) -> str:
+        facts = f"{len(self.rows):,} rows, edf {self.edf.sum():.1f}, "
+        if not (classes := self.response.classes):
+            facts += f"sigma {self.sigma:.4g}"
+        elif self.response.many_classes is None:
+            facts += f"the event is {self.response.expression.text} = {classes.values[1]}"
+        else:
+            facts += f"{len(classes.values)} classes"
+        return "\n".join([self._describe(), facts, *self._sample.notes])
+
+    @cached_property
+    def sigma(self) -> float:
+        """The noise's sd, from the leave-one-out errors of up to 1,000 rows. NaN for classes."""
+        if self.response.classes or len(self.rows) < 2:
+            return np.nan
+        own = self._some_rows(_NOISE_ROWS)
+        with computing(0):
+            estimate, squares = self._smooth(self._points[own], self._targets, own)
+        errors = np.square(self._targets[own] - estimate)[:, 0]
+        is_known = ~np.isnan(errors)
+        scaled = errors[is_known] / (1 + squares[is_known])
+        return float(np.sqrt(scaled.mean())) if is_known.any() else np.nan
+
+    @property
+    def _freedom(self) -> float:
+        return min(len(self.rows), _NOISE_ROWS) - 1.0
+
+    @cached_property
+    def _left_out(self) -> tuple[Array, Array]:
+        with computing(0):
+            estimate, squares = self._smooth(self._points, self._targets, np.arange(len(self.rows)))
+        return _as_shares(estimate.T) if self.response.classes else estimate.T, squares
+
+    def _some_rows(self, most: int) -> Array:
+        """Return up to this many training rows, chosen by their values and not by their order."""
+        if len(self.rows) <= most:
+            return np.arange(len(self.rows))
+        keys = row_hashes(np.column_stack([self._points[:, :8], self.response.observed(self.rows)]))
+        return np.argsort(keys)[np.linspace(0, len(keys) - 1, most).astype(int)]
+
+    def _at(self, table: Table, complete: Array, targets: Array) -> tuple[Array, Array]:
+        """Return the estimates, shape (columns, rows), and ‖w‖²; NaN in incomplete rows."""
+        estimate, squares = (
+            np.full((targets.shape[1], len(table)), np.nan),
+            np.full(len(table), np.nan),
+        )
+        if complete.any():
+            part = table if complete.all() else table.take(complete)
+            points = self._sample.points(part)
+            with computing(0):
+                self._check_reach(points, part.index)
+                values, squares[complete] = self._smooth(points, targets, None)
+            estimate[:, complete] = values.T
+        return _as_shares(estimate) if self.response.classes else estimate, squares
+
+    def _sd(self, squares: Array, kind: str) -> Array:
+        return self.sigma * np.sqrt(squares + (kind == "observation"))
+
+    def _softened(self, shares: Array, squares: Array) -> Array:
+        """Add half a vote to each class, so that none is impossible."""
+        return (shares + squares[None] / 2) / (1 + max(2, len(shares)) * squares[None] / 2)
+
+    def _share_sd(self, shares: Array, squares: Array) -> Array:
+        soft = self._softened(shares, squares)
+        return np.sqrt(soft * (1 - soft) * np.minimum(squares, 1)[None])
+
+    def _log_density(self, observed: Array, estimate: Array, squares: Array) -> Array:
+        if not self.response.classes:
+            with np.errstate(all="ignore"):
+                return log_student(
+                    observed - estimate[0], self._sd(squares, "observation"), self._freedom
+                )
+        chances = self.as_chances(self._softened(estimate, squares))
+        return np.log(chances[observed.astype(int), np.arange(len(observed))])
+
+
+def _as_shares(estimate: Array) -> Array:
+    """A local line through indicators can leave the range of a probability."""
+    shares = estimate.clip(0, 1)
+    return shares / shares.sum(axis=0, keepdims=True) if len(shares) > 1 else shares
+
+
+def _check_request(kind: str, options: dict[str, Any]) -> None:
+    """`groups` and `seed` change nothing, but let any fit stand in for another."""
+    require_choice("kind", kind, ("mean", "observation"))
+    for name in options.keys() - {"groups", "seed"}:
+        raise BayesfoundError(f"Neighbours and local fits take no {name}. Remove it.")

@@ -1,0 +1,183 @@
+"""What ``rbf``, ``gp`` and ``nn`` share: weighted sums of functions of a point in space."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.data.expressions import Call, columns_in
+from bayesfound.data.table import Table
+from bayesfound.errors import BayesfoundError
+from bayesfound.terms.base import Block, Penalty, Sweep, Training, axis_values, grid
+from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Some columns as points: (values − `centre`)/`unit`. `sd` is in the data's units."""
+
+    variables: tuple[str, ...]
+    encodings: tuple[Encoding, ...]
+    centre: Array
+    sd: Array
+    unit: Array
+
+    @classmethod
+    def learn(cls, call: Call, training: Training) -> "Space":
+        """Return the space in which every column that varies has mean 0 and variance 1."""
+        encodings = encode_arguments(call, training)
+        values = side_by_side(encodings, training.table)
+        centre = np.average(values, axis=0, weights=training.counts)
+        sd = np.sqrt(np.average((values - centre) ** 2, axis=0, weights=training.counts))
+        is_constant = np.ptp(values, axis=0) == 0
+        if is_constant.all():
+            raise BayesfoundError(f"The columns of {call.text} never vary. Remove the term.")
+        sd[is_constant] = 1
+        return cls(columns_in(call), encodings, centre, sd, sd)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for encoding in self.encodings for name in encoding.names]
+
+    def points(self, table: Table) -> Array:
+        values = side_by_side(self.encodings, table)
+        return (values - self.centre[None]) / self.unit[None]
+
+    def sweep(self, table: Table) -> Sweep:
+        """Cover the first two columns, with any others at their means."""
+        points = self.points(table)[:, :2]
+        count = 200 if len(self.centre) == 1 else 50
+        lines = [grid(own.min(), own.max(), count) for own in points.T]
+        inputs = np.zeros((count ** len(lines), len(self.centre)))
+        inputs[:, :2] = np.column_stack([values.ravel() for values in np.meshgrid(*lines)])
+        first, *second = (
+            (name, axis_values(self.centre[j] + self.unit[j] * line, name, table))
+            for j, (name, line) in enumerate(zip(self.names, lines, strict=False))
+        )
+        return Sweep(*first, inputs, second=second[0] if second else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Dictionary(ABC):
+    """Its weights have J = ‖β‖², and τ is the prior sd of each."""
+
+    label: str
+    space: Space
+    lam: float | None
+
+    names: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.space.variables
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
+
+    @property
+    def basis(self) -> Callable[[AnyArray], AnyArray]:
+        return self.columns
+
+    @abstractmethod
+    def columns(self, points: AnyArray) -> AnyArray: ...
+
+    def inputs(self, table: Table) -> Array:
+        return self.space.points(table)
+
+    def blocks(self, root: Array, ones: Array) -> list[Block]:
+        return [
+            Block(self.label, np.eye(self.width), (Penalty(self.label, self.lam),), is_raw=True)
+        ]
+
+    def sweep(self, table: Table) -> Sweep:
+        return self.space.sweep(table)
+
+
+@dataclass(frozen=True, eq=False)
+class Radial(Dictionary):
+    """Functions of the distance to some centres, which fall off over the kernel's `reach`.
+
+    The user calls the reach a width; here `width` counts columns. `typical` is a likely reach if
+    that is to be learned, and None if it was given.
+    """
+
+    reach: AnyArray
+    typical: float | None
+
+    @abstractmethod
+    def at(self, reach: AnyArray) -> Self:
+        """Return the term with the same centres and another reach, in NumPy or in JAX."""
+
+    @abstractmethod
+    def placed(self, table: Table, reach: float, most: int | None = None) -> Self:
+        """Return the term at this reach, on the centres that it then needs, or `most` of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Radial):
+    """A radial term that spans its kernel's whole space, unless `most` limits its centres."""
+
+    most: int | None
+
+    @abstractmethod
+    def through(self, centres: Array, weights: Array) -> Self:
+        """Return the term whose one column is Σ weightsᵢ·k(centresᵢ, u)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Nonlinear(Dictionary):
+    """A function that is not linear in its weights. Its columns are its slopes at `anchor`.
+
+    `unit` is that of the predictor, in which all the weights are measured.
+    """
+
+    anchor: Array
+    unit: float
+
+    @abstractmethod
+    def values(self, points: AnyArray, weights: AnyArray) -> AnyArray:
+        """Map weights of shape (width, ...) to (rows, ...), in NumPy or in JAX."""
+
+    @abstractmethod
+    def start(self, rng: np.random.Generator) -> Array:
+        """Return random weights from which to search for a mode."""
+
+    def remainder(self, points: Array) -> Array:
+        """Return the tangent's value where the weights are 0."""
+        return self.values(points, self.anchor) - self.columns(points) @ self.anchor
+
+    def blocks(self, root: Array, ones: Array) -> list[Block]:
+        penalty = Penalty(self.label, self.lam, np.ones(self.width))  # An array is never rotated.
+        return [Block(self.label, np.eye(self.width), (penalty,), is_raw=True)]
+
+
+def with_widths(
+    call: Call, space: Space, given: object, lam: float | None
+) -> tuple[Space, float, float | None]:
+    """Return the space of a radial term, its reach, and the typical reach if that is learned.
+
+    A learned reach is in the first column's units, and the others' go with their spreads.
+    """
+    count, sd = len(space.centre), space.sd
+    if given is None:
+        if lam in (0, np.inf):
+            raise BayesfoundError(f"With that lam, {call.text} cannot learn a width. Give one.")
+        typical = 0.8 * float(sd[0]) * count**0.5
+        return replace(space, unit=sd / sd[0]), typical, typical
+    widths = given if isinstance(given, tuple) else (given,) * count
+    if len(widths) != count or not all(
+        isinstance(w, int | float) and not isinstance(w, bool) and 0 < w < np.inf for w in widths
+    ):
+        raise BayesfoundError(
+            f"In {call.text}, width must be a positive number, or one for each of its {count} "
+            "columns. Leave it out to have it learned."
+        )
+    return replace(space, unit=np.array(widths, float)), 1, None
