@@ -21,13 +21,17 @@ def test_python_blocks(page, monkeypatch, capsys):
     assert "sigma" in capsys.readouterr().out
 
 
-def test_the_first_example_comes_out_clean(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["growth.py", str(tmp_path / "growth.png")])
+def run_example(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", [name, str(tmp_path / "picture.png")])
+    names = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+    return names
 
-    names = runpy.run_path(str(ROOT / "examples" / "growth.py"))
+
+def test_the_first_example_comes_out_clean(tmp_path, monkeypatch, capsys):
+    names = run_example("growth", tmp_path, monkeypatch)
 
     assert "The chains mixed well" in capsys.readouterr().out
-    assert (tmp_path / "growth.png").read_bytes().startswith(b"\x89PNG")
     intervals = names["posterior"].predict(kind="observation").apply("exp")
     covered = names["data"].height.between(intervals.lower, intervals.upper)
     assert covered.mean() == pytest.approx(0.95, abs=0.01)
@@ -35,10 +39,31 @@ def test_the_first_example_comes_out_clean(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", ["counts", "classification"])
 def test_the_other_examples_come_out_clean(name, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", [name, str(tmp_path / "terms.png")])
-
-    names = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    names = run_example(name, tmp_path, monkeypatch)
 
     assert "The chains mixed well" in capsys.readouterr().out
     assert names["posterior"].engine == "whitened"
-    assert (tmp_path / "terms.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_flexible_fit_beats_the_line(tmp_path, monkeypatch):
+    errors = run_example("three_ways", tmp_path, monkeypatch)["scores"].iloc[:, 0]
+
+    assert errors.drop("line (MAP)").max() < 0.85 * errors["line (MAP)"]
+
+
+def test_the_least_risk_lies_between_stiff_and_supple(tmp_path, monkeypatch):
+    for table in run_example("overfitting", tmp_path, monkeypatch)["tables"].values():
+        assert 0 < table["risk"].argmin() < len(table) - 1
+
+
+def test_smooth_boundaries_make_the_fewest_mistakes(tmp_path, monkeypatch):
+    errors = run_example("boundaries", tmp_path, monkeypatch)["errors"]
+
+    assert errors["training"].idxmin() == "1 neighbour"
+    assert set(errors["held out"].nsmallest(2).index) == {"Posterior", "Support vector machine"}
+
+
+def test_only_the_plug_in_intervals_undercover(tmp_path, monkeypatch):
+    coverage = run_example("undercoverage", tmp_path, monkeypatch)["coverage"].mean()
+
+    assert coverage.tolist() == pytest.approx([0.85, 0.95], abs=0.015)

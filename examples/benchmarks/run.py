@@ -23,6 +23,9 @@ import pandas as pd
 import statsmodels.api as sm
 from arviz_stats.base import array_stats
 from numpyro.infer import MCMC, NUTS
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import SVC
+from statsmodels.nonparametric.kernel_regression import KernelReg
 from workloads import ADDITIVE, GROUPED, additive, catalogue, linear
 
 import bayesfound as bf
@@ -75,7 +78,7 @@ def smallest_ess(fit):
 
 
 def report(label, ratio, target):
-    print(f"{label}: {ratio:,.1f}× (target {target}×, {'met' if ratio >= target else 'MISSED'})")
+    print(f"{label}: {ratio:,.2f}× (target {target}×, {'met' if ratio >= target else 'MISSED'})")
 
 
 def export(model, table, y, family, path):
@@ -242,6 +245,74 @@ def predict(options, folder):
     report(f"\nOne row: {1e3 * mine:.2f} ms, mgcv {1e3 * peer:.2f} ms", peer / mine, 1)
 
 
+def against_scikit_learn(label, ours, theirs, tolerance):
+    """Each side goes from a table to predictions for new rows."""
+    first, result = timed(ours)
+    np.testing.assert_allclose(result, theirs(), atol=tolerance)
+    mine, peer = typical(ours), typical(theirs)
+    label = f"{label}: {mine:.4f} s (first call {first:.2f} s), scikit-learn {peer:.4f} s"
+    report(label, peer / mine, 0.67)
+
+
+def neighbours(options, folder):
+    print()
+    for rows, columns in [(1000, 4), (5000, 4), (100_000, 4), (1_000_000, 4), (20_000, 50)]:
+        table, new = (
+            additive(n, seed=n) if columns == 4 else linear(n, columns, n) for n in (rows, 5001)
+        )
+
+        def ours(table=table, new=new):
+            return bf.knn("y ~ .", table, k=10).predict(new)["estimate"]
+
+        def theirs(table=table, new=new):
+            fit = KNeighborsRegressor(10, n_jobs=-1).fit(table.drop(columns="y"), table["y"])
+            return fit.predict(new.drop(columns="y"))
+
+        against_scikit_learn(f"10 neighbours, {rows:,} × {columns}", ours, theirs, 1e-10)
+
+
+def machine(options, folder):
+    print()
+    for rows, width, cost in [
+        (200, 0.5, 1),
+        (1000, 0.5, 1),
+        (5000, 0.5, 1),
+        (5000, 0.3, 100),
+        (20_000, 0.5, 1),
+    ]:
+        table, new = additive(rows, "bernoulli"), additive(1000, seed=1).drop(columns="y")
+        formula = f"y ~ gp(a, b, c, d, width={width}, lam={1 / cost})"
+
+        def ours(formula=formula, table=table, new=new):
+            fit = bf.Model(formula, table, family="hinge", priors="flat").map()
+            return fit.predict(new)["estimate"]
+
+        def theirs(table=table, new=new, width=width, cost=cost):
+            fit = SVC(C=cost, gamma=0.5 / width**2).fit(table.drop(columns="y"), table["y"])
+            return fit.decision_function(new)
+
+        against_scikit_learn(f"SVM, {rows:,} rows, C = {cost}", ours, theirs, 5e-3 * cost**0.5)
+
+
+def local(options, folder):
+    table = additive(5000)
+
+    def ours():
+        fit = bf.local("y ~ c", table)
+        return fit.bandwidth["c"], fit.predict()["estimate"]
+
+    def theirs():
+        fit = KernelReg(table["y"], table["c"], "c", "ll", bw="cv_ls")
+        return abs(fit.bw[0]), fit.fit()[0]
+
+    (first, (width, fitted)), (peer, (their_width, their_fitted)) = timed(ours), timed(theirs)
+    np.testing.assert_allclose(width, their_width, rtol=0.02)
+    np.testing.assert_allclose(fitted, their_fitted, atol=0.02)
+    mine = typical(ours, 3)
+    label = f"\nLocal linear, 5,000 rows: {mine:.2f} s (first call {first:.2f} s)"
+    report(f"{label}, statsmodels {peer:.1f} s", peer / mine, 10)
+
+
 def command(options, folder):
     def process(*parts):
         return typical(lambda: subprocess.run(parts, check=True, capture_output=True), 3)
@@ -266,7 +337,10 @@ def scaling(options, folder):
 
 SECTIONS = {
     f.__name__: f
-    for f in (posterior, families, own_program, mode, least_squares, predict, command, scaling)
+    for f in (
+        *(posterior, families, own_program, mode, least_squares, predict),
+        *(neighbours, machine, local, command, scaling),
+    )
 }
 
 if __name__ == "__main__":
