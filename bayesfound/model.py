@@ -19,6 +19,7 @@ from bayesfound.families.base import Family
 from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior, PriorDraws
 from bayesfound.fits.printing import describe_model
+from bayesfound.inference.copies import smoothed_without_copies
 from bayesfound.inference.machine import is_machine
 from bayesfound.inference.map import find_map
 from bayesfound.inference.nuts import run_prior
@@ -218,7 +219,7 @@ class Model:
 
 
 def _prepare(assembled: Assembled, priors: object) -> tuple[Spec, Array | None]:
-    spec = specify(assembled, priors)
+    spec = specify(smoothed_without_copies(assembled, priors), priors)
     if is_machine(spec):
         return spec, None
     with computing(spec.dense_size):

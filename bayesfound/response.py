@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Expression, numbers
+from bayesfound.data.expressions import Call, Expression, columns_in, numbers
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError, listing
@@ -79,8 +79,12 @@ class Response:
 
     def labels(self, table: Table, most: int) -> pd.Index | None:
         """Return the classes, or a number's values if it has two, or up to `most` whole ones."""
-        if self.classes or self.family.response != "number":
-            return self.classes.values if self.classes else None
+        if self.classes:
+            own = table.types[columns_in(self.expression)[0]]
+            originals = dict(zip(own.labels, own.originals, strict=False))
+            return pd.Index([originals.get(label, label) for label in self.classes.values.tolist()])
+        if self.family.response != "number":
+            return None
         values = self._levels(table).values
         numbers = np.asarray(pd.to_numeric(values), float)
         is_few = len(values) == 2 or (2 < len(values) <= most and not (numbers % 1).any())
@@ -129,9 +133,9 @@ class Response:
         levels = self._levels(table)
         if not 2 <= len(levels.values) <= limits.CLASSES:
             raise BayesfoundError(
-                f"The categorical family takes 2 to {limits.CLASSES} classes, and "
+                f"A classifier takes 2 to {limits.CLASSES} classes, and "
                 f"{self.expression.text} has {len(levels.values):,}: {listing(levels.values, 5)}. "
-                "Merge rare classes, or use another family."
+                "Merge rare classes, add rows of another, or model it as a number."
             )
         return levels
 

@@ -99,6 +99,18 @@ def test_evidence_of_a_lasso_matches_quadrature(mixed):
     assert_evidence(posterior, special.logsumexp(density) + np.log(0.001), 0.03)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_correlations_of_effects_that_are_absent_change_no_evidence(responses, family):
+    tiny = {"(1 + x + z|g)": dist.LogNormal(-9, 0.1)}
+
+    without, ours = (
+        bf.Model(f"count ~ x{terms}", responses, family=family, priors=priors).sample(seed=0)
+        for terms, priors in (("", None), (" + (1 + x + z|g)", tiny))
+    )
+
+    assert ours.log_evidence() == pytest.approx(without.log_evidence(), abs=0.1)
+
+
 def test_an_improper_prior_has_no_evidence(mixed):
     posterior = bf.Model("y ~ x", mixed, priors={"x": "flat"}).sample(seed=0)
 
@@ -118,7 +130,7 @@ def test_leaving_one_out_matches_refitting(mixed):
     assert "leverages" in str(mode.loo())
     np.testing.assert_allclose(mode.loo().elpd_i, scores)
     np.testing.assert_allclose(mode.held_out()[0], means)
-    np.testing.assert_allclose(posterior.loo().elpd_i, scores, atol=0.06)
+    np.testing.assert_allclose(posterior.loo().elpd_i, scores, rtol=0.03)
     np.testing.assert_allclose(posterior.held_out()[0], means, atol=0.03)
 
 
@@ -266,6 +278,25 @@ def test_classifiers_of_every_kind_can_be_averaged(responses):
     assert brier[0] < brier[1]
     with pytest.raises(bf.BayesfoundError, match="cannot be compared"):
         bf.compare(members)
+
+
+def test_one_classification_may_be_spelled_in_several_ways(responses):
+    table = responses.assign(y=np.where(responses.event, "ill", "well"), n=responses.g % 3)
+    logistic, line = flat("y ~ x", table, family="bernoulli"), flat("I(y == 'ill') ~ x", table)
+    classes, vote = flat("n ~ x", table, family="categorical"), bf.knn("C(n) ~ x", table, k=3)
+    numbers = {k: bf.knn("n ~ x", table, k=k) for k in (3, 9)}
+
+    two = bf.average({"line": line, "logistic": logistic}, "equal")
+
+    well = (logistic.predict().estimate + 1 - line.predict().estimate.clip(0, 1)) / 2
+    np.testing.assert_allclose(two.predict().estimate, well)
+    three = bf.average({"classes": classes, "vote": vote}, "equal").decide(loss="zero_one")
+    shares = (classes.predict()["estimate"] + vote.predict()["estimate"]) / 2
+    np.testing.assert_array_equal(three.decision, shares.idxmax(axis=1))
+    alone = bf.average(numbers, {3: 1, 9: 0})
+    assert bf.risk(alone, loss="zero_one") == bf.risk(vote, loss="zero_one")
+    with pytest.raises(bf.BayesfoundError, match=r"C\(n\)"):
+        bf.average({"classes": classes, **numbers}, loss="zero_one")
 
 
 def test_an_average_of_classes_and_of_counts(responses):

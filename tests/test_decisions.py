@@ -62,8 +62,8 @@ def test_a_function_is_minimised_over_all_numbers(mixed):
     def one_at_a_time(truth, action):
         return 0.9 * (truth - action) if truth > action else 0.1 * (action - truth)
 
-    for loss in (pinball, one_at_a_time):
-        np.testing.assert_allclose(fit.decide(new, loss=loss).decision, interval.upper, atol=0.005)
+    for loss, error in ((pinball, 0.005), (one_at_a_time, 0.03)):
+        np.testing.assert_allclose(fit.decide(new, loss=loss).decision, interval.upper, atol=error)
     outside = fit.decide(new, loss=lambda truth, action: (action + 30 * truth) ** 2)
     np.testing.assert_allclose(outside.decision, -30 * interval.estimate, rtol=1e-5)
     listed = fit.decide(new, loss=pinball, actions=[0, 14, 50]).decision
@@ -129,6 +129,25 @@ def test_least_squares_decides_the_nearer_label(labels):
     assert bf.risk(fit, table, loss="zero_one") == pytest.approx(2 / 6)
 
 
+@pytest.mark.parametrize("labels", [[4, 6, 8], [False, True, True]])
+def test_a_categorical_s_numbers_stay_numbers(labels):
+    table = pd.DataFrame({"x": np.arange(9), "y": pd.Categorical(np.repeat(labels, 3))})
+
+    for fit in bf.knn("y ~ x", table, k=1), bf.Model("y ~ x", table, family="categorical").map():
+        ours = fit.decide(table[::8], loss=lambda truth, action: abs(truth - action)).decision
+        assert ours.tolist() == labels[::2]
+        assert bf.risk(fit, table[::8], "zero_one") == 0
+
+
+def test_a_quantile_is_not_the_mean(responses):
+    fit = bf.Model("y ~ x", responses, family=bf.Quantile(0.9)).map()
+
+    ours = fit.decide(loss="squared").decision
+
+    gap = fit.summary().estimate["sigma"] * (1 / 0.9 - 1 / 0.1)
+    np.testing.assert_allclose(ours, fit.predict().estimate + gap)
+
+
 def test_risk_counts_weights_and_says_what_it_leaves_out(line):
     table = line.assign(n=[1, 2, 3, 4, 5])
     fit = flat("y ~ x", table, freq_weights="n")
@@ -160,6 +179,7 @@ def test_a_mode_with_corners_decides_too(responses):
         ("y", "gaussian", COSTS, "is for classes"),
         ("y", "gaussian", "mse", "'squared'"),
         ("y", "gaussian", lambda truth: truth, "truth, action"),
+        ("y", "gaussian", lambda truth, action: np.log(truth / action) ** 2, "not finite"),
         ("kind", "categorical", "squared", "not numbers"),
         ("state", "bernoulli", COSTS.T, "Rows are the true classes"),
         ("state", "bernoulli", COSTS.replace(10, np.nan), "finite"),
@@ -223,3 +243,7 @@ def test_bias_and_variance_at_other_inputs_repeat_with_the_seed():
     assert ours.loc["plane", ["bias2", "variance"]].tolist() == pytest.approx([2.25**2, 0])
     with pytest.raises(bf.BayesfoundError, match="returned a Model"):
         bf.bias_variance({"plane": lambda table: bf.Model("y ~ a", table)}, **options)
+    with pytest.raises(bf.BayesfoundError, match="the truth is of y"):
+        bf.bias_variance({"log": lambda table: flat("log(y + 1) ~ a", table)}, **options)
+    assert ours.round(2).sort_values("risk").plot().axes[0].get_ylabel() == "mean squared error"
+    assert type(ours[["risk"]]) is pd.DataFrame

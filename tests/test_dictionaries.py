@@ -180,13 +180,41 @@ def test_a_wiggly_truth_is_not_taken_for_noise():
 
 
 def test_a_width_keeps_to_its_own_prior():
-    priors = {"width[gp(x0)]": dist.Uniform(0.2, 0.3)}
-    model = bf.Model("y ~ gp(x0)", cloud(40, 1)[1], priors=priors)
+    (x, table), grid = cloud(20, 1), np.linspace(0.2, 0.3, 101)
+    priors = {"width[gp(x0)]": dist.Uniform(0.2, 0.3), "gp(x0)": 1.0, "sigma": 0.3}
+    covariances = (kernels.RBF(width)(x) + 0.09 * np.eye(20) for width in grid)
+    shares = special.softmax(
+        [stats.multivariate_normal(cov=c).logpdf(table.y) for c in covariances]
+    )
+    model = bf.Model("y ~ 0 + gp(x0)", table, priors=priors)
 
-    widths = model.sample(seed=0).samples()["width[gp(x0)]"]
+    ours = model.sample(seed=0, warmup=300).summary().loc["width[gp(x0)]"]
 
     assert model.map().summary().estimate["width[gp(x0)]"] == pytest.approx(0.3, abs=0.01)
-    assert 0.2 < widths.min() < 0.24 < 0.28 < widths.max() < 0.3
+    assert ours.estimate == pytest.approx(shares @ grid, abs=0.003)
+
+
+@pytest.mark.filterwarnings("ignore:Many rows are exact copies")
+@pytest.mark.parametrize("columns", ["x0", "x0, x1"])
+@pytest.mark.parametrize("change", ["weights", "copies", "outlier"])
+def test_copies_and_outliers_do_not_derail_a_width(change, columns):
+    table, new = cloud(60, 2)[1].assign(n=1), cloud(200, 2, 1)[1]
+    formula = f"y ~ gp({columns})"
+    changed = {
+        "weights": table.assign(n=1 + np.arange(60) % 3),
+        "copies": pd.concat([table, table.head(5)]),
+        "outlier": table.assign(x0=np.append(999_999, table.x0[1:])),
+    }[change]
+
+    plain, ours = (bf.Model(formula, t, freq_weights="n").map() for t in (table, changed))
+
+    assert bf.risk(ours, new) < 1.6 * bf.risk(plain, new)
+
+
+def test_a_network_keeps_to_its_own_prior(wave):
+    fit = bf.Model("y ~ nn(x, hidden=3)", wave, priors={"nn": dist.Uniform(8, 9)}).map()
+
+    assert 8 <= fit.summary().estimate["tau[nn(x)]"] <= 9
 
 
 def test_a_network_s_mode_minimises_the_decayed_squares():

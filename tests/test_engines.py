@@ -9,7 +9,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import stats
 
 import bayesfound as bf
-from bayesfound.inference import sampling
+from bayesfound.inference import plans
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.numerics import runtime
@@ -155,7 +155,7 @@ def test_a_bounded_prior_on_sigma_is_respected(wave):
 
 
 def test_bad_mixing_falls_back_to_nuts(wave, monkeypatch):
-    run = sampling.run_collapsed
+    run = plans.run_collapsed
 
     def stuck(*arguments):
         draws = run(*arguments)
@@ -164,7 +164,7 @@ def test_bad_mixing_falls_back_to_nuts(wave, monkeypatch):
 
     model = bf.Model("y ~ s(x, k=8)", wave)
     sound = model.sample(seed=0).samples(True)
-    monkeypatch.setattr(sampling, "run_collapsed", stuck)
+    monkeypatch.setattr(plans, "run_collapsed", stuck)
     with pytest.warns(bf.BayesfoundWarning, match="mixed badly.*NUTS was used"):
         posterior = model.sample(seed=0)
     with pytest.warns(bf.BayesfoundWarning, match="cannot be trusted.*chains disagree"):

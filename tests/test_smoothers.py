@@ -169,7 +169,7 @@ def test_far_from_all_data(wave):
     far = pd.DataFrame({"x": [0.5, 50, -1e6]}, index=["in", "out", "gone"])
 
     with pytest.warns(bf.BayesfoundWarning, match="'out', 'gone'.*cannot be trusted"):
-        gaussian = bf.local("y ~ x", wave, bandwidth=0.05, degree=0).predict(far)
+        gaussian = bf.local("y ~ x", wave, bandwidth=0.05).predict(far)
     with pytest.warns(bf.BayesfoundWarning, match="'out', 'gone'.*is NaN"):
         compact = bf.local("y ~ x", wave, bandwidth=0.1, kernel="tricube").predict(far)
 

@@ -8,7 +8,7 @@ from helpers import assert_same_distribution, program_density
 from numpyro.infer import MCMC, NUTS, Predictive
 
 import bayesfound as bf
-from bayesfound.inference import sampling, sweeps
+from bayesfound.inference import plans, sweeps
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.laplace import Laplace
 from bayesfound.inference.surrogate import Surrogate, go_round
@@ -129,7 +129,7 @@ def test_sample_agrees_with_a_long_run_of_nuts(responses, case):
 def test_sweeps_and_joint_proposals_agree(responses, monkeypatch):
     model = build("binomial", responses)
     joint = model.sample(5000, seed=0).samples(True)
-    monkeypatch.setattr(sampling, "LEAST_EFFICIENCY", 1.0)
+    monkeypatch.setattr(plans, "LEAST_EFFICIENCY", 1.0)
     swept = model.sample(5000, seed=0).samples(True)
 
     assert not np.array_equal(joint["coef"], swept["coef"])

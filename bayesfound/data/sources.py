@@ -39,7 +39,7 @@ class Source:
             known = trained[name] if trained else None
             kind, columns[name] = _convert(name, values, self.spelling, known, name in factors)
             labels = tuple(pd.Categorical(columns[name]).categories) if kind == "label" else ()
-            types[name] = known or ColumnType(kind, labels)
+            types[name] = known or ColumnType(kind, labels, _originals(values, labels))
         keeps_index = isinstance(self.frame, pd.DataFrame) and self.spelling is None
         index = self.frame.index if keeps_index else pd.RangeIndex(len(self.frame))  # type: ignore[union-attr]
         return Table(columns, types, index, series)
@@ -185,6 +185,15 @@ def _by_dtype(
         if spelling is not None:  # A workbook's own numbers were just written with a point.
             spelling = replace(spelling, marks=spelling.marks - {","})
     return read_text(name, series.astype("str"), spelling, trained, is_factor)
+
+
+def _originals(series: pd.Series, labels: tuple[str, ...]) -> tuple[object, ...]:
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return ()
+    given = series.cat.categories
+    by_label = {_label(value): value for value in given.tolist()}
+    is_number = dtypes.is_numeric_dtype(given) or dtypes.infer_dtype(given) == "boolean"
+    return tuple(by_label[label] for label in labels) if is_number else ()
 
 
 def _label(value: object) -> str:

@@ -20,6 +20,7 @@ class ColumnType:
 
     kind: Kind
     labels: tuple[str, ...] = ()
+    originals: tuple[object, ...] = ()  # What the labels were, if a categorical held no text.
 
 
 @dataclass(frozen=True, eq=False)

@@ -209,6 +209,9 @@ class MapFit(Fit):
         summary = np.full((*estimate.shape, 4), np.nan)
         if self._mode.loadings is not None:
             summary = self._mixture(seed).summary(block, quantity, prob)
+        elif quantity.kind == "observation" and self.spec.family.has_corner:
+            # A quantile is not its distribution's mean.
+            estimate = self._mixture(seed).summary(block, quantity, prob)[..., 0]
         trials = self.spec.response.precisions(block.table) if self.spec.response.trials else 1
         summary[..., 0] = estimate * trials
         return summary

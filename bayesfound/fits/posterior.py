@@ -152,7 +152,7 @@ class Posterior(Sampled):
         if spec.flexible and not draws.evidence:
             raise BayesfoundError(
                 "NUTS gives no evidence for a network or a learned width. Compare by loo(), or "
-                "for up to three widths sample with engine='auto'."
+                "learn up to three widths, under priors without bounds, with engine='auto'."
             )
         if draws.scales.shape[1] < FEWEST_DRAWS:
             raise BayesfoundError(f"The evidence needs {FEWEST_DRAWS} draws a chain. Take more.")

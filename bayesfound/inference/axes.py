@@ -27,7 +27,7 @@ def unconstrained(values: Array, is_correlation: Array) -> Array:
 
 def log_jacobian(free: AnyArray, is_correlation: AnyArray) -> AnyArray:
     xp = namespace(free)
-    return xp.where(is_correlation, -2 * xp.logaddexp(free, -free), free)
+    return xp.where(is_correlation, np.log(4) - 2 * xp.logaddexp(free, -free), free)
 
 
 class Axes:

@@ -40,7 +40,10 @@ class _Node:
 
 
 def suits_lattice(spec: Spec) -> bool:
-    return 0 < len(spec.width_scales) <= MOST_WIDTHS and not spec.has_network
+    """A density that ends at a prior's bound is not smooth."""
+    priors = [spec.scales[i].prior for i in spec.width_scales]
+    is_smooth = all(prior and prior.bounds == (0, np.inf) for prior in priors)
+    return 0 < len(priors) <= MOST_WIDTHS and is_smooth and not spec.has_network
 
 
 def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generator) -> Draws:

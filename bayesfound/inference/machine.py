@@ -12,6 +12,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.inference.folds import HELD_OUT_FOLDS, folds, without
 from bayesfound.numerics.dual import solve_dual
 from bayesfound.numerics.kernels import kernel_times
+from bayesfound.numerics.runtime import progress_bar
 from bayesfound.reshaping import with_terms
 from bayesfound.spec import Spec
 from bayesfound.terms.dictionary import Kernel
@@ -72,6 +73,11 @@ def _solve(spec: Spec, shares: Array | float) -> tuple[Array, float, int]:
         mean += slope * centre[0]
         variance = term.lam * slope**2 / precision[0] if precision[0] else np.inf
     targets = corners.targets - spec.predictors[0].design.offset(rows)
-    if not (solution := solve_dual(points, targets, lower, upper, (mean, variance))):
-        raise BayesfoundError(f"The solver for {term.label} did not settle. Raise lam.")
+    with progress_bar(None, "Finding the margin") as bar:
+        solution = solve_dual(points, targets, lower, upper, (mean, variance), bar.update)
+    if not solution:
+        raise BayesfoundError(
+            f"The solver for {term.label} did not settle, as happens when lam is tiny and the "
+            "classes overlap. Raise lam, or give k= to use a solver of limited rank."
+        )
     return *solution, int(((solution[0] > lower) & (solution[0] < upper)).sum())

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from bayesfound.arrays import Array
+from bayesfound.data.table import hashed
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.newton import is_same_maximum, maximise
@@ -35,7 +36,22 @@ def find_modes(target: Target, tolerance: float) -> list[Local]:
         rise = 0.5 if i else 20.0
         peaks = _scan(target, noise, rise) if can_scan else ()
         starts += [(peak, None) for peak in peaks] or spread_starts(target, noise, rise)
-    return require_modes(climb_from(starts, target.local, target.axes, tolerance))
+    modes = require_modes(climb_from(starts, target.local, target.axes, tolerance))
+    return [mode for mode in modes if not is_copying(target, mode)] or modes
+
+
+def is_copying(target: Target, mode: Local) -> bool:
+    """Whether σ is near 0 only because the fit passes through every row, and some are repeated.
+
+    A row and its exact copy show no noise, so the density there grows without bound.
+    """
+    spec = target.spec
+    if not target.learns_noise or mode.point[0] > np.log(0.01 * spec.scales[0].typical):
+        return False
+    distinct = len(np.unique(hashed(spec.rows.columns.values(), len(spec.rows))))
+    if not distinct < min(spec.count, spec.size + 1):
+        return False
+    return target.degrees_of_freedom(target.conditional(mode.point)).sum() > 0.97 * distinct - 0.5
 
 
 def climb_from(

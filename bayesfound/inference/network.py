@@ -36,14 +36,22 @@ class Networks:
         self._likelihood = Likelihood(self._axes.spec, spec.family.smoothed())
         self._own = spec.network_scales
         self._is_weight = self._axes.members[self._own].any(axis=0)
-        self._open = [i for i in self._own if spec.scales[i].is_learned]
+        priors = {i: spec.scales[i].prior for i in self._own}
+        # A τ with the user's own prior goes to its mode, as any other scale does.
+        self._open = [
+            i for i, prior in priors.items() if prior and prior.kind in ("default", "flat")
+        ]
         self._first = smooth_mode(self._axes, None, exact=False)
         self.scales = self._axes.scales(self._first.local.point)
 
     def at_mode(self) -> tuple[Spec, Array]:
         """Return the model with each λ given and each network anchored at the mode; and that."""
         spec, rng = self._spec, np.random.default_rng(0)
-        sized = self.sized(self._cross_validate(rng)) if self._open else self.scales
+        sized = (
+            self.sized(self._cross_validate(np.random.default_rng(1)))
+            if self._open
+            else self.scales
+        )
         scales, lams = list(spec.scales), dict(spec.lams)
         for i in self._open:
             lam = lams[scales[i].label] = float(spec.dispersion(sized) / sized[i] ** 2)
@@ -65,7 +73,7 @@ class Networks:
         return self._descend(self._likelihood, scales, latent, 100, 1e-3)
 
     def sized(self, size: float) -> Array:
-        """Return the scales with each learned τ of a network at this many of its units."""
+        """Return the scales with each τ that is to be cross-validated at this many of its units."""
         scales = self.scales.copy()
         scales[self._open] = [size * self._spec.scales[i].typical for i in self._open]
         return scales

@@ -17,6 +17,7 @@ from bayesfound.arrays import Array
 from bayesfound.assembly import Assembled
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
+from bayesfound.inference.modes import is_copying
 from bayesfound.inference.smooth_mode import SmoothMode, smooth_mode
 from bayesfound.numerics.runtime import computing, progress_bar
 from bayesfound.parameters import build_spec
@@ -70,7 +71,8 @@ def height(linear: Spec) -> float:
 def _rough_mode(linear: Spec) -> SmoothMode | None:
     try:
         with computing(linear.dense_size, progress=False):
-            return smooth_mode(Axes(linear, sampling=False), None, exact=False)
+            mode = smooth_mode(Axes(linear, sampling=False), None, exact=False)
+            return None if is_copying(mode.target, mode.local) else mode
     except BayesfoundError:  # If no width has a mode, the fit itself will say why.
         return None
 

@@ -1,6 +1,7 @@
 """`average`: a fit that predicts by a mixture of others."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayesfound.errors import BayesfoundError, counted, require_choice, require_
 from bayesfound.fits.base import Fit
 from bayesfound.fits.loo import Loo, refuse_groups
 from bayesfound.learning.comparison import Fits, loo_scores, require_alike, require_one_measure
-from bayesfound.learning.weighting import choose_weights, in_terms_of, leader
+from bayesfound.learning.weighting import choose_weights, in_terms_of, label_order, leader
 from bayesfound.predictive.atoms import Atoms, Request
 from bayesfound.predictive.forecaster import (
     Forecaster,
@@ -54,8 +55,7 @@ class Average(Forecaster):
         self._weights = dict(zip(fits, weights.tolist(), strict=True))
         self._used = {name: fit for name, fit in fits.items() if self._weights[name] > 0}
         self._shares = weights[weights > 0]
-        for fit in fits.values():  # Refuses at once a fit that cannot take part.
-            in_terms_of(self._lead, fit, fit.response.targets(fit.rows.take(slice(1))))
+        self._restaters = {fit: in_terms_of(self._lead, fit) for fit in fits.values()}
 
     @property
     def weights(self) -> pd.Series:
@@ -145,8 +145,19 @@ class Average(Forecaster):
         fitted = float(self.log_density() @ self.response.counts(self.rows))
         return Loo.pointwise(results[0].elpd_i.copy(data=held_out), fitted, method)
 
+    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        parts = [
+            (fit.chances(data, **options), label_order(self, fit)) for fit in self._used.values()
+        ]
+        mixed = np.tensordot(self._shares, [own.to_numpy()[:, order] for own, order in parts], 1)
+        return pd.DataFrame(mixed, parts[0][0].index, self.labels)
+
+    @cached_property
+    def labels(self) -> pd.Index | None:
+        return None if any(fit.labels is None for fit in self._used.values()) else self._lead.labels
+
     def held_out(self) -> Array:
-        parts = [in_terms_of(self._lead, fit, fit.held_out()) for fit in self._used.values()]
+        parts = [self._restaters[fit](fit.held_out()) for fit in self._used.values()]
         return np.tensordot(self._shares, parts, 1)
 
     def request(self, data: object, kind: str, **options: Any) -> Request:
@@ -174,7 +185,7 @@ class Average(Forecaster):
         return f"{heading}, {len(self.rows):,} rows; weights {self._method}\n\n{table}"
 
     def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
-        return in_terms_of(self._lead, fit, values) if kind == "mean" else values
+        return self._restaters[fit](values) if kind == "mean" else values
 
     def _mixed(self, log_densities: Array) -> Array:
         return special.logsumexp(log_densities + np.log(self._shares)[None], axis=1)

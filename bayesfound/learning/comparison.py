@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
+from bayesfound.data.expressions import columns_in
 from bayesfound.errors import BayesfoundError, listing, warn
 from bayesfound.numerics.simplex import stack_densities
 from bayesfound.predictive.forecaster import Forecaster
@@ -88,29 +89,44 @@ def require_alike(fits: Fits) -> None:
     (first, fit), *others = fits.items()
     for name, other in others:
         texts = [each.response.expression.text for each in (fit, other)]
-        if texts[0] != texts[1] or fit.response.trials != other.response.trials:
+        if fit.response.trials != other.response.trials:
             raise BayesfoundError(
-                f"{first!r} and {name!r} have different responses, {texts[0]} and {texts[1]}"
-                f"{' with other trials' * (texts[0] == texts[1])}. Fit both to the same one."
+                f"{first!r} and {name!r} have different responses: only one counts successes out "
+                f"of {fit.response.trials or other.response.trials}. Give both the same trials."
+            )
+        if texts[0] != texts[1] and not _are_one_classification(fit, other):
+            raise BayesfoundError(
+                f"{first!r} and {name!r} have different responses, {texts[0]} and {texts[1]}. "
+                "Fit both to the same one."
             )
         if cause := _difference(fit, other):
             raise BayesfoundError(
                 f"{first!r} and {name!r} were fitted to different rows: {cause}. Fit both to one "
-                "table, after dropping the rows with a missing value in a column that either uses."
+                "table, with the same weights and without rows that either would leave out."
             )
 
 
+def _are_one_classification(first: Forecaster, second: Forecaster) -> bool:
+    """Whether two spellings, such as y, C(y) and I(y == "yes"), sort the rows alike."""
+    fits = first, second
+    if (
+        len({columns_in(fit.response.expression) for fit in fits}) > 1
+        or not any(fit.response.classes for fit in fits)
+        or any(fit.labels is None or len(fit.rows) != len(first.rows) for fit in fits)
+    ):
+        return False
+    return np.array_equal(*(pd.factorize(fit.codes(fit.rows))[0] for fit in fits))
+
+
 def _difference(first: Forecaster, second: Forecaster) -> str:
-    a, b = first.rows, second.rows
+    a, b, text = first.rows, second.rows, first.response.expression.text
     if len(a) != len(b):
         return f"{len(a):,} and {len(b):,} of them"
-    if not np.array_equal(_truths(first), _truths(second)):
-        return f"the values of {first.response.expression.text} differ, or are in another order"
-    weights = [
-        each.response.counts(each.rows) * each.response.powers(each.rows)
-        for each in (first, second)
-    ]
-    if not np.array_equal(weights[0], weights[1]):
+    if text == second.response.expression.text and not np.array_equal(
+        _truths(first), _truths(second)
+    ):
+        return f"the values of {text} differ, or are in another order"
+    if not np.array_equal(_weights(first), _weights(second)):
         return "their weights differ"
     # Classes and counts can agree by chance. An index that only numbers the rows tells nothing.
     is_numbered = any(rows.index.equals(pd.RangeIndex(len(rows))) for rows in (a, b))
@@ -122,6 +138,11 @@ def _difference(first: Forecaster, second: Forecaster) -> str:
     return "their index labels differ"
 
 
+def _weights(fit: Forecaster) -> Array:
+    return fit.response.counts(fit.rows) * fit.response.powers(fit.rows)
+
+
 def _truths(fit: Forecaster) -> Array:
-    observed, classes = fit.response.observed(fit.rows), fit.response.classes
-    return classes.values.to_numpy()[observed.astype(int)] if classes else observed
+    if fit.response.classes and fit.labels is not None:
+        return fit.labels.to_numpy()[fit.codes(fit.rows)]
+    return fit.response.observed(fit.rows)

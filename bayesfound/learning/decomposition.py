@@ -11,6 +11,7 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, require_integer
 from bayesfound.fits.base import Fit
 from bayesfound.numerics.runtime import progress_bar
+from bayesfound.predictive.forecaster import Forecaster
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +22,16 @@ Learner = Callable[[pd.DataFrame], Any]
 
 class Decomposition(pd.DataFrame):
     """A DataFrame with a row for each learner, whose `plot` draws the trade-off."""
+
+    @property
+    def _constructor(self) -> Callable[..., pd.DataFrame]:
+        """Rounding or sorting keeps the plot; what lacks its columns is a plain DataFrame."""
+
+        def construct(*arguments: Any, **keywords: Any) -> pd.DataFrame:
+            table = pd.DataFrame(*arguments, **keywords)
+            return Decomposition(table) if set(self.columns) <= set(table.columns) else table
+
+        return construct
 
     def plot(self, axes: "Axes | None" = None) -> "Figure":
         """Draw the risk and its parts against the learners' complexity, and return the figure."""
@@ -104,10 +115,19 @@ def _evaluated(truth: Callable[[Any], Any], x: Any) -> tuple[pd.DataFrame, Array
     is_table = isinstance(x, Mapping) or hasattr(x, "columns")
     if not callable(truth) or not (is_table or np.ndim(x) == 1):
         raise BayesfoundError("x must be a table or one array, and truth a function of it.")
-    table = pd.DataFrame(x.to_pandas() if hasattr(x, "to_pandas") else x if is_table else {"x": x})
+    if is_table:
+        table = pd.DataFrame(x.to_pandas() if hasattr(x, "to_pandas") else x)
+    else:
+        table = pd.DataFrame({"x": np.asarray(x)})
     if "y" in table.columns or table.empty:
         raise BayesfoundError("x needs rows, and no column y, which is the response's name.")
-    means = np.asarray(truth(table.copy() if is_table else table["x"].to_numpy(copy=True)), float)
+    try:
+        means = np.asarray(truth(table.copy() if is_table else np.array(x)), float)
+    except (TypeError, LookupError, AttributeError) as error:
+        raise BayesfoundError(
+            f"truth is given the whole {'table' if is_table else 'array'} of inputs, and failed "
+            f"with: {error}. Write it with NumPy, and give x and at in the same form."
+        ) from error
     if means.size not in (1, len(table)) or not np.isfinite(means).all():
         raise BayesfoundError(
             f"truth must return one finite number for each of the {len(table):,} rows."
@@ -119,6 +139,11 @@ def _estimates(name: object, fit: Any, tests: pd.DataFrame) -> Array:
     if not hasattr(fit, "predict"):
         raise BayesfoundError(
             f"The learner {name!r} returned a {type(fit).__name__}. Return a fit, as map() does."
+        )
+    if isinstance(fit, Forecaster) and (text := fit.response.expression.text) != "y":
+        raise BayesfoundError(
+            f"The learner {name!r} predicts {text}, and the truth is of y. Model y itself, with a "
+            "link if need be."
         )
     predicted = fit.predict(tests)
     values = np.ravel(predicted["estimate"] if isinstance(predicted, pd.DataFrame) else predicted)

@@ -13,13 +13,12 @@ from bayesfound.arrays import Array
 from bayesfound.data.table import name_rows
 from bayesfound.errors import BayesfoundError, listing, require_choice, require_integer, warn
 from bayesfound.learning.smoother import Sample, Smoother
-from bayesfound.numerics.local import KERNELS, LocalFits, coefficient_count
+from bayesfound.numerics.local import FAR, KERNELS, LocalFits, coefficient_count
 from bayesfound.numerics.nearest import kth_nearest
 from bayesfound.numerics.runtime import computing, progress_bar
 
 MOST_COEFFICIENTS = 21
 _CHOOSING_ROWS = 5000
-_FAR = 5.0  # Gaussian bandwidths.
 
 
 def local(
@@ -141,9 +140,9 @@ class LocalFit(Smoother):
             return
         distances = np.sqrt(self._window(self._tree, self._bandwidth, points, False)[1])
         is_gaussian = self.kernel == "gaussian"
-        if (is_far := distances >= (_FAR if is_gaussian else 1)).any():
-            reach = f"{_FAR:g} bandwidths" if is_gaussian else "the bandwidth"
-            result = "rests on the few nearest rows, and its interval cannot be trusted"
+        if (is_far := distances >= (FAR if is_gaussian else 1)).any():
+            reach = f"{FAR:g} bandwidths" if is_gaussian else "the bandwidth"
+            result = "is the mean of the few nearest, and its interval cannot be trusted"
             warn(
                 f"No training row is within {reach} of {name_rows(index, is_far)}, so the "
                 f"prediction {result if is_gaussian else 'is NaN'}. Widen the bandwidth, or use "

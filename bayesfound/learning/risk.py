@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesfound.data.expressions import columns_in
 from bayesfound.data.sources import open_source
+from bayesfound.data.table import name_rows
 from bayesfound.errors import BayesfoundError, counted, warn
 from bayesfound.predictive import losses
 from bayesfound.predictive.forecaster import Forecaster
@@ -46,19 +47,23 @@ def risk(
         warn(f"The risk leaves out {left_out} of {len(table):,} with no response or no prediction.")
     truth, chosen = response.observed(table.take(is_used)), decision.to_numpy()[is_used]
 
-    if fit.classifies(loss):
+    kind, weights = losses.kind_of(loss), counts[is_used]
+    # A number that training never had is simply a miss.
+    if fit.classifies(loss) and (response.classes or kind != "zero_one"):
         assert fit.labels is not None
-        codes = (
-            truth.astype(int) if response.classes else fit.labels.astype(float).get_indexer(truth)
-        )
+        codes = fit.codes(table.take(is_used))
         if (codes < 0).any():
             raise BayesfoundError(
                 f"{response.expression.text} is {truth[codes < 0][0]:g} in some rows, and was "
                 "never that in training. Correct those rows."
             )
-        if losses.kind_of(loss) != "squared":
+        if kind != "squared":
             costs = losses.cost_table(loss, fit.labels, actions)
             values = costs.to_numpy()[codes, costs.columns.get_indexer(chosen)]
-            return float(np.average(values, weights=counts[is_used]))
+            return float(np.average(values, weights=weights))
         truth = losses.label_numbers(fit.labels)[codes]
-    return float(np.average(losses.on_arrays(loss)(truth, chosen), weights=counts[is_used]))
+    values = losses.on_arrays(loss)(truth, chosen)
+    if np.isnan(values).any():
+        rows = name_rows(table.index[is_used], np.isnan(values))
+        raise BayesfoundError(f"The loss is NaN in {rows}. Define it for those responses.")
+    return float(np.average(values, weights=weights))

@@ -1,6 +1,7 @@
 """The weights of an average."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -39,18 +40,32 @@ def leader(fits: Fits) -> Forecaster:
     return max(fits.values(), key=lambda fit: (bool(fit.response.classes), fit.has_probabilities))
 
 
-def in_terms_of(lead: Forecaster, fit: Forecaster, means: Array) -> Array:
-    """Restate a fit's means, (classes or 1, ...), as the leader's probabilities if it has any."""
+def label_order(lead: Forecaster, fit: Forecaster) -> Array:
+    """Return the place among a fit's labels of each of the leader's."""
+    assert lead.labels is not None
+    assert fit.labels is not None
+    order = np.arange(len(lead.labels))
+    order[lead.codes(lead.rows)] = fit.codes(fit.rows)
+    # An outcome that training never had is the other one of two.
+    return order if len(set(order)) == len(order) else np.array([1, 0])
+
+
+def in_terms_of(lead: Forecaster, fit: Forecaster) -> Callable[[Array], Array]:
+    """Return the map from a fit's means, (classes or 1, ...), to the leader's."""
     if not lead.response.classes:
-        return means
-    if fit.labels is None or len(fit.labels) != len(lead.response.classes.values):
+        return np.asarray
+    if not fit.response.classes and (fit.labels is None or len(fit.labels) > 2):
+        text = fit.response.expression.text
         raise BayesfoundError(
-            f"Some fits take {lead.response.expression.text} as classes and others as a number. "
-            "Use classifiers only; for knn() and local(), write the response as C(y)."
+            f"Some fits take {text} as classes and others as a number. Use classifiers only; for "
+            f"knn() and local(), write the response as C({text})."
         )
-    order = [fit.labels.tolist().index(label) for label in lead.response.classes.values]
-    chances = fit.as_chances(means)[order]
-    return chances[1:] if lead.response.family.response == "event" else chances
+    order = label_order(lead, fit)[int(lead.response.family.response == "event") :]
+    return partial(_chances, fit, order)
+
+
+def _chances(fit: Forecaster, order: Array, means: Array) -> Array:
+    return fit.as_chances(means)[order]
 
 
 def _given(fits: Fits, given: Mapping[object, object]) -> Array:
@@ -96,7 +111,7 @@ def _by_loss(fits: Fits, loss: Loss) -> Array:
         )
     if isinstance(loss, pd.DataFrame) and lead.labels is not None:
         losses.cost_table(loss, lead.labels, None)
-    predictions = np.stack([in_terms_of(lead, fit, fit.held_out()) for fit in fits.values()], -1)
+    predictions = np.stack([in_terms_of(lead, fit)(fit.held_out()) for fit in fits.values()], -1)
     is_finite = np.isfinite(predictions).all(axis=(0, 1))
     if not is_finite.all():
         names = [name for name, is_good in zip(fits, is_finite, strict=True) if not is_good]

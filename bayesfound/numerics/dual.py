@@ -5,6 +5,7 @@ second-order choice of pairs (Fan, Chen and Lin 2005), and updates every row's g
 part of the kernel matrix is held, and the compiled part has one shape.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,26 +19,32 @@ from bayesfound.numerics.runtime import slices
 
 _WORKING = 256
 _TOLERANCE = 1e-4
-_MOST_STEPS = 20_000
-_MOST_ROUNDS = 100_000
+_STEPS_PER_ROUND = 20_000
+_MOST_STEPS = 20_000_000
 _KEPT_VALUES = 2**25
 
 
 def solve_dual(
-    points: Array, targets: Array, lower: Array, upper: Array, level: tuple[float, float]
+    points: Array,
+    targets: Array,
+    lower: Array,
+    upper: Array,
+    level: tuple[float, float],
+    tick: Callable[[], object],
 ) -> tuple[Array, float] | None:
     """Return a and b for the f = b + Σ aᵢk(pointᵢ, ·) with the least loss plus ½‖f − b‖².
 
     The loss is Σ max(lower·r, upper·r) at r = targets − f, plus (b − mean)²/2·variance for
     `level` = (mean, variance). That prior is one more row, at no distance from itself and
-    infinitely far from the rest. None if the search does not settle.
+    infinitely far from the rest. None if the search does not settle. `tick` is called each round.
     """
     (mean, variance), count = level, len(points)
     room = 0.0 if variance == np.inf else np.inf
     gradient, weights = np.append(targets, mean), np.zeros(count + 1)
     lower, upper = np.append(lower, -room), np.append(upper, room)
     kept, products = np.zeros(0, int), _Products(points)
-    for _ in range(_MOST_ROUNDS):
+    steps_left = max(_MOST_STEPS, 500 * count)
+    while steps_left > 0:
         rising = np.where(weights < upper, gradient, -np.inf)
         falling = np.where(weights > lower, gradient, np.inf)
         top, bottom = rising.max(), falling.min()
@@ -51,7 +58,9 @@ def solve_dual(
         kernel[len(rows), len(rows)] = variance if room else 0
         state[:, : len(own)] = weights[own], gradient[own], lower[own], upper[own]
         aim = max(_TOLERANCE / 2, (top - bottom) / 20)
-        solved = np.asarray(_solve_working_set(kernel, state, aim))[: len(own)]
+        result = np.asarray(_solve_working_set(kernel, state, aim))
+        solved, steps_left = result[: len(own)], steps_left - result[-1] - _WORKING
+        tick()
         change, weights[own] = solved - weights[own], solved
         moved = np.flatnonzero(change[:-1])
         gradient[:count] -= products(rows[moved], change[moved])
@@ -97,7 +106,10 @@ def _working_set(rising: Array, falling: Array, kept: Array) -> Array:
 
 @jax.jit
 def _solve_working_set(kernel: AnyArray, state: AnyArray, aim: AnyArray) -> AnyArray:
-    """Move one pair of weights at a time, until no two gradients disagree by more than `aim`."""
+    """Move one pair of weights at a time, until no two gradients disagree by more than `aim`.
+
+    Returns the weights, and then the number of steps.
+    """
     weights, gradient, lower, upper = state
     diagonal, places = jnp.diag(kernel), jnp.arange(len(kernel))
     floor = -10 * jnp.abs(gradient).max() - 10
@@ -122,4 +134,5 @@ def _solve_working_set(kernel: AnyArray, state: AnyArray, aim: AnyArray) -> AnyA
         return weights, gradient - size * (kernel[i] - kernel[j]), gaps[best(gaps)], count + 1
 
     start = weights, gradient, jnp.inf, 0
-    return jax.lax.while_loop(lambda c: (c[2] > aim) & (c[3] < _MOST_STEPS), step, start)[0]
+    end = jax.lax.while_loop(lambda c: (c[2] > aim) & (c[3] < _STEPS_PER_ROUND), step, start)
+    return jnp.append(end[0], end[3])

@@ -19,6 +19,7 @@ KERNELS = {
     "tricube": lambda squares: jnp.maximum(1 - squares * jnp.sqrt(squares), 0) ** 3,
     "nearest": lambda squares: 1.0 * (squares <= 1 + 1e-11),
 }
+FAR = 5.0  # Gaussian bandwidths.
 _QUERIES = 64
 _TILE = 128
 _QUERIES_PER_TASK = 8 * _QUERIES
@@ -72,7 +73,8 @@ class LocalFits:
                 for rows in batches
             ]
             sums = np.hstack([np.asarray(each) for each in pending])[:, : part.stop - part.start]
-            return _solve(sums.T, queries.shape[1], self._degree, with_errors)
+            is_far = shift[order[part]] >= FAR**2
+            return _solve(sums.T, is_far, queries.shape[1], self._degree, with_errors)
 
         result = np.vstack(
             list(in_parallel(task, slices(len(order), _QUERIES_PER_TASK), "Smoothing"))
@@ -127,10 +129,11 @@ def _moments(
     return jax.lax.fori_loop(span[0], span[1], add_tile, jnp.zeros((count, _QUERIES)))
 
 
-def _solve(sums: Array, dimensions: int, degree: int, with_errors: bool) -> Array:
+def _solve(sums: Array, is_far: Array, dimensions: int, degree: int, with_errors: bool) -> Array:
     """Return rows (‖w‖², own weight, fitted values...), NaN where no row has any weight.
 
     Where the rows in reach cannot fix a polynomial's value at the query, its degree is lowered.
+    Far from all rows it is 0, since a line through the nearest two could lead anywhere.
     """
     basis, listed = _monomials(dimensions, degree), _monomials(dimensions, 2 * degree)
     place = {monomial: i for i, monomial in enumerate(listed)}
@@ -143,6 +146,7 @@ def _solve(sums: Array, dimensions: int, degree: int, with_errors: bool) -> Arra
         values, vectors = np.linalg.eigh(gram / norms[:, :, None] / norms[:, None, :])
         is_null = values < 1e-12
         is_fixed = (is_null * vectors[:, 0] ** 2).sum(axis=1) < 1e-12
+        is_fixed &= ~is_far[waiting] | (size == 1)
         along = vectors[:, 0] / np.where(is_null, np.inf, values)
         found = np.einsum("qij,qj->qi", vectors, along) / norms / norms[:, :1]
         solution[waiting[is_fixed]] = np.pad(found[is_fixed], [(0, 0), (0, len(basis) - size)])

@@ -31,6 +31,9 @@ class Atoms:
         weights = [share * part.weights for part, share in zip(parts, shares, strict=True)]
         return cls(np.concatenate([part.values for part in parts], -1), np.concatenate(weights))
 
+    def thinned(self, count: int) -> "Atoms":
+        return Atoms.even(self.quantiles(((np.arange(count) + 0.5) / count).tolist()))
+
     def quantiles(self, levels: Sequence[float]) -> Array:
         """Return, along the last axis, the least value with each share of the weight up to it."""
         order = np.argsort(self.values, axis=-1)

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import Table
+from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError
 from bayesfound.predictive import losses
-from bayesfound.predictive.atoms import Request
+from bayesfound.predictive.atoms import Atoms, Request
 from bayesfound.predictive.losses import Loss
 from bayesfound.response import Response
 
 SUMMARY_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper"])
+_FEW_ATOMS = 200  # For a loss that must be called on one value at a time.
 
 
 class Forecaster(ABC):
@@ -110,6 +111,16 @@ class Forecaster(ABC):
         values = np.atleast_2d(estimates.to_numpy().T)
         return pd.DataFrame(self.as_chances(values).T, estimates.index, self.labels)
 
+    def codes(self, table: Table) -> Array:
+        """Return the place of each row's response among `labels`, or −1."""
+        assert self.labels is not None
+        observed = self.response.observed(table)
+        return (
+            observed.astype(int)
+            if self.response.classes
+            else self.labels.astype(float).get_indexer(observed)
+        )
+
     def as_chances(self, means: Array) -> Array:
         """Map predicted means of shape (classes or 1, ...) to probabilities (labels, ...).
 
@@ -143,18 +154,18 @@ class Forecaster(ABC):
         request = self.request(data, "observation", **options)
         if kind == "table" or (kind == "zero_one" and not request.masses):
             raise BayesfoundError(
-                f"{self.response.expression.text} is modelled as a number with many values, and "
-                "this loss is for classes. Use 'squared', 'absolute' or a function, or fit a "
+                f"{self.response.expression.text} is modelled as a number, and "
+                f"{'a table of costs' if kind == 'table' else 'zero-one loss'} is for classes. "
+                "Use 'squared', 'absolute' or a function, or fit a "
                 "classifier, as with family='categorical'."
             )
-        function = losses.on_arrays(loss)
-        choices = None if actions is None else pd.Index(list(actions))
+        function, is_slow = losses.on_arrays(loss), not losses.takes_arrays(loss)
+        choices = None if actions is None else losses.listed(actions)
 
-        def decide(part: slice) -> Array:
-            atoms = request.atoms(part)
+        def choose(part: slice, atoms: Atoms) -> Array:
             if choices is not None:
-                each = (np.full(part.stop - part.start, choice) for choice in choices)
-                return np.column_stack([losses.expectation(function, atoms, a) for a in each])
+                options = np.tile(choices.to_numpy()[:, None], part.stop - part.start)
+                return np.column_stack([losses.expectation(function, atoms, a) for a in options])
             if kind == "zero_one" and request.masses:
                 return losses.likeliest_count(partial(request.masses, part), atoms)
             if kind == "function":
@@ -162,11 +173,22 @@ class Forecaster(ABC):
             chosen = atoms.quantiles([0.5])[0, :, 0] if known is None else known[part]
             return np.column_stack([chosen, losses.expectation(function, atoms, chosen)])
 
+        def decide(part: slice) -> Array:
+            atoms = request.atoms(part)
+            result = choose(part, atoms.thinned(_FEW_ATOMS) if is_slow else atoms)
+            if (failed := np.isnan(result).any(axis=1) & ~np.isnan(atoms.values[0, :, 0])).any():
+                values = atoms.values[0, failed]
+                raise BayesfoundError(
+                    f"The loss is not finite for some responses that are predicted in "
+                    f"{name_rows(request.index[part], failed)}, which run from "
+                    f"{values.min():.4g} to {values.max():.4g}. Define it there, or use a family "
+                    "that rules those out."
+                )
+            return result
+
         if choices is None:
             chosen, expected = request.map(decide, 2).T
             return losses.decisions(chosen, expected, request.index)
-        if choices.empty:
-            raise BayesfoundError("actions is empty. List at least one.")
         return losses.cheapest(request.map(decide, len(choices)), choices, request.index)
 
 

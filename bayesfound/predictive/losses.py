@@ -30,33 +30,46 @@ def kind_of(loss: object) -> str:
         return loss
     if callable(loss):
         return "function"
+    given = repr(loss) if isinstance(loss, str) else f"a {type(loss).__name__}"
     raise BayesfoundError(
-        f"loss={loss!r} is not available. Use {listing(NAMED)}, a DataFrame of costs with a row "
+        f"The loss cannot be {given}. Use {listing(NAMED)}, a pandas table of costs with a row "
         "for each truth and a column for each action, or a function of (truth, action)."
     )
 
 
+def takes_arrays(loss: Loss) -> bool:
+    probe = np.array([[1.0, 2.0, 3.0], [2.0, 3.0, 1.0]])
+    try:
+        with np.errstate(all="ignore"):
+            return isinstance(loss, str) or np.shape(loss(probe, probe[::-1])) == probe.shape
+    except (TypeError, ValueError, LookupError):  # As `if truth > action` raises for arrays.
+        return False
+
+
 def on_arrays(loss: Loss) -> Function:
     """Return the loss as a function of arrays that broadcast, even if it takes single values."""
-    function = NAMED[loss] if isinstance(loss, str) else loss
+    function, is_quick = NAMED[loss] if isinstance(loss, str) else loss, takes_arrays(loss)
 
     def evaluate(truth: Array, action: Array) -> Array:
-        truth, action = np.broadcast_arrays(truth, action)
-        try:
-            with np.errstate(all="ignore"):
-                values = np.asarray(function(truth, action), float)
-            if values.shape == truth.shape:
-                return values
-        except (TypeError, ValueError):  # As `if truth > action` raises for arrays.
-            pass
-        return _one_by_one(function, truth, action)
+        if not is_quick or action.dtype == object:
+            return _one_by_one(function, truth, action)
+        with np.errstate(all="ignore"):
+            return np.asarray(function(*np.broadcast_arrays(truth, action)), float)
 
     return evaluate
 
 
+def listed(actions: Iterable[Any]) -> pd.Index:
+    choices = pd.Index(list(actions), tupleize_cols=False)
+    if choices.empty:
+        raise BayesfoundError("actions is empty. List at least one.")
+    return choices
+
+
 def _one_by_one(function: Function, truth: Array, action: Array) -> Array:
     try:
-        return np.frompyfunc(function, 2, 1)(truth, action).astype(float)
+        with np.errstate(all="ignore"):
+            return np.frompyfunc(function, 2, 1)(truth, action).astype(float)
     except (TypeError, ValueError) as error:
         raise BayesfoundError(
             f"The loss must take (truth, action) and return a number, but failed with: {error}"
@@ -84,7 +97,7 @@ def cost_table(loss: Loss, labels: pd.Index, actions: Iterable[Any] | None) -> p
         numbers = label_numbers(labels)
         table = pd.DataFrame(np.abs(np.subtract.outer(numbers, numbers)), labels, labels)
     else:
-        columns = labels if actions is None else pd.Index(list(actions))
+        columns = labels if actions is None else listed(actions)
         truths, choices = np.ix_(range(len(labels)), range(len(columns)))
         pairs = labels.to_numpy(object)[truths], columns.to_numpy(object)[choices]
         function = NAMED[loss] if isinstance(loss, str) else loss

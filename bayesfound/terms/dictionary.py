@@ -14,6 +14,8 @@ from bayesfound.errors import BayesfoundError
 from bayesfound.terms.base import Block, Penalty, Sweep, Training, axis_values, grid
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
+_FAR = 3.0  # From the median, in distances between the first decile and the ninth.
+
 
 @dataclass(frozen=True, eq=False)
 class Space:
@@ -27,11 +29,17 @@ class Space:
 
     @classmethod
     def learn(cls, call: Call, training: Training) -> "Space":
-        """Return the space in which every column that varies has mean 0 and variance 1."""
+        """Return the space in which every column that varies has mean 0 and variance 1.
+
+        Far outliers are pulled in for that, or one of them would shrink the rest to a point.
+        """
         encodings = encode_arguments(call, training)
-        values = side_by_side(encodings, training.table)
-        centre = np.average(values, axis=0, weights=training.counts)
-        sd = np.sqrt(np.average((values - centre) ** 2, axis=0, weights=training.counts))
+        values, counts = side_by_side(encodings, training.table), training.counts
+        low, middle, high = _deciles(values, counts)
+        reach = np.where(high > low, _FAR * (high - low), np.inf)
+        values = np.clip(values, middle - reach, middle + reach)
+        centre = np.average(values, axis=0, weights=counts)
+        sd = np.sqrt(np.average((values - centre[None]) ** 2, axis=0, weights=counts))
         is_constant = np.ptp(values, axis=0) == 0
         if is_constant.all():
             raise BayesfoundError(f"The columns of {call.text} never vary. Remove the term.")
@@ -159,6 +167,12 @@ class Nonlinear(Dictionary):
         return [Block(self.label, np.eye(self.width), (penalty,), is_raw=True)]
 
 
+def _deciles(values: Array, counts: Array) -> Array:
+    """Return the first, fifth and ninth of each column."""
+    weights = None if (counts == counts[0]).all() else counts
+    return np.quantile(values, [0.1, 0.5, 0.9], axis=0, weights=weights, method="inverted_cdf")
+
+
 def with_widths(
     call: Call, space: Space, given: object, lam: float | None
 ) -> tuple[Space, float, float | None]:
@@ -174,7 +188,8 @@ def with_widths(
         return replace(space, unit=sd / sd[0]), typical, typical
     widths = given if isinstance(given, tuple) else (given,) * count
     if len(widths) != count or not all(
-        isinstance(w, int | float) and not isinstance(w, bool) and 0 < w < np.inf for w in widths
+        isinstance(w, int | float) and not isinstance(w, bool) and 1e-100 < w < 1e100
+        for w in widths
     ):
         raise BayesfoundError(
             f"In {call.text}, width must be a positive number, or one for each of its {count} "
