@@ -19,14 +19,13 @@ from bayesfound.families.base import Family
 from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior, PriorDraws
 from bayesfound.fits.printing import describe_model
-from bayesfound.inference.copies import smoothed_without_copies
+from bayesfound.inference.copies import specify_despite_copies
 from bayesfound.inference.machine import is_machine
 from bayesfound.inference.map import find_map
 from bayesfound.inference.nuts import run_prior
 from bayesfound.inference.pilot import run_pilot
 from bayesfound.inference.propriety import require_proper_prior
 from bayesfound.inference.sampling import ENGINES, Run, sample_posterior
-from bayesfound.inference.widths import specify
 from bayesfound.numerics.runtime import computing
 from bayesfound.parameters import build_spec
 from bayesfound.predictive.quantity import Quantity
@@ -219,7 +218,7 @@ class Model:
 
 
 def _prepare(assembled: Assembled, priors: object) -> tuple[Spec, Array | None]:
-    spec = specify(smoothed_without_copies(assembled, priors), priors)
+    spec = specify_despite_copies(assembled, priors)
     if is_machine(spec):
         return spec, None
     with computing(spec.dense_size):

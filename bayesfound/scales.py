@@ -1,9 +1,7 @@
 """The parameters that are not coefficients, and the runs of coefficients that they govern."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
@@ -15,7 +13,7 @@ from bayesfound.terms.base import Sparsity
 from bayesfound.terms.dictionary import Nonlinear, Radial
 from bayesfound.terms.groups import Grouping
 
-_KEPT_VALUES = 2**25
+_KEPT_VALUES = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +128,7 @@ class Flexible:
     latent: slice
     rotation: Array
     scale: int | None
+    _seen: dict[float, Radial] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def is_radial(self) -> bool:
@@ -147,10 +146,13 @@ class Flexible:
             values[:, alike] = self._at(float(widths[alike[0]])).columns(points) @ weights[:, alike]
         return values
 
-    @cached_property
-    def _at(self) -> Callable[[float], Radial]:
+    def _at(self, width: float) -> Radial:
+        """A posterior has few distinct widths, and each costs a factorisation."""
         assert isinstance(self.term, Radial)
-        return lru_cache(max(1, _KEPT_VALUES // self.term.width**2))(self.term.at)
+        term = self._seen.get(width) or self.term.at(width)
+        if len(self._seen) * term.width**2 < _KEPT_VALUES:
+            self._seen[width] = term
+        return term
 
 
 @dataclass(frozen=True, eq=False)

@@ -194,7 +194,7 @@ def test_a_width_keeps_to_its_own_prior():
     assert ours.estimate == pytest.approx(shares @ grid, abs=0.003)
 
 
-@pytest.mark.filterwarnings("ignore:Many rows are exact copies")
+@pytest.mark.filterwarnings("ignore:Some rows are exact copies")
 @pytest.mark.parametrize("columns", ["x0", "x0, x1"])
 @pytest.mark.parametrize("change", ["weights", "copies", "outlier"])
 def test_copies_and_outliers_do_not_derail_a_width(change, columns):
@@ -264,7 +264,8 @@ def test_a_network_converges_in_its_predictions_though_not_in_its_weights(wave):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "width", "cost"), [(40, 1, 0.5, 0.05), (700, 2, 1.0, 10), (600, 8, 3.0, 2)]
+    ("rows", "columns", "width", "cost"),
+    [(40, 1, 0.5, 0.05), (700, 2, 1.0, 10), (500, 3, 0.7, 300), (600, 8, 3.0, 2)],
 )
 def test_the_hinge_with_a_process_is_the_support_vector_machine(rows, columns, width, cost):
     (x, table), (z, new) = cloud(rows, columns), cloud(200, columns, 1)
@@ -332,6 +333,17 @@ def test_the_hinge_s_draws_agree_with_nuts_and_give_no_probabilities():
     ):
         with pytest.raises(bf.BayesfoundError, match="bernoulli"):
             call()
+
+
+def test_a_machine_s_program_can_first_run_inside_a_trace():
+    table = cloud(30, 1)[1]
+    model = bf.Model("c ~ gp(x0, width=1, lam=1)", table, family="hinge")
+
+    draws = jax.jit(lambda key: Predictive(model.program, num_samples=5)(key, table))(
+        jax.random.key(0)
+    )
+
+    np.testing.assert_array_equal(draws["y"], draws["mean"] > 0)
 
 
 def test_a_machine_learns_its_width_and_cost():

@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from bayesfound.arrays import Array
 from bayesfound.data.table import name_rows
 from bayesfound.errors import BayesfoundError, listing, require_choice, require_integer, warn
-from bayesfound.learning.smoother import Sample, Smoother
+from bayesfound.learning.sample import Sample
+from bayesfound.learning.smoother import Smoother
 from bayesfound.numerics.local import FAR, KERNELS, LocalFits, coefficient_count
 from bayesfound.numerics.nearest import kth_nearest
 from bayesfound.numerics.runtime import computing, progress_bar

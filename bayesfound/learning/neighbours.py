@@ -11,7 +11,8 @@ from scipy import sparse
 
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, listing, require_choice, require_integer, warn
-from bayesfound.learning.smoother import Sample, Smoother
+from bayesfound.learning.sample import Sample
+from bayesfound.learning.smoother import Smoother
 from bayesfound.numerics.kernels import row_hashes
 from bayesfound.numerics.nearest import JaccardSearch, euclidean_search
 from bayesfound.numerics.runtime import computing, slices

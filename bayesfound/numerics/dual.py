@@ -1,8 +1,9 @@
 """Kernel machines by their dual: maximise aᵀt − ½aᵀKa within a box, with Σa = 0.
 
 Each round picks a working set of rows, solves for those by sequential minimal optimisation with
-second-order choice of pairs (Fan, Chen and Lin 2005), and updates every row's gradient. Only
-part of the kernel matrix is held, and the compiled part has one shape.
+second-order choice of pairs (Fan, Chen and Lin 2005), and updates every row's gradient. Now and
+then Newton's method takes all the weights that are off their bounds. Only part of the kernel
+matrix is held, and the compiled part has one shape.
 """
 
 from collections.abc import Callable
@@ -19,9 +20,12 @@ from bayesfound.numerics.runtime import slices
 
 _WORKING = 256
 _TOLERANCE = 1e-4
+_AIM = 0.2  # The share of the worst violation that a round may leave in its working set.
 _STEPS_PER_ROUND = 20_000
 _MOST_STEPS = 20_000_000
 _KEPT_VALUES = 2**25
+# A round costs about as much as this many steps, and so does a Newton solve for 300 weights.
+_ROUND_COST, _NEWTON_COST = 1000, 6000
 
 
 def solve_dual(
@@ -35,39 +39,73 @@ def solve_dual(
     """Return a and b for the f = b + Σ aᵢk(pointᵢ, ·) with the least loss plus ½‖f − b‖².
 
     The loss is Σ max(lower·r, upper·r) at r = targets − f, plus (b − mean)²/2·variance for
-    `level` = (mean, variance). That prior is one more row, at no distance from itself and
-    infinitely far from the rest. None if the search does not settle. `tick` is called each round.
+    `level` = (mean, variance). None if the search does not settle. `tick` is called each round.
     """
-    (mean, variance), count = level, len(points)
-    room = 0.0 if variance == np.inf else np.inf
-    gradient, weights = np.append(targets, mean), np.zeros(count + 1)
-    lower, upper = np.append(lower, -room), np.append(upper, room)
-    kept, products = np.zeros(0, int), _Products(points)
-    steps_left = max(_MOST_STEPS, 500 * count)
-    while steps_left > 0:
-        rising = np.where(weights < upper, gradient, -np.inf)
-        falling = np.where(weights > lower, gradient, np.inf)
+    dual, count = _Dual(points, targets, lower, upper, *level), len(points)
+    kept, effort, newton_at = np.zeros(0, int), 0.0, 0.0
+    while effort < max(_MOST_STEPS, 500 * count):
+        rising = np.where(dual.weights < dual.upper, dual.gradient, -np.inf)
+        falling = np.where(dual.weights > dual.lower, dual.gradient, np.inf)
         top, bottom = rising.max(), falling.min()
         if top - bottom < _TOLERANCE:
             ends = [end for end in (top, bottom) if np.isfinite(end)]
-            return weights[:count], float(np.mean(ends or [mean]))
-        rows = _working_set(rising[:count], falling[:count], kept)
-        own = np.append(rows, count)
-        kernel, state = np.zeros((_WORKING, _WORKING)), np.zeros((4, _WORKING))
-        kernel[: len(rows), : len(rows)] = gaussian_kernel(points[rows], points[rows])
-        kernel[len(rows), len(rows)] = variance if room else 0
-        state[:, : len(own)] = weights[own], gradient[own], lower[own], upper[own]
-        aim = max(_TOLERANCE / 2, (top - bottom) / 20)
+            return dual.weights[:count], float(np.mean(ends or level[:1]))
+        rows = np.append(_working_set(rising[:count], falling[:count], kept), count)
+        kernel, state = dual.part(rows, _WORKING)
+        aim = max(_TOLERANCE / 2, _AIM * (top - bottom))
         result = np.asarray(_solve_working_set(kernel, state, aim))
-        solved, steps_left = result[: len(own)], steps_left - result[-1] - _WORKING
-        tick()
-        change, weights[own] = solved - weights[own], solved
-        moved = np.flatnonzero(change[:-1])
-        gradient[:count] -= products(rows[moved], change[moved])
-        gradient[count] -= kernel[len(rows), len(rows)] * change[-1]
+        dual.move(rows, result[: len(rows)])
+        effort += result[-1] + _ROUND_COST
+
+        is_inside = (dual.weights > dual.lower) & (dual.weights < dual.upper)
         # Rows inside their box interact most, so they stay, the latest to join first.
-        kept = rows[(weights[rows] > lower[rows]) & (weights[rows] < upper[rows])][: _WORKING // 2]
+        kept, inside = rows[:-1][is_inside[rows[:-1]]][: _WORKING // 2], np.flatnonzero(is_inside)
+        if effort - newton_at > _NEWTON_COST * (1 + (len(inside) / 300) ** 3) and len(inside) > 1:
+            kernel, state = dual.part(inside, len(inside))
+            dual.move(inside, _newton(kernel, *state))
+            newton_at = effort
+        tick()
     return None
+
+
+class _Dual:
+    """The weights and their gradient.
+
+    The intercept's prior is a last row, whose kernel is its variance with itself and 0 with the
+    rest. A flat prior leaves that row no room, which makes the others sum to 0.
+    """
+
+    def __init__(
+        self,
+        points: Array,
+        targets: Array,
+        lower: Array,
+        upper: Array,
+        mean: float,
+        variance: float,
+    ) -> None:
+        room, self._variance = (0.0, 0.0) if variance == np.inf else (np.inf, variance)
+        self._points, self._products = points, _Products(points)
+        self.weights, self.gradient = np.zeros(len(points) + 1), np.append(targets, mean)
+        self.lower, self.upper = np.append(lower, -room), np.append(upper, room)
+
+    def part(self, rows: Array, size: int) -> tuple[Array, Array]:
+        """Return these rows' kernel, and (weights, gradient, lower, upper), padded with zeros."""
+        points = self._points[rows[rows < len(self._points)]]
+        kernel, state, real = np.zeros((size, size)), np.zeros((4, size)), len(points)
+        kernel[:real, :real] = gaussian_kernel(points, points)
+        kernel[real : len(rows), real : len(rows)] = self._variance
+        state[:, : len(rows)] = [
+            x[rows] for x in (self.weights, self.gradient, self.lower, self.upper)
+        ]
+        return kernel, state
+
+    def move(self, rows: Array, weights: Array) -> None:
+        change, self.weights[rows] = weights - self.weights[rows], weights
+        is_level = rows == len(self._points)
+        is_moved = (change != 0) & ~is_level
+        self.gradient[:-1] -= self._products(rows[is_moved], change[is_moved])
+        self.gradient[-1] -= self._variance * change[is_level].sum()
 
 
 class _Products:
@@ -90,6 +128,39 @@ class _Products:
         kept = weights[is_kept], self._slots[rows[is_kept]], [0, is_kept.sum()]
         total = kernel_times(points, points[rows[~is_kept]], weights[~is_kept])
         return total + (sparse.csr_array(kept, (1, len(store))) @ store)[0]
+
+
+def _newton(kernel: Array, weights: Array, gradient: Array, lower: Array, upper: Array) -> Array:
+    """Improve the weights inside their box all at once, which pairs do slowly when C is large.
+
+    Each step heads for the optimum of those still inside, stops where one meets its bound, and
+    takes that one out of the inverse.
+    """
+    count, weights = len(weights), weights.copy()
+    # The last row is the constraint's. A ridge keeps the inverse's digits through the updates.
+    system = np.block([[kernel + 1e-7 * np.eye(count), np.ones((count, 1))], [np.ones(count), 0]])
+    inverse = np.linalg.inv(system)
+    step, removed = (
+        (inverse @ np.append(gradient - gradient.mean(), 0))[:count],
+        np.empty((count, count)),
+    )
+    is_inside = np.ones(count, bool)
+    for done in range(count - 1):
+        step[is_inside] -= step[is_inside].mean()
+        ends = np.where(step > 0, upper, lower)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = np.where(is_inside & (step != 0), (ends - weights) / step, np.inf)
+        i = int(shares.argmin())
+        weights += min(shares[i], 1) * step
+        if shares[i] >= 1:
+            break
+        weights[i], is_inside[i] = ends[i], False
+        column = inverse[i, :count] - removed[:done, i] @ removed[:done]
+        if not column[i] > 0:
+            break
+        removed[done] = column / np.sqrt(column[i])
+        step = (1 - shares[i]) * (step - column * step[i] / column[i]) * is_inside
+    return np.clip(weights, lower, upper)
 
 
 def _working_set(rising: Array, falling: Array, kept: Array) -> Array:

@@ -245,11 +245,11 @@ def predict(options, folder):
     report(f"\nOne row: {1e3 * mine:.2f} ms, mgcv {1e3 * peer:.2f} ms", peer / mine, 1)
 
 
-def against_scikit_learn(label, ours, theirs, tolerance):
-    """Each side goes from a table to predictions for new rows."""
+def against_scikit_learn(label, ours, peers, tolerance):
+    """Each side goes from a table to predictions for new rows. The quickest of `peers` counts."""
     first, result = timed(ours)
-    np.testing.assert_allclose(result, theirs(), atol=tolerance)
-    mine, peer = typical(ours), typical(theirs)
+    np.testing.assert_allclose(result, peers[0](), atol=tolerance)
+    mine, peer = typical(ours), min(map(typical, peers))
     label = f"{label}: {mine:.4f} s (first call {first:.2f} s), scikit-learn {peer:.4f} s"
     report(label, peer / mine, 0.67)
 
@@ -258,17 +258,18 @@ def neighbours(options, folder):
     print()
     for rows, columns in [(1000, 4), (5000, 4), (100_000, 4), (1_000_000, 4), (20_000, 50)]:
         table, new = (
-            additive(n, seed=n) if columns == 4 else linear(n, columns, n) for n in (rows, 5001)
+            additive(n, seed=n) if columns == 4 else linear(n, columns, n) for n in (rows, 2000)
         )
 
         def ours(table=table, new=new):
             return bf.knn("y ~ .", table, k=10).predict(new)["estimate"]
 
-        def theirs(table=table, new=new):
-            fit = KNeighborsRegressor(10, n_jobs=-1).fit(table.drop(columns="y"), table["y"])
+        def theirs(jobs, table=table, new=new):
+            fit = KNeighborsRegressor(10, n_jobs=jobs).fit(table.drop(columns="y"), table["y"])
             return fit.predict(new.drop(columns="y"))
 
-        against_scikit_learn(f"10 neighbours, {rows:,} × {columns}", ours, theirs, 1e-10)
+        peers = partial(theirs, 1), partial(theirs, -1)
+        against_scikit_learn(f"10 neighbours, {rows:,} × {columns}", ours, peers, 1e-10)
 
 
 def machine(options, folder):
@@ -291,7 +292,7 @@ def machine(options, folder):
             fit = SVC(C=cost, gamma=0.5 / width**2).fit(table.drop(columns="y"), table["y"])
             return fit.decision_function(new)
 
-        against_scikit_learn(f"SVM, {rows:,} rows, C = {cost}", ours, theirs, 5e-3 * cost**0.5)
+        against_scikit_learn(f"SVM, {rows:,} rows, C = {cost}", ours, [theirs], 5e-3 * cost**0.5)
 
 
 def local(options, folder):
