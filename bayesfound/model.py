@@ -173,7 +173,7 @@ class Model:
             ``"auto"`` runs the collapsed or the whitened engine, whichever suits, and NUTS if
             neither does or it mixes badly. An engine's own name runs just that one.
         warmup, target_accept
-            NUTS's adaptation steps and acceptance rate: 0.9, or 0.97 with a network.
+            NUTS's adaptation steps and acceptance rate: 0.9, or 0.99 with a network.
         progress
             Whether work that takes over two seconds shows a bar on standard error.
         """
@@ -181,7 +181,7 @@ class Model:
         draws, chains, seed = self._check_run(draws, chains, seed)
         warmup = require_integer("warmup", warmup, 0)
         if target_accept is None:
-            target_accept = 0.97 if self._outline.has_network else 0.9
+            target_accept = 0.99 if self._outline.has_network else 0.9
         if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
             raise BayesfoundError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
         spec, pilot = self._ready()

@@ -197,7 +197,7 @@ def _verdict(mixing: Mixing) -> str:
         )
     remedy = "Take more draws"
     if mixing.divergences:
-        remedy = "Raise target_accept toward 0.99"
+        remedy = "Raise target_accept toward 1"
     if mixing.divergences or mixing.is_poor:
         remedy += ", use tighter priors, or remove terms that duplicate each other"
     return f"These draws cannot be trusted: {'; '.join(mixing.problems)}. {remedy}."
