@@ -211,6 +211,14 @@ def test_copies_and_outliers_do_not_derail_a_width(change, columns):
     assert bf.risk(ours, new) < 1.6 * bf.risk(plain, new)
 
 
+@pytest.mark.filterwarnings("ignore:These draws cannot be trusted")
+def test_a_width_with_no_mode_is_left_to_nuts(monkeypatch, wave):
+    model = bf.Model("y ~ rbf(x, k=4)", wave)
+    monkeypatch.setattr("bayesfound.inference.lattice.height", lambda linear: -np.inf)
+
+    assert model.sample(25, 1, seed=0, warmup=25).engine == "nuts"
+
+
 def test_a_network_keeps_to_its_own_prior(wave):
     fit = bf.Model("y ~ nn(x, hidden=3)", wave, priors={"nn": dist.Uniform(8, 9)}).map()
 

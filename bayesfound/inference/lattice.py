@@ -46,8 +46,11 @@ def suits_lattice(spec: Spec) -> bool:
     return 0 < len(priors) <= MOST_WIDTHS and is_smooth and not spec.has_network
 
 
-def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generator) -> Draws:
-    """`sample` takes a held model and a number of draws for each chain."""
+def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generator) -> Draws | None:
+    """`sample` takes a held model and a number of draws for each chain.
+
+    None if the model has no mode at some width that may matter.
+    """
     spacing = _SPACINGS[len(spec.surveys) - 1]
     steps = spacing * np.minimum(
         [survey.sd for survey in spec.surveys], _WIDEST_SPACING / _SPACINGS[0]
@@ -62,8 +65,9 @@ def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generato
         own = replace(own, latent=restated(own.latent, linear, spec))
         return _Node(log_widths, own, value + log_prior(spec, log_widths, sampling=True), error)
 
-    points, heights = _flood(spec, steps)
-    nodes = []
+    if not (flooded := _flood(spec, steps)):
+        return None
+    (points, heights), nodes = flooded, []
     with progress_bar(len(points), "Sampling") as bar:
         for point, share in zip(points, special.softmax(heights), strict=True):
             nodes.append(run(point, math.ceil(min(1, 2 * share + 0.02) * draws)))
@@ -93,7 +97,7 @@ def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generato
     return replace(Draws(nodes[shares.argmax()].draws.engine, *mixed), evidence=(total, error))
 
 
-def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array]:
+def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array] | None:
     """Return the points that matter and their heights, spreading from the plausible ones."""
     centre = np.array([survey.plausible[0] for survey in spec.surveys])
     axes, heights = np.eye(len(steps), dtype=int), dict[tuple[int, ...], float]()
@@ -107,9 +111,9 @@ def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array]:
             if cell in heights:
                 continue
             point = centre + steps * cell
-            heights[cell] = log_prior(spec, point, sampling=True)
-            if np.isfinite(heights[cell]):
-                heights[cell] += height(held(spec, np.exp(point)))
+            heights[cell] = height(held(spec, np.exp(point))) + log_prior(spec, point, True)
+            if not np.isfinite(heights[cell]):
+                return None
             if heights[cell] > max(heights.values()) - WINDOW:
                 waiting += [tuple(cell + side * axis) for side, axis in product((-1, 1), axes)]
             bar.update()

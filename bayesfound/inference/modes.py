@@ -48,9 +48,11 @@ def is_copying(target: Target, mode: Local) -> bool:
     spec = target.spec
     if not target.learns_noise or mode.point[0] > np.log(0.01 * spec.scales[0].typical):
         return False
-    distinct = len(np.unique(hashed(spec.rows.columns.values(), len(spec.rows))))
-    if not distinct < min(spec.count, spec.size + 1):
-        return False
+    # The first few rows mostly settle it.
+    for rows in (spec.rows.take(slice(4 * spec.size)), spec.rows):
+        distinct = len(np.unique(hashed(rows.columns.values(), len(rows))))
+        if not distinct < min(spec.count, spec.size + 1):
+            return False
     return target.degrees_of_freedom(target.conditional(mode.point)).sum() > 0.97 * distinct - 0.5
 
 

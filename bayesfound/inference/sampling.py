@@ -1,6 +1,7 @@
 """Choosing an engine, checking its draws, and falling back when they mixed badly."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -52,15 +53,16 @@ def sample_posterior(
     if not spec.size and not len(axes):
         raise BayesfoundError("Every parameter is fixed, so there is nothing to sample. Use map().")
     require_proper_posterior(axes, pilot)
-    if "nuts" in (run.engine, fast):
-        return *_checked(spec, _nuts(spec, _starts(spec, axes, pilot, run), draws, run)), []
-    if not spec.flexible:
-        return _sample_linear(axes, pilot, draws, run)
+    if "nuts" not in (run.engine, fast):
+        if not spec.flexible:
+            return _sample_linear(axes, pilot, draws, run)
+        if mixed := run_lattice(spec, partial(_sample_held, run), draws, run.rng):
+            return *_checked(spec, mixed), []
+    return *_checked(spec, _nuts(spec, _starts(spec, axes, pilot, run), draws, run)), []
 
-    def at_widths(linear: Spec, count: int) -> Draws:
-        return _sample_linear(Axes(linear, sampling=True), None, count, run)[0]
 
-    return *_checked(spec, run_lattice(spec, at_widths, draws, run.rng)), []
+def _sample_held(run: Run, linear: Spec, draws: int) -> Draws:
+    return _sample_linear(Axes(linear, sampling=True), None, draws, run)[0]
 
 
 def _sample_linear(
