@@ -278,6 +278,11 @@ def test_classifiers_of_every_kind_can_be_averaged(responses):
     assert brier[0] < brier[1]
     with pytest.raises(bf.BayesfoundError, match="cannot be compared"):
         bf.compare(members)
+    alone = bf.average(members, dict.fromkeys(members, 0) | {"least squares": 1})
+    np.testing.assert_allclose(alone.predict().estimate, chances[0])
+    for call in (alone.log_density, alone.predict_draws):
+        with pytest.raises(bf.BayesfoundError):
+            call()
 
 
 def test_one_classification_may_be_spelled_in_several_ways(responses):

@@ -110,7 +110,7 @@ class Average(Forecaster):
         """Return draws of the mixture. Each takes all its rows from one fit."""
         self._check_kind(kind)
         members = [fit for fit in self._used.values() if isinstance(fit, Fit | Average)]
-        forms = {(fit.has_probabilities, fit.response.form) for fit in members}
+        forms = {(fit.has_probabilities, fit.response.form) for fit in [self._lead, *members]}
         if len(members) < len(self._used) or len(forms) > 1:
             raise BayesfoundError(
                 "Only an average of models' fits that predict the same quantity has draws. "
@@ -133,16 +133,16 @@ class Average(Forecaster):
 
     def log_density(self, data: object = None) -> pd.Series:
         """Return the log of the mixture's density at each row's response."""
-        require_one_measure(self._used)
+        require_one_measure(self.fits)
         parts = [fit.log_density(data) for fit in self._used.values()]
         return pd.Series(self._mixed(np.column_stack(parts)), parts[0].index, name="log_density")
 
     def loo(self, group: str | None = None) -> Loo:
         """Return the mixture's leave-one-out score. Stacking chose its weights on the same rows."""
         refuse_groups(group)
+        fitted = float(self.log_density() @ self.response.counts(self.rows))
         results, scores = loo_scores(self._used)
         held_out, method = self._mixed(scores), "the fits' own, with the weights held fixed"
-        fitted = float(self.log_density() @ self.response.counts(self.rows))
         return Loo.pointwise(results[0].elpd_i.copy(data=held_out), fitted, method)
 
     def chances(self, data: object = None, **options: Any) -> pd.DataFrame:

@@ -19,13 +19,11 @@ from bayesfound.predictive.losses import Loss
 
 def choose_weights(fits: Fits, weights: object, loss: Loss | None) -> tuple[Array, str]:
     """Return the weights in the fits' order, and a few words on where they come from."""
-    is_given = isinstance(weights, Mapping | pd.Series)
-    if not is_given:
-        require_choice("weights", weights, ("stacking", "evidence", "equal"))
-    if loss is not None and (is_given or weights != "stacking"):
+    if loss is not None and not (isinstance(weights, str) and weights == "stacking"):
         raise BayesfoundError("loss chooses the weights by stacking. Remove it, or the weights.")
     if isinstance(weights, Mapping | pd.Series):
         return _given(fits, dict(weights)), "as given"
+    require_choice("weights", weights, ("stacking", "evidence", "equal"))
     if weights == "equal":
         return np.full(len(fits), 1 / len(fits)), "equal"
     if weights == "evidence":

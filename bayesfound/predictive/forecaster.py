@@ -156,16 +156,15 @@ class Forecaster(ABC):
             raise BayesfoundError(
                 f"{self.response.expression.text} is modelled as a number, and "
                 f"{'a table of costs' if kind == 'table' else 'zero-one loss'} is for classes. "
-                "Use 'squared', 'absolute' or a function, or fit a "
-                "classifier, as with family='categorical'."
+                "Use 'squared', 'absolute' or a function, or a family such as 'categorical'."
             )
         function, is_slow = losses.on_arrays(loss), not losses.takes_arrays(loss)
         choices = None if actions is None else losses.listed(actions)
 
         def choose(part: slice, atoms: Atoms) -> Array:
             if choices is not None:
-                options = np.tile(choices.to_numpy()[:, None], part.stop - part.start)
-                return np.column_stack([losses.expectation(function, atoms, a) for a in options])
+                each = np.tile(choices.to_numpy()[:, None], part.stop - part.start)
+                return np.column_stack([losses.expectation(function, atoms, a) for a in each])
             if kind == "zero_one" and request.masses:
                 return losses.likeliest_count(partial(request.masses, part), atoms)
             if kind == "function":
