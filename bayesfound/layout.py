@@ -167,9 +167,11 @@ def build_layout(
         effective = moments[:, rows] + moments[:, :free] @ mixing[:free, latent]
         gross = float(np.linalg.norm(np.linalg.norm(root, axis=0) @ np.abs(embedding[:, rows])))
         laid_out, change = _penalised(term, block, latent, effective, gross, has_level)
-        if block.is_raw:  # Its own columns stay as they are, for the design matrix to show.
-            mixing[rows, latent] = change if np.ndim(change) else np.eye(count)
-        for matrix in () if block.is_raw else (embedding[:, rows], mixing[:free, latent]):
+        # A raw block's own columns stay as they are, for the design matrix to show.
+        changed = (
+            [mixing[rows, latent]] if block.is_raw else [embedding[:, rows], mixing[:free, latent]]
+        )
+        for matrix in changed:
             matrix[:] = matrix @ change if np.ndim(change) else matrix * change
         penalised.append(laid_out)
         row, start = rows.stop, latent.stop

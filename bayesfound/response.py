@@ -109,6 +109,10 @@ class Response:
             )
         return weights
 
+    def as_responses(self, means: Array, table: Table) -> Array:
+        """Put means of shape (any, rows) in the response's units: a chance times its trials."""
+        return means * self.precisions(table)[None] if self.trials else means.copy()
+
     def powers(self, table: Table) -> Array:
         """Return the variance weights of a family with no scale: they multiply its log density."""
         return read_weights(None if self.family.response == "number" else self.var_weights, table)

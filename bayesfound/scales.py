@@ -1,12 +1,14 @@
 """The parameters that are not coefficients, and the runs of coefficients that they govern."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
 
 from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.data.table import Table
 from bayesfound.numerics.precision import Correlated, covariance_root
 from bayesfound.priors import Prior
 from bayesfound.terms.base import Sparsity
@@ -153,6 +155,14 @@ class Flexible:
         if len(self._seen) * term.width**2 < _KEPT_VALUES:
             self._seen[width] = term
         return term
+
+
+def add_flexible(
+    predictors: Array, terms: Iterable[Flexible], table: Table, latent: Array, scales: Array
+) -> None:
+    """Add these terms to predictors (K, rows, draws), given arrays of shape (any, draws)."""
+    for each in terms:
+        predictors[each.predictor] += each.values(each.term.inputs(table), latent, scales)
 
 
 @dataclass(frozen=True, eq=False)

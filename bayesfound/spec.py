@@ -249,6 +249,11 @@ class Spec:
         return Columns.joined(parts, len(self.rows))
 
     @property
+    def is_collapsible(self) -> bool:
+        """Whether, under normal priors, the coefficients are Gaussian given the scales."""
+        return self.family.is_quadratic and not self.sparse
+
+    @property
     def is_reduced(self) -> bool:
         """Whether the triangular factor holds all that the likelihood needs."""
         return self.family.is_quadratic and not self.pooled and not self.has_network

@@ -48,10 +48,9 @@ class Loo:
                 f"The leave-one-out score is undefined: {name_rows(rows.index, decisive)} cannot "
                 "be predicted from the others. Merge rare levels, pool them, or smooth more."
             )
-        leverage = [_labelled(each[observations.rows], observations) for each in by_row.T[2:]]
-        return cls(
-            **_totals(by_row, observations), method=method, leverage=next(iter(leverage), None)
-        )
+        has_leverage = by_row.shape[1] > 2
+        leverage = _labelled(by_row[observations.rows, 2], observations) if has_leverage else None
+        return cls(**_totals(by_row, observations), method=method, leverage=leverage)
 
     @classmethod
     def pointwise(cls, scores: "xr.DataArray", fitted: float, method: str) -> "Loo":

@@ -72,8 +72,7 @@ class MapFit(Fit):
                 predictors = self._mode.cross_validated()
         else:
             predictors = self._left_out[:, 3:].T
-        trials = self.response.precisions(self.rows) if self.response.trials else np.ones(1)
-        return Quantity(self.spec, "mean").of(predictors) * trials[None]
+        return self.response.as_responses(Quantity(self.spec, "mean").of(predictors), self.rows)
 
     @cached_property
     def _left_out(self) -> Array:
@@ -212,8 +211,7 @@ class MapFit(Fit):
         elif quantity.kind == "observation" and self.spec.family.has_corner:
             # A quantile is not its distribution's mean.
             estimate = self._mixture(seed).summary(block, quantity, prob)[..., 0]
-        trials = self.spec.response.precisions(block.table) if self.spec.response.trials else 1
-        summary[..., 0] = estimate * trials
+        summary[..., 0] = self.response.as_responses(estimate, block.table)
         return summary
 
     def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:

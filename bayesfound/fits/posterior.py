@@ -134,8 +134,7 @@ class Posterior(Sampled):
         return psis_loo(self.spec, self._draws.scales.shape[:2], self._left_out)
 
     def held_out(self) -> Array:
-        trials = self.response.precisions(self.rows) if self.response.trials else np.ones(1)
-        return self._left_out[:, 3:].T * trials[None]
+        return self.response.as_responses(self._left_out[:, 3:].T, self.rows)
 
     def log_evidence(self) -> Estimate:
         """Return log p(y), with every constant, as a float whose `se` is its Monte Carlo error.

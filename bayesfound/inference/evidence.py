@@ -35,7 +35,7 @@ Density = Callable[[Array], Array]
 def log_evidence(spec: Spec, draws: Draws, rng: np.random.Generator) -> tuple[float, float]:
     """Return the estimate and its standard error. A flat prior counts as a density of 1."""
     axes = Axes(spec, sampling=True)
-    is_collapsed = spec.family.is_quadratic and not spec.sparse and not other_priors(spec)
+    is_collapsed = spec.is_collapsible and not other_priors(spec)
     points, density = _collapsed(axes, draws) if is_collapsed else _whitened(axes, draws)
     if not points.shape[2]:
         return float(density(points[0, :1])[0]), 0.0

@@ -31,7 +31,7 @@ def is_machine(model: Assembled | Spec) -> bool:
 def machine_mode(spec: Spec) -> tuple[Spec, Array, Array]:
     """Return the model whose one column is the fitted function, its latent vector, and the edf."""
     layout, (term, points) = spec.layouts[0], _kernel(spec)
-    weights, level, on_margin = _solve(spec, 1.0)
+    weights, level, on_margin = _solve(spec, term, points, 1.0)
     used = np.flatnonzero(weights)
     fitted = with_terms(spec, {0: [term.through(term.reach * points[used], weights[used])]})
     latent = np.linalg.lstsq(layout.to_weights, [level, 1] - layout.base_weights)[0]
@@ -42,9 +42,9 @@ def machine_mode(spec: Spec) -> tuple[Spec, Array, Array]:
 
 def machine_held_out(spec: Spec) -> Array:
     """Return each training row's predictor from the other folds, shape (1, rows)."""
-    points, result = _kernel(spec)[1], spec.predictors[0].design.offset(spec.rows)
+    (term, points), result = _kernel(spec), spec.predictors[0].design.offset(spec.rows)
     for fold in folds(spec, HELD_OUT_FOLDS):
-        weights, level, _ = _solve(spec, without(fold))
+        weights, level, _ = _solve(spec, term, points, without(fold))
         used = np.flatnonzero(weights)
         result[fold] += level + kernel_times(points[fold], points[used], weights[used])
     return result[None]
@@ -56,14 +56,11 @@ def _kernel(spec: Spec) -> tuple[Kernel, Array]:
     return term, term.inputs(spec.rows) / term.reach
 
 
-def _solve(spec: Spec, shares: Array | float) -> tuple[Array, float, int]:
+def _solve(
+    spec: Spec, term: Kernel, points: Array, shares: Array | float
+) -> tuple[Array, float, int]:
     """Return the rows' weights, the intercept, and how many rows lie exactly on the margin."""
-    (term, points), layout, rows, response = (
-        _kernel(spec),
-        spec.layouts[0],
-        spec.rows,
-        spec.response,
-    )
+    layout, rows, response = spec.layouts[0], spec.rows, spec.response
     assert term.lam is not None
     corners = spec.family.corners(response.observed(rows), response.precisions(rows), np.zeros(0))
     lower, upper = np.array(corners[1:]) * shares * response.weights(rows) / term.lam

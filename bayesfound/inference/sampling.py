@@ -16,6 +16,7 @@ from bayesfound.inference.plans import CollapsedPlan, WhitenedPlan
 from bayesfound.inference.propriety import require_proper_posterior
 from bayesfound.inference.stand_ins import OtherPriors, other_priors
 from bayesfound.reshaping import held
+from bayesfound.scales import add_flexible
 from bayesfound.spec import Spec
 
 ENGINES = ("auto", "collapsed", "whitened", "nuts")
@@ -36,7 +37,7 @@ class Run:
 def fast_engine(spec: Spec) -> str:
     if other_priors(spec) or (spec.flexible and not suits_lattice(spec)):
         return "nuts"
-    return "collapsed" if spec.family.is_quadratic and not spec.sparse else "whitened"
+    return "collapsed" if spec.is_collapsible else "whitened"
 
 
 def sample_posterior(
@@ -84,7 +85,7 @@ def _sample_linear(
 
 
 def _plan(axes: Axes, pilot: Array | None, run: Run) -> CollapsedPlan | WhitenedPlan:
-    if axes.spec.family.is_quadratic and not axes.spec.sparse:
+    if axes.spec.is_collapsible:
         return CollapsedPlan(axes, run.chains, run.rng)
     return WhitenedPlan(axes, pilot, run.chains, run.rng)
 
@@ -127,8 +128,7 @@ def _predictions(spec: Spec, draws: Draws) -> dict[str, Array]:
     table = spec.rows.take(np.unique(np.linspace(0, len(spec.rows) - 1, _WATCHED_ROWS).astype(int)))
     latent, scales = (np.concatenate(each).T for each in (draws.latent, draws.scales))
     predictors = spec.columns(table).predictors(latent)
-    for each in spec.flexible:
-        predictors[each.predictor] += each.values(each.term.inputs(table), latent, scales)
+    add_flexible(predictors, spec.flexible, table, latent, scales)
     return {
         f"{predictor.named('prediction')} at row {label}": values.reshape(draws.scales.shape[:2])
         for predictor, own in zip(spec.predictors, predictors, strict=True)

@@ -117,7 +117,7 @@ class Neighbours(Smoother):
     def _stacked(self) -> dict[int, float]:
         most = min(len(self.rows) - 1, int(np.clip(2 * len(self.rows) ** 0.5, 60, 400)))
         ks = np.unique(np.round(np.geomspace(1, most, 18)).astype(int)).tolist()
-        own, sums = self._some_rows(_STACKING_ROWS), self._sums(self._targets)
+        own, sums = self._some_rows(_STACKING_ROWS), self._own_sums
         errors = np.empty((len(own), self._targets.shape[1], len(ks)))
         for ranks in self._rank(self._points[own], most, own):
             for j, k in enumerate(ks):

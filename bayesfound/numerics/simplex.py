@@ -11,11 +11,11 @@ from bayesfound.errors import BayesfoundError
 _GAP = 1e-5
 
 
-def stack_densities(log_densities: Array, counts: Array | None = None) -> Array:
+def stack_densities(log_densities: Array) -> Array:
     """Maximise Σᵢ log Σₖ wₖ·exp(log_densities[i, k]) (Yao et al. 2018)."""
     # Only ratios within a row matter, and the densities themselves may underflow.
     densities = np.exp(log_densities - log_densities.max(axis=1, keepdims=True))
-    shares = _shares(counts, len(densities))
+    shares = np.full(len(densities), 1 / len(densities))
 
     def score(weights: Array) -> tuple[float, Array]:
         mixed = np.maximum(densities @ weights, 1e-12 * shares)
@@ -26,7 +26,8 @@ def stack_densities(log_densities: Array, counts: Array | None = None) -> Array:
 
 def stack_squares(errors: Array, counts: Array | None = None) -> Array:
     """Minimise Σᵢ (Σₖ wₖ·errors[i, k])², exactly."""
-    errors = errors * np.sqrt(_shares(counts, len(errors)))[:, None]
+    counts = np.ones(len(errors)) if counts is None else counts
+    errors = errors * np.sqrt(counts / counts.sum())[:, None]
     sizes = np.linalg.norm(errors, axis=0)
     if not sizes.all():
         return (sizes == 0) / np.sum(sizes == 0)
@@ -54,10 +55,6 @@ def stack_any(loss: Callable[[Array], float], starts: Array) -> Array:
         if not best < before - 1e-9 * abs(before):
             break
     return _tidied(weights)
-
-
-def _shares(counts: Array | None, rows: int) -> Array:
-    return np.full(rows, 1 / rows) if counts is None else counts / counts.sum()
 
 
 def _convex_minimum(score: Callable[[Array], tuple[float, Array]], count: int) -> Array:

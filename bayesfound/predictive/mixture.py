@@ -16,6 +16,7 @@ from bayesfound.numerics.runtime import padded, slices
 from bayesfound.predictive.atoms import EvenGenerator
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
+from bayesfound.scales import add_flexible
 from bayesfound.spec import Spec
 
 _KERNEL_ROWS = 16
@@ -40,9 +41,7 @@ class Mixture:
     def predictors(self, block: RowBlock) -> Array:
         """Return draws of η, of shape (K, rows, draws)."""
         predictors = block.columns.predictors(self.latent.T)
-        for each in block.flexible:
-            points = each.term.inputs(block.table)
-            predictors[each.predictor] += each.values(points, self.latent.T, self.scales.T)
+        add_flexible(predictors, block.flexible, block.table, self.latent.T, self.scales.T)
         for term, rows, values, keys in block.fresh:
             root, (distinct, places) = (
                 term.root(self.scales.T),
