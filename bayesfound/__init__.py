@@ -1,5 +1,8 @@
 """Bayesian regression and smoothing: the exact posterior in about the time of a point estimate."""
 
+from bayesfound.agreement import map_vs_mcmc
+from bayesfound.custom.program import Program
+from bayesfound.custom.smooth import Smooth
 from bayesfound.data.files import File
 from bayesfound.errors import BayesfoundError, BayesfoundWarning
 from bayesfound.families.quantile import Quantile
@@ -12,8 +15,9 @@ from bayesfound.learning.local import local
 from bayesfound.learning.neighbours import knn
 from bayesfound.learning.risk import risk
 from bayesfound.model import Model
+from bayesfound.storage.netcdf import load
+from bayesfound.version import __version__
 
-__version__ = "0.3.0"
 __all__ = [
     "BayesfoundError",
     "BayesfoundWarning",
@@ -21,11 +25,16 @@ __all__ = [
     "MapFit",
     "Model",
     "Posterior",
+    "Program",
     "Quantile",
+    "Smooth",
+    "__version__",
     "average",
     "bias_variance",
     "compare",
     "knn",
+    "load",
     "local",
+    "map_vs_mcmc",
     "risk",
 ]

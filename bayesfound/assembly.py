@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bayesfound import limits
 from bayesfound.data.expressions import Call, Column, Expression, columns_in
 from bayesfound.data.formula import GROUP, Formula, Product, parse_formula
 from bayesfound.data.selection import read_weights, usable_rows
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table
-from bayesfound.design import INTERCEPT, Design
+from bayesfound.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
 from bayesfound.response import Response
@@ -59,7 +61,7 @@ def assemble(
     training = replace(training, counts=read_weights(columns[1], table))
     response = Response(training.freeze(observed), family, *columns).learned(table, event)
     designs = tuple(
-        _learn_design(formula, intercept, listed, training)
+        learn_design(formula, intercept, listed, training)
         for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
     )
     assembled = Assembled(response, designs, table, tuple(notes))
@@ -106,7 +108,7 @@ def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
     return names
 
 
-def _learn_design(
+def learn_design(
     formula: Formula, intercept: bool, products: list[Product], training: Training
 ) -> Design:
     training = replace(training, factors=tuple(f for product in products for f in product))
@@ -140,8 +142,20 @@ def _learn_design(
 
     spellings = _short_spellings(spelled) | _group_spellings(groups)
     spellings |= {label: (label,) for label in [*labels, *offsets]}
-    sample = training.table.take(slice(0, None, max(1, len(training.table) // 32)))
-    return Design(formula.text, intercept, tuple(terms), tuple(groups), offsets, spellings, sample)
+    sample = training.table.spaced(SAMPLE_ROWS)
+    inputs = {term.label: term.inputs(sample) for term in terms}
+    plain_inputs = [np.empty((len(sample), 0)), *(inputs[t.label] for t in terms if not t.basis)]
+    return Design(
+        formula.text,
+        intercept,
+        tuple(terms),
+        tuple(groups),
+        offsets,
+        spellings,
+        tuple(sorted(formula.factor_columns)),
+        {label: values.shape[1] for label, values in inputs.items()},
+        np.median(np.hstack(plain_inputs), axis=0),
+    )
 
 
 def _term_calls(formula: Formula, products: list[Product]) -> dict[int, Call]:

@@ -11,13 +11,16 @@ from bayesfound.data.expressions import Expression, columns_in, numbers
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.reduce import Expansion, reduce_rows
+from bayesfound.storable import storable
 from bayesfound.terms.base import Term
 from bayesfound.terms.dictionary import Nonlinear
 from bayesfound.terms.groups import Grouping
 
 INTERCEPT = "Intercept"
+SAMPLE_ROWS = 32  # Enough to find a typical value.
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Design:
     """The predictor η = offsets + columns @ weights + group effects.
@@ -32,7 +35,9 @@ class Design:
     groups: tuple[Grouping, ...]
     offsets: Mapping[str, Expression]
     spellings: Mapping[str, tuple[str, ...]]  # The labels that each name for a term stands for.
-    sample: Table
+    factors: tuple[str, ...]  # The columns that are taken as levels, whatever they hold.
+    arities: Mapping[str, int]  # How many inputs each term has.
+    typical: Array  # The origin of the terms that have no basis.
 
     @cached_property
     def _stored_order(self) -> list[Term]:
@@ -50,21 +55,15 @@ class Design:
         return 1 + sum(term.width for term in self.terms)
 
     @cached_property
-    def _sample_inputs(self) -> list[Array]:
-        return [term.inputs(self.sample) for term in self._stored_order]
-
-    @cached_property
     def expansion(self) -> Expansion:
-        pairs = zip(self._stored_order, self._sample_inputs, strict=True)
-        expanded = [(term.basis, inputs.shape[1]) for term, inputs in pairs if term.basis]
-        plain = 1 + sum(term.width for term in self.terms if term.basis is None)
+        expanded = [(t.basis, self.arities[t.label]) for t in self._stored_order if t.basis]
+        plain = 1 + len(self.typical)
         return Expansion(tuple(b for b, _ in expanded), plain, tuple(n for _, n in expanded))
 
     @cached_property
     def origin(self) -> Array:
-        origin, plain = np.zeros(self.width), self.expansion.plain
-        if self.intercept and plain > 1:
-            origin[1:plain] = np.median(np.hstack(self._sample_inputs)[:, : plain - 1], axis=0)
+        origin = np.zeros(self.width)
+        origin[1 : self.expansion.plain] = self.typical if self.intercept else 0
         return origin
 
     @property
@@ -75,32 +74,42 @@ class Design:
     def labels(self) -> list[str]:
         return [INTERCEPT] * self.intercept + [part.label for part in self.parts] + [*self.offsets]
 
+    def part(self, label: str) -> Term | Grouping | None:
+        return next((part for part in self.parts if part.label == label), None)
+
+    def reads(self, levels: bool = True) -> dict[str, tuple[str, ...]]:
+        """Return the data columns that each of `labels` reads, and those naming groups if asked."""
+        read: dict[str, tuple[str, ...]] = {INTERCEPT: ()} if self.intercept else {}
+        read |= {term.label: term.variables for term in self.terms}
+        read |= {group.label: group.variables(levels) for group in self.groups}
+        return read | {label: columns_in(part) for label, part in self.offsets.items()}
+
     def variables(self, exclude: Collection[str] = (), levels: bool = True) -> tuple[str, ...]:
-        """Return the data columns that the predictor reads, with or without those naming groups."""
-        read = [term.variables for term in self.terms if term.label not in exclude]
-        read += [group.variables(levels) for group in self.groups if group.label not in exclude]
-        read += [columns_in(part) for label, part in self.offsets.items() if label not in exclude]
+        read = (names for label, names in self.reads(levels).items() if label not in exclude)
         return tuple(dict.fromkeys(name for names in read for name in names))
 
     def inputs(self, table: Table, exclude: Collection[str] = ()) -> Array:
         """Return what `expansion` takes, of shape (rows, inputs)."""
         inputs = np.zeros((self.expansion.plain + sum(self.expansion.arities), len(table)))
         inputs[0], start = 1, 1
-        for term, sample in zip(self._stored_order, self._sample_inputs, strict=True):
-            stop = start + sample.shape[1]
+        for term in self._stored_order:
+            stop = start + self.arities[term.label]
             if term.label not in exclude:
                 inputs[start:stop] = term.inputs(table).T
             start = stop
         inputs[: self.expansion.plain] -= self.origin[: self.expansion.plain, None]
         return inputs.T
 
-    def columns(self, table: Table, exclude: Collection[str] = ()) -> Array:
-        """Return the columns for complete rows, with the excluded terms contributing nothing."""
+    def columns(
+        self, table: Table, exclude: Collection[str] = (), at_origin: bool = False
+    ) -> Array:
+        """Return the columns for complete rows. Excluded terms are at 0, or else at the origin."""
         columns = self.expansion(self.inputs(table, exclude))
+        origin = np.zeros(self.width) if at_origin else self.origin
         for label in self.positions.keys() & set(exclude):
-            columns[:, self.positions[label]] = -self.origin[self.positions[label]]
+            columns[:, self.positions[label]] = -origin[self.positions[label]]
         if INTERCEPT in exclude:
-            columns += self.origin
+            columns += origin
             columns[:, 0] = 0
         return columns
 
@@ -120,9 +129,9 @@ class Design:
 
     def steps(self, table: Table) -> Array:
         """Return the gap between each plain column's values if it takes just two, else 0."""
-        steps = np.zeros(self.width)
-        for term, sample in zip(self._stored_order, self._sample_inputs, strict=True):
-            if term.basis is None and _gaps(sample, 1.0).any():
+        steps, sample = np.zeros(self.width), table.spaced(SAMPLE_ROWS)
+        for term in self.terms:
+            if term.basis is None and _gaps(term.inputs(sample), 1.0).any():
                 steps[self.positions[term.label]] = _gaps(term.inputs(table), 0.0)
         return steps
 

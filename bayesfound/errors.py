@@ -1,11 +1,12 @@
 """The package's exception and warning, and the phrases that its messages share."""
 
 import difflib
+import secrets
 import sys
 import warnings
 from collections.abc import Collection, Iterable
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class BayesfoundError(ValueError):
@@ -52,3 +53,14 @@ def require_integer(argument: str, value: object, least: int) -> int:
             f"{argument} must be a whole number of at least {least}, not {value!r}."
         )
     return int(value)
+
+
+def require_share(argument: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise BayesfoundError(f"{argument} must lie between 0 and 1, such as 0.95, not {value!r}.")
+    return float(value)
+
+
+def chosen_seed(seed: object) -> int:
+    """Return the user's seed, or a fresh one that can be reported."""
+    return secrets.randbits(32) if seed is None else require_integer("seed", seed, 0)

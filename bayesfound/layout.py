@@ -17,9 +17,11 @@ from bayesfound.design import INTERCEPT, Design
 from bayesfound.numerics.aliasing import find_aliased
 from bayesfound.numerics.triangular import invert, triangular_factor
 from bayesfound.priors import Prior, PriorChoices
+from bayesfound.storable import storable
 from bayesfound.terms.base import Block, Sparsity, Term
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Unpenalised:
     """One unpenalised column, ``columns @ vector``. A smooth's have no `name`."""
@@ -31,6 +33,7 @@ class Unpenalised:
     step: float = 0.0  # If not 0, its default prior is on the effect of this change in the column.
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Penalised:
     """A block of latent coordinates with prior precision Σⱼ `weights`[j]/τⱼ².
@@ -55,6 +58,7 @@ class Penalised:
         return 0.5 if self.sparsity is None else 1.0
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Layout:
     """The design's weights are ``embedding @ (shift + mixing @ latent)``.

@@ -9,6 +9,7 @@ COLUMNS = 6_000
 CLASSES = 50
 EFFECTS = 30  # For each level of one grouping factor.
 POLYNOMIAL_DEGREE = 50
+EFFECT_POINTS = 5_000
 ARRAY_BYTES = 4 * 2**30
 
 

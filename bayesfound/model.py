@@ -1,10 +1,8 @@
 """`Model`: the front that ties the layers together."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,15 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.assembly import Assembled, assemble
-from bayesfound.errors import BayesfoundError, require_choice, require_integer, warn
+from bayesfound.data.table import Table
+from bayesfound.errors import (
+    BayesfoundError,
+    chosen_seed,
+    require_choice,
+    require_integer,
+    require_share,
+    warn,
+)
 from bayesfound.families import get_family
 from bayesfound.families.base import Family
 from bayesfound.fits.map_fit import MapFit
@@ -107,6 +113,11 @@ class Model:
         """The frozen internal description. Its fields may change between releases."""
         return self._ready()[0]
 
+    @property
+    def rows(self) -> Table:
+        """The training rows, in the internal form."""
+        return self._outline.rows
+
     def _ready(self) -> tuple[Spec, Array | None]:
         """Return the description with all its columns, and a start for its fits."""
         self._prepared = self._prepared or self._prepare()
@@ -182,8 +193,7 @@ class Model:
         warmup = require_integer("warmup", warmup, 0)
         if target_accept is None:
             target_accept = 0.99 if self._outline.has_network else 0.9
-        if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
-            raise BayesfoundError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+        target_accept = require_share("target_accept", target_accept)
         spec, pilot = self._ready()
         run = Run(chains, engine, warmup, target_accept, np.random.default_rng(seed))
         with computing(spec.dense_size, progress):
@@ -210,11 +220,7 @@ class Model:
         draws, chains = require_integer("draws", draws, 1), require_integer("chains", chains, 1)
         values = draws * chains * (self.spec.size + len(self.spec.scales))
         limits.check_array(values, "The draws", "Take fewer.")
-        return (
-            draws,
-            chains,
-            secrets.randbits(32) if seed is None else require_integer("seed", seed, 0),
-        )
+        return draws, chains, chosen_seed(seed)
 
 
 def _prepare(assembled: Assembled, priors: object) -> tuple[Spec, Array | None]:

@@ -12,15 +12,17 @@ import pandas as pd
 from bayesfound.arrays import Array
 from bayesfound.assembly import Assembled
 from bayesfound.data.table import Table
-from bayesfound.design import INTERCEPT, Design
+from bayesfound.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.families.links import LINKS
 from bayesfound.layout import Layout, build_layout
 from bayesfound.priors import PriorChoices
 from bayesfound.response import Response
+from bayesfound.storable import storable
 from bayesfound.terms.base import Block, Term
 from bayesfound.terms.dictionary import Nonlinear
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """A predictor of the location, of one class's log odds, or of a parameter's logarithm.
@@ -166,7 +168,8 @@ def _factor(design: Design, response: Response, rows: Table, origin: float | Non
 
 
 def _in_response_units(design: Design, response: Response, rows: Table, count: float) -> Predictor:
-    net = response.observed(design.sample) - design.offset(design.sample)
+    sample = rows.spaced(SAMPLE_ROWS)
+    net = response.observed(sample) - design.offset(sample)
     origin = float(np.median(net)) if design.intercept else 0.0
     factor = _factor(design, response, rows, origin)
     centre = origin + float(factor[0, -1] / factor[0, 0])

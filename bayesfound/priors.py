@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -20,12 +19,14 @@ from bayesfound.arrays import AnyArray, Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.names import resolve
 from bayesfound.numerics.runtime import padded, slices
+from bayesfound.storable import storable
 
 DEFAULT_WIDTH = 2.5
 _SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic, dist.Normal, dist.StudentT)
 _FEW, _BATCH = 16, 1024
 
 
+@storable
 class Jeffreys(dist.ImproperUniform):
     """The improper density 1/x on the positive numbers."""
 
@@ -36,6 +37,7 @@ class Jeffreys(dist.ImproperUniform):
         return -jnp.log(value)
 
 
+@storable
 class Half(dist.Distribution):
     """The positive half of a distribution that is symmetric about zero."""
 
@@ -53,6 +55,7 @@ class Half(dist.Distribution):
         return self.whole.log_prob(value) + math.log(2)
 
 
+@storable
 class SymmetricBeta(dist.Distribution):
     """The density ∝ (1 − r²)^(concentration − 1), which LKJ gives each partial correlation."""
 
@@ -70,6 +73,7 @@ class SymmetricBeta(dist.Distribution):
         return (self.concentration - 1) * jnp.log1p(-(value**2)) - betaln(0.5, self.concentration)
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Prior:
     """The prior of one parameter: parameter / `unit` ~ ``build()``, between `bounds`.
@@ -92,26 +96,40 @@ class Prior:
         return self.kind not in ("flat", "jeffreys")
 
 
-def _half_t() -> dist.Distribution:
+@storable
+def standard_half_t() -> dist.Distribution:
     return Half(dist.StudentT(3.0, validate_args=False))
+
+
+@storable
+def flat_positive() -> dist.Distribution:
+    return dist.ImproperUniform(constraints.positive, (), ())
+
+
+@storable
+@dataclass(frozen=True)
+class Unvalidated:
+    """Makes a `kind` of distribution without checking its arguments, which may be traced."""
+
+    kind: Any
+
+    def __call__(self, *arguments: AnyArray) -> dist.Distribution:
+        return self.kind(*arguments, validate_args=False)
 
 
 DEFAULT = Prior("default", "default")
 FLAT = Prior("flat", "flat")
-_HALF_T = Partial(_half_t)
+_HALF_T = Partial(standard_half_t)
 _JEFFREYS = Partial(Jeffreys)
 _POSITIVE = (0.0, math.inf)
-FLAT_SCALE = Prior(
-    "flat", "flat", Partial(dist.ImproperUniform, constraints.positive, (), ()), bounds=_POSITIVE
-)
+FLAT_SCALE = Prior("flat", "flat", Partial(flat_positive), bounds=_POSITIVE)
 _CORRELATION = (-1.0, 1.0)
-_unvalidated = cache(lambda build: partial(build, validate_args=False))
 
 
 def default_prior(kind: Any, *arguments: float, unit: float = 1.0, text: str = "") -> Prior:
     """Return a default prior on the positive numbers: `unit` times ``kind(*arguments)``."""
     text = text or f"{kind.__name__}({', '.join(f'{value:g}' for value in arguments)})"
-    return Prior("default", text, Partial(_unvalidated(kind), *arguments), unit, _POSITIVE)
+    return Prior("default", text, Partial(Unvalidated(kind), *arguments), unit, _POSITIVE)
 
 
 class PriorChoices:
@@ -221,7 +239,7 @@ class PriorDensity:
         """Map (rows, priors) values to (3, rows, priors): up to a constant, and two derivatives."""
         result, standardised = np.zeros((3, *values.shape)), values / self._units
         for build, members in self._groups.items():
-            if build is FLAT_SCALE.build:
+            if build.func is flat_positive:
                 continue
             flat = standardised[:, members].ravel()
             size = _FEW if len(flat) <= _FEW else _BATCH
@@ -290,14 +308,14 @@ def _given(name: str, choice: object, is_scale: bool) -> Prior:
             f"The prior of {name} must be a continuous distribution of one number. "
             "Name each coefficient to give it its own, or give a number to fix it."
         )
-    bounds, text = _bounds(choice), _describe(choice)
+    bounds, text = _bounds(choice), describe_distribution(choice)
     if not is_scale or bounds[0] >= 0:
         is_normal = type(choice) is dist.Normal
         normal = (float(choice.loc), float(choice.scale)) if is_normal else None  # type: ignore[attr-defined]
         return Prior(
             "given",
             text,
-            Partial(_unchanged, choice),
+            Partial(as_given, choice),
             bounds=bounds,
             centre=_centre(choice),
             normal=normal,
@@ -307,7 +325,7 @@ def _given(name: str, choice: object, is_scale: bool) -> Prior:
             f"The prior of {name}, {text}, allows negative values. Use one on the positive "
             "numbers, such as HalfNormal."
         )
-    restrict = Half if float(choice.loc) == 0 else _truncated
+    restrict = Half if float(choice.loc) == 0 else above_zero
     return Prior("given", f"{text}, above 0", Partial(restrict, choice), bounds=_POSITIVE)
 
 
@@ -321,19 +339,23 @@ def _centre(distribution: dist.Distribution) -> float:
     return float(np.clip(centre if math.isfinite(centre) else 0, *_bounds(distribution)))
 
 
-def _unchanged(distribution: dist.Distribution) -> dist.Distribution:
+@storable
+def as_given(distribution: dist.Distribution) -> dist.Distribution:
     return distribution
 
 
-def _truncated(distribution: Any) -> dist.Distribution:
+@storable
+def above_zero(distribution: Any) -> dist.Distribution:
     return dist.TruncatedDistribution(distribution, low=0.0)
 
 
-def _describe(distribution: dist.Distribution) -> str:
+def describe_distribution(distribution: dist.Distribution) -> str:
     base = getattr(distribution, "base_dist", None)
     values = [
-        f"{name}={float(v):.4g}" for name, v in distribution.get_args().items() if np.ndim(v) == 0
+        f"{name}={float(v):.4g}"
+        for name, v in distribution.get_args().items()
+        if np.ndim(v) == 0 and not isinstance(v, jax.core.Tracer)
     ]
     if base is not None and type(distribution).__name__.endswith("Distribution"):
-        values.insert(0, _describe(base))
+        values.insert(0, describe_distribution(base))
     return f"{type(distribution).__name__}({', '.join(values)})"

@@ -12,9 +12,11 @@ from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
+from bayesfound.storable import storable
 from bayesfound.terms.encoding import Levels, is_boolean, is_categorical
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Response:
     """`classes` numbers the labels. Of two outcomes, the event is the second."""

@@ -11,6 +11,7 @@ from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.data.table import Table
 from bayesfound.numerics.precision import Correlated, covariance_root
 from bayesfound.priors import Prior
+from bayesfound.storable import storable
 from bayesfound.terms.base import Sparsity
 from bayesfound.terms.dictionary import Nonlinear, Radial
 from bayesfound.terms.groups import Grouping
@@ -18,6 +19,7 @@ from bayesfound.terms.groups import Grouping
 _KEPT_VALUES = 2**23
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Scale:
     """A positive parameter or a correlation, sampled at the program's site `name`.
@@ -53,6 +55,7 @@ class Scale:
         return self.kind == "cor"
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Shrunk:
     """A run of latent coordinates with precision Σⱼ `weights`[j]/τⱼ², or a `sparsity` prior."""
@@ -74,6 +77,7 @@ class Shrunk:
         return own[0] * sum(w.reshape(shape).copy() * (own[0] / t) ** 2 for w, t in parts) ** -0.5
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Pooled:
     """A group term's effects, which lie in the latent vector effect by effect.
@@ -117,6 +121,7 @@ class Pooled:
             return sds + [covariance[i, j] / sds[i] / sds[j] for j, i in pairs(len(root))]
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Flexible:
     """A term whose columns differ from draw to draw: a network, or one with a learned width.
@@ -165,6 +170,7 @@ def add_flexible(
         predictors[each.predictor] += each.values(each.term.inputs(table), latent, scales)
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Survey:
     """What the search for a width found: the sd of its log, and logs that the data allow."""

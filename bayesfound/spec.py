@@ -27,11 +27,13 @@ from bayesfound.predictor import Predictor
 from bayesfound.priors import DEFAULT_WIDTH, half_t
 from bayesfound.response import Response
 from bayesfound.scales import Flexible, Pooled, Scale, Shrunk, Survey
+from bayesfound.storable import storable
 from bayesfound.terms.dictionary import Nonlinear
 
 WIDTH_LABEL = "default"
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Spec:
     """`scales` lists the family's free parameters first. `lams` has each penalty's λ, if given."""
@@ -49,6 +51,8 @@ class Spec:
     notes: tuple[str, ...]
     flexible: tuple[Flexible, ...]
     surveys: tuple[Survey, ...] = ()  # One for each of `width_scales`.
+
+    kept = ("information",)  # It needs the rows, which a saved fit may lack.
 
     @property
     def family(self) -> Family:
@@ -191,6 +195,11 @@ class Spec:
         found = (resolve(name, self._spellings[0], argument) for name in listed)
         return frozenset(label for name in found for label in self._spellings[1][name])
 
+    @property
+    def spellings(self) -> dict[str, str]:
+        """Every name that reaches a term, with the term's own."""
+        return self._spellings[0]
+
     @cached_property
     def _spellings(self) -> tuple[dict[str, str], dict[str, list[str]]]:
         meanings: dict[str, list[str]] = {}
@@ -206,7 +215,30 @@ class Spec:
         read = (p.design.variables(_own(p, exclude), levels) for p in self.predictors)
         return tuple(dict.fromkeys(name for names in read for name in names))
 
-    def columns(self, table: Table, exclude: Collection[str] = (), fitted: bool = True) -> Columns:
+    @cached_property
+    def reads(self) -> dict[str, tuple[str, ...]]:
+        """The data columns that each term reads, by its model-wide label."""
+        return {
+            predictor.named(label): names
+            for predictor in self.predictors
+            for label, names in predictor.design.reads().items()
+        }
+
+    @cached_property
+    def factors(self) -> frozenset[str]:
+        return frozenset(name for each in self.predictors for name in each.design.factors)
+
+    def only(self, table: Table, labels: Collection[str]) -> Columns:
+        """Return some terms' columns about the origin. Those of all the terms add up to η."""
+        return self.columns(table, self.reads.keys() - set(labels), at_origin=True)
+
+    def columns(
+        self,
+        table: Table,
+        exclude: Collection[str] = (),
+        fitted: bool = True,
+        at_origin: bool = False,
+    ) -> Columns:
         """Return the predictors of complete rows. A group that is not `fitted` or known adds 0.
 
         The `flexible` terms are left out, since they have no fixed columns.
@@ -215,7 +247,7 @@ class Spec:
         offset, dense, places, values = np.empty((len(table), len(self.parts))), [], [], []
         for k, (predictor, layout, _) in enumerate(self.parts):
             omitted = _own(predictor, exclude)
-            columns = predictor.design.columns(table, omitted)
+            columns = predictor.design.columns(table, omitted, at_origin)
             offset[:, k] = predictor.design.offset(table, omitted) + columns @ layout.base_weights
             offset[:, k] += predictor.design.remainder(table, omitted)
             dense.append(columns @ layout.to_weights)

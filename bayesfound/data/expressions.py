@@ -11,19 +11,23 @@ from bayesfound.arrays import Array
 from bayesfound.data.functions import ELEMENTWISE, LEARNED
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Column:
     text: str
 
 
+@storable
 @dataclass(frozen=True)
 class Constant:
     text: str
     value: Any
 
 
+@storable
 @dataclass(frozen=True)
 class Call:
     text: str

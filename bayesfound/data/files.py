@@ -59,8 +59,7 @@ def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Spelli
         )
     try:
         if suffix in (".parquet", ".pq"):
-            frame = pd.read_parquet(path)
-            return frame.set_axis(_header_names(frame.columns, wanted), axis=1), None
+            return pd.read_parquet(path), None
         if suffix in (".xlsx", ".xlsm"):
             frame, separator = _read_workbook(path, file.sheet, wanted), None
         else:
@@ -101,7 +100,7 @@ def _fold(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
-def _header_names(cells: Iterable[object], wanted: Collection[str]) -> list[str]:
+def header_names(cells: Iterable[object], wanted: Collection[str]) -> list[str]:
     """Return the header, with the formula's spelling where only case or spaces differ."""
     names = [str(cell).strip() for cell in cells]
     spellings = {_fold(name): name for name in set(wanted).difference(names)}
@@ -110,7 +109,7 @@ def _header_names(cells: Iterable[object], wanted: Collection[str]) -> list[str]
 
 def _header_score(cells: Sequence[object], wanted: Collection[str]) -> tuple[int, int]:
     """Rank candidate headers by the names that they hold, then by having several cells."""
-    names = _header_names(cells, wanted)
+    names = header_names(cells, wanted)
     return len(set(wanted).intersection(names)), min(2, sum(map(bool, names)))
 
 
@@ -139,7 +138,7 @@ def _read_csv(path: Path, wanted: Collection[str]) -> tuple[pd.DataFrame, str]:
         return found, choice[1] != " ", cells
 
     row, separator = max(((i, s) for i in range(len(lines)) for s in _SEPARATORS), key=score)
-    header = _header_names(split(lines[row], separator), wanted)
+    header = header_names(split(lines[row], separator), wanted)
     if not set(wanted).issubset(header):
         return pd.DataFrame(columns=header), separator
     body = memoryview(content)[len("".join(lines[: row + 1]).encode()) :]
@@ -187,7 +186,7 @@ def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd
         )
     cells = sheets[name].fillna("")
     cells.index += 1
-    return _body(cells.iloc[row + 1 :], _header_names(cells.iloc[row], wanted))
+    return _body(cells.iloc[row + 1 :], header_names(cells.iloc[row], wanted))
 
 
 def _body(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:

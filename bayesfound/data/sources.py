@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals as nw
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types as dtypes
 
-from bayesfound.data.files import File, read_file
+from bayesfound.data.files import File, header_names, read_file
 from bayesfound.data.table import ColumnType, Kind, Table, Values, name_rows
 from bayesfound.data.text import Spelling, days, read_text
 from bayesfound.errors import BayesfoundError, listing, suggestion
@@ -24,6 +24,7 @@ class Source:
     frame: pd.DataFrame | nw.DataFrame[Any]
     names: list[str]
     spelling: Spelling | None = None
+    keeps_lines: bool = False  # Whether a file's rows are labelled by their lines.
 
     def table(
         self,
@@ -33,16 +34,24 @@ class Source:
     ) -> Table:
         """Read these columns, with their training types if given."""
         self.require(names)
-        series = {name: self._series(name) for name in names}
+        series = {name: self.cells(name) for name in names}
         columns, types = {}, {}
         for name, values in series.items():
             known = trained[name] if trained else None
             kind, columns[name] = _convert(name, values, self.spelling, known, name in factors)
             labels = tuple(pd.Categorical(columns[name]).categories) if kind == "label" else ()
             types[name] = known or ColumnType(kind, labels, _originals(values, labels))
-        keeps_index = isinstance(self.frame, pd.DataFrame) and self.spelling is None
+        keeps_index = isinstance(self.frame, pd.DataFrame) and (
+            self.keeps_lines or not self.spelling
+        )
         index = self.frame.index if keeps_index else pd.RangeIndex(len(self.frame))  # type: ignore[union-attr]
         return Table(columns, types, index, series)
+
+    def numbered(self) -> "Source":
+        """Return a file's source whose tables' rows have labels that never repeat."""
+        assert isinstance(self.frame, pd.DataFrame)
+        frame = self.frame if self.spelling else self.frame.reset_index(drop=True)
+        return replace(self, frame=frame, keeps_lines=True)
 
     def require(self, names: Collection[str]) -> None:
         uses = Counter(self.names)
@@ -57,7 +66,8 @@ class Source:
                     f"The data has more than one column named {name!r}. Rename or drop one."
                 )
 
-    def _series(self, name: str) -> pd.Series:
+    def cells(self, name: str) -> pd.Series:
+        """Return a column as it stands."""
         if isinstance(self.frame, pd.DataFrame):
             return self.frame[name]
         column = self.frame[name]
@@ -72,12 +82,33 @@ class Source:
             ) from error
 
 
-def open_source(data: Any, wanted: Collection[str]) -> Source:
-    """Open a table. `wanted` names the columns by which a file's header is found."""
+@dataclass(frozen=True, eq=False)
+class _Converted(Source):
+    """Rows that already have the training types."""
+
+    rows: Table = field(kw_only=True)
+
+    def table(
+        self,
+        names: Collection[str],
+        factors: Collection[str] = (),
+        trained: Mapping[str, ColumnType] | None = None,
+    ) -> Table:
+        self.require(names)
+        return replace(self.rows, columns={name: self.rows.columns[name] for name in names})
+
+
+def open_source(data: Any, wanted: Collection[str], optional: Collection[str] = ()) -> Source:
+    """Open a table. A file's header is found by the `wanted` names, and may hold others."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Table):
+        return _Converted(pd.DataFrame(), list(data.columns), rows=data)
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
         data, spelling = read_file(data, wanted)
+        data = data.set_axis(header_names(data.columns, [*wanted, *optional]), axis=1)
         if spelling:
             return Source(data, list(data.columns), spelling)
     if isinstance(data, Mapping):

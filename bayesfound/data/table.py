@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.errors import listing
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.storable import storable
 
 Kind: TypeAlias = Literal["number", "integer", "boolean", "date", "label"]
 Values: TypeAlias = Array | pd.Categorical
 
 
+@storable
 @dataclass(frozen=True)
 class ColumnType:
     """How a training column was read, so that new rows are read the same way."""
@@ -23,6 +25,7 @@ class ColumnType:
     originals: tuple[object, ...] = ()  # What the labels were, if a categorical held no text.
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns of equal length: labels as categoricals of text, all else as float64.
@@ -43,6 +46,35 @@ class Table:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return Table(columns, self.types, self.index[rows], self.sources)
 
+    def spaced(self, count: int) -> "Table":
+        """Return about this many rows, evenly through the table."""
+        return self.take(slice(0, None, max(1, len(self) // count)))
+
+    def sample(self, most: int) -> "Table":
+        return self if len(self) <= most else self.take(sampled(len(self), most))
+
+    def complete(self) -> "Table":
+        """Return the rows that have no missing value, of which there must be one."""
+        incomplete, gaps = self.missing(self.columns)
+        if incomplete.all():
+            raise BayesfoundError("No row has all the values that are needed. Pass complete rows.")
+        return self.take(~incomplete) if gaps else self
+
+    def keys(self, name: str) -> Array:
+        """Return a column as numbers that sort as it does."""
+        values = self.columns[name]
+        return values.codes if isinstance(values, pd.Categorical) else values
+
+    def distinct(self, names: Iterable[str]) -> tuple["Table", Array]:
+        """Return the first row with each combination of these columns, and each row's place."""
+        homes, found = pd.factorize(hashed((self.columns[name] for name in names), len(self)))
+        first = np.empty(len(found), int)
+        first[homes[::-1]] = np.arange(len(self))[::-1]
+        return self.take(first), homes
+
+    def stored(self) -> dict[str, object]:
+        return {"columns": self.columns, "types": self.types, "index": self.index}
+
     def missing(self, names: Iterable[str]) -> tuple[Array, dict[str, int]]:
         """Return a mask of the rows with a gap in these columns, and each column's count."""
         incomplete = np.zeros(len(self), bool)
@@ -59,6 +91,46 @@ class Table:
         keys = hashed((self.columns[name] for name in names), len(self))
         repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
         return pd.util.hash_array(keys + repeat)
+
+
+@storable
+class Withheld(Table):
+    """Stands for training rows that were not saved. Only their types and number are known."""
+
+    def __init__(self, types: Mapping[str, ColumnType], length: int) -> None:
+        vars(self).update(types=types, length=length)
+
+    def __len__(self) -> int:
+        return vars(self)["length"]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name not in ("columns", "index"):
+            raise AttributeError(name)
+        raise BayesfoundError(
+            "This needs the training rows, and the fit was saved without them. Pass rows of your "
+            "own, or save the fit with data=True."
+        )
+
+    def stored(self) -> dict[str, object]:
+        return {"types": self.types, "length": len(self)}
+
+
+def sampled(length: int, most: int) -> Array:
+    """Return all the positions, or `most` of them at random, the same every time."""
+    if length <= most:
+        return np.arange(length)
+    return np.sort(np.random.default_rng(0).choice(length, most, replace=False))
+
+
+def as_given(values: Values, own: ColumnType) -> pd.Index:
+    """Return a column's values as the user had them: labels, dates, truth values or numbers."""
+    if isinstance(values, pd.Categorical):
+        originals = dict(zip(own.labels, own.originals, strict=False))
+        return pd.Index([originals.get(label, label) for label in values])
+    if own.kind == "date":
+        return pd.Index(np.round(values * 86_400_000).astype("datetime64[ms]"))
+    is_whole = own.kind != "number" and (values == np.round(values)).all()
+    return pd.Index(values.astype({"boolean": bool}.get(own.kind, int)) if is_whole else values)
 
 
 def hashed(columns: Iterable[Values], rows: int) -> Array:

@@ -67,6 +67,8 @@ class Family(ABC):
     has_corner: ClassVar[bool] = False
     # Whether the density integrates to 1, so that it gives probabilities.
     is_normalised: ClassVar[bool] = True
+    # Whether the density is meant as the noise's, rather than as a way to a quantile.
+    is_believed: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "link", self.link or self.links[0])
@@ -82,9 +84,31 @@ class Family(ABC):
 
     @abstractmethod
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         """Draw from `distribution` with NumPy, whose samplers are many times faster on a CPU."""
+
+    @abstractmethod
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        """Return the probability of a response of at most y, in NumPy."""
+
+    def ranks(self, observed: Array, predictors: Array, free: Array, precision: Array) -> Array:
+        """Return the chances of a smaller response and of one no larger, shape (2, rows).
+
+        They are averaged over the draws of `predictors`, whose shape is (K, rows, draws).
+        """
+        (eta, values), y, precision = (
+            self.unpack(predictors, free),
+            observed[:, None],
+            precision[:, None],
+        )
+        upper = lower = self.cdf(y, eta, values, precision)
+        if self.response != "number":
+            lower = (y > 0) * self.cdf(np.maximum(y - 1, 0), eta, values, precision)
+        elif not self.is_believed:  # Only the side of η that it lies on is claimed.
+            level = self.cdf(eta, eta, values, precision)
+            lower, upper = np.where(y > eta, level, 0), np.where(y < eta, level, 1)
+        return np.array([lower.mean(axis=1), upper.mean(axis=1)])
 
     @property
     def title(self) -> str:

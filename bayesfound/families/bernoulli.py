@@ -9,8 +9,10 @@ import numpyro.distributions as dist
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Bernoulli(Family):
     name = "bernoulli"
@@ -27,7 +29,10 @@ class Bernoulli(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return dist.BernoulliLogits(log_odds(self.link, eta), validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return np.where(y > 0, 1, 1 - self.mean(eta))
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return rng.random(len(eta)) < self.mean(eta)

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln, polygamma
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Parameter, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 from bayesfound.priors import default_prior
+from bayesfound.storable import storable
 
 
 class _Beta(dist.Beta):
@@ -23,6 +25,7 @@ class _Beta(dist.Beta):
         return kernel + gammaln(a + b) - gammaln(a) - gammaln(b)
 
 
+@storable
 @dataclass(frozen=True)
 class Beta(Family):
     name = "beta"
@@ -41,8 +44,12 @@ class Beta(Family):
         shares = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)
         return _Beta(total * shares[0], total * shares[1], validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        mean, total = np.clip(self.mean(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
+        return special.betainc(total * mean, total * (1 - mean), y)
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         mean, total = np.clip(self.mean(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
         return rng.beta(total * mean, total * (1 - mean))

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Values, are_counts
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Binomial(Family):
     name = "binomial"
@@ -27,7 +30,11 @@ class Binomial(Family):
         trials = jnp.asarray(precision).astype(int)
         return dist.BinomialLogits(log_odds(self.link, eta), trials, validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        failures = np.maximum(precision - y, 1)
+        return np.where(y < precision, special.betainc(failures, y + 1, 1 - self.mean(eta)), 1)
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return rng.binomial(int(precision), self.mean(eta), len(eta))
+        return rng.binomial(np.asarray(precision, int), self.mean(eta), len(eta))

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 
 from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.families.base import Family, Values
+from bayesfound.storable import storable
 
 
 class _Classes(dist.CategoricalLogits):
@@ -27,6 +28,7 @@ def with_baseline(eta: AnyArray) -> AnyArray:
     return namespace(eta).concatenate([0 * eta[:1], eta])
 
 
+@storable
 @dataclass(frozen=True)
 class Categorical(Family):
     name = "categorical"
@@ -46,8 +48,11 @@ class Categorical(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _Classes(jnp.moveaxis(with_baseline(eta), 0, -1), validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return (self.mean(eta) * np.less_equal.outer(np.arange(len(eta) + 1), y)).sum(axis=0)
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return (self.mean(eta).cumsum(axis=0)[:-1] < rng.random(eta.shape[1])).sum(axis=0)
 

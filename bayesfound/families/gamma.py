@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Parameter, Values
 from bayesfound.priors import default_prior
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Gamma(Family):
     name = "gamma"
@@ -25,8 +28,12 @@ class Gamma(Family):
         shape = values["shape"] * precision
         return dist.Gamma(shape, shape / self.mean(eta), validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        shape = values["shape"] * precision
+        return special.gammainc(shape, shape * y / self.mean(eta))
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         shape = values["shape"] * precision
         return self.mean(eta) * rng.gamma(shape) / shape

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Gaussian(Family):
     name = "gaussian"
@@ -26,7 +29,10 @@ class Gaussian(Family):
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.Normal(self.mean(eta), scale, validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return special.ndtr((y - self.mean(eta)) * np.sqrt(precision) / values["sigma"])
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return self.mean(eta) + values["sigma"] / np.sqrt(precision) * rng.standard_normal(len(eta))

@@ -12,6 +12,7 @@ from numpyro.distributions import constraints
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Corners, Family, Values
 from bayesfound.families.bernoulli import Bernoulli
+from bayesfound.storable import storable
 
 _ROUNDING = 0.35  # The width of the smoothed corner.
 
@@ -37,6 +38,7 @@ class _Margin(dist.Distribution):
         return -jnp.maximum(shortfall, 0)
 
 
+@storable
 @dataclass(frozen=True)
 class Hinge(Bernoulli):
     is_rounded: bool = field(default=False, kw_only=True, repr=False)
@@ -58,8 +60,12 @@ class Hinge(Bernoulli):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _Margin(eta, self.is_rounded)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        """It has no probabilities, so a rank says only whether the side was right."""
+        return np.where(y > 0, 1.0, eta <= 0)
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return eta > 0
 

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 
 from bayesfound.families.quantile import Quantile
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class Laplace(Quantile):
     q: float = 0.5
 
     name = "laplace"
+    is_believed = True
 
     @property
     def title(self) -> str:

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Parameter, Values, are_counts
 from bayesfound.families.poisson import COUNTS, draw_counts
 from bayesfound.priors import default_prior
+from bayesfound.storable import storable
 
 _SHIFT = 8
 
@@ -50,6 +52,7 @@ class _NegativeBinomial(dist.NegativeBinomial2):
         return value * self.log_mean - (value + theta) * excess + constant
 
 
+@storable
 @dataclass(frozen=True)
 class NegativeBinomial(Family):
     name = "negative_binomial"
@@ -66,7 +69,11 @@ class NegativeBinomial(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _NegativeBinomial(eta, values["theta"])
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        theta = values["theta"]
+        return special.betainc(theta, y + 1, theta / (theta + self.mean(eta)))
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return draw_counts(rng, self.mean(eta) * rng.gamma(values["theta"]) / values["theta"])

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Values, are_counts
+from bayesfound.storable import storable
 
 COUNTS = (
     "whole numbers of at least 0. For a rate, model the count with an offset, as in "
@@ -38,6 +40,7 @@ def draw_counts(rng: np.random.Generator, rate: Array) -> Array:
     return np.where(rate < 1e15, rng.poisson(np.fmin(rate, 1e15)), rate)
 
 
+@storable
 @dataclass(frozen=True)
 class Poisson(Family):
     name = "poisson"
@@ -51,7 +54,10 @@ class Poisson(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _Poisson(eta)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return special.pdtr(y, self.mean(eta))
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return draw_counts(rng, self.mean(eta))

@@ -13,6 +13,7 @@ from jax.scipy.special import betaln
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.families.base import Corners, Family, Parameter, Values
+from bayesfound.storable import storable
 
 # The width of the smoothed corner, as a share of the scale of the density's steeper side.
 _ROUNDING = 0.35
@@ -32,6 +33,7 @@ class _Rounded(dist.Distribution):
         return -loss - jnp.log(width * self.scale) - betaln(-lower * width, upper * width)
 
 
+@storable
 @dataclass(frozen=True)
 class Quantile(Family):
     """Models the `q` quantile of the response. ρ(r) is q·r above 0 and (q − 1)·r below."""
@@ -45,6 +47,7 @@ class Quantile(Family):
     dispersion = 1
     has_quick_cdf = True
     has_corner = True
+    is_believed = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,8 +77,13 @@ class Quantile(Family):
         steepness = self.kink[1] - self.kink[0]
         return dist.AsymmetricLaplaceQuantile(eta, scale / steepness, self.q, validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        residual, (lower, upper) = (y - eta) * np.sqrt(precision) / values["sigma"], self.kink
+        tail = np.exp(-np.maximum(lower * residual, upper * residual))
+        return np.where(residual < 0, self.q * tail, 1 - (1 - self.q) * tail)
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         noise = (1 / np.array(self.kink)) @ rng.standard_exponential((2, len(eta)))
         return eta + values["sigma"] / np.sqrt(precision) * noise

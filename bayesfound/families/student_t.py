@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family, Parameter, Values
 from bayesfound.priors import default_prior
+from bayesfound.storable import storable
 
 
+@storable
 @dataclass(frozen=True)
 class StudentT(Family):
     name = "student_t"
@@ -24,8 +27,11 @@ class StudentT(Family):
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.StudentT(values["nu"], eta, scale, validate_args=False)
 
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return special.stdtr(values["nu"], (y - eta) * np.sqrt(precision) / values["sigma"])
+
     def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: float
+        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         return eta + values["sigma"] / np.sqrt(precision) * rng.standard_t(values["nu"])
 

@@ -1,7 +1,7 @@
 """What every fit has."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +10,25 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError, require_choice, require_integer
+from bayesfound.checks.residuals import Counts, Residuals, measurements, observations
+from bayesfound.data.table import Withheld
+from bayesfound.errors import BayesfoundError, require_choice, require_integer, require_share
+from bayesfound.fits.curves import Evaluator
+from bayesfound.fits.group_loo import left_out_groups
+from bayesfound.fits.loo import by_group, group_codes
 from bayesfound.fits.printing import describe_fit
+from bayesfound.fits.psis import efficiency_of, psis_result
+from bayesfound.fits.residuals import bases_of, residual_columns
+from bayesfound.fits.subjects import column_subject, term_subject
 from bayesfound.inference.draws import Draws
+from bayesfound.names import resolve
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, slices
 from bayesfound.predictive.atoms import Atoms, Request
+from bayesfound.predictive.effects import Curves, Subject
 from bayesfound.predictive.forecaster import (
     SUMMARY_COLUMNS,
     Forecaster,
-    check_prob,
     indicator_summary,
     summary_frame,
 )
@@ -27,12 +36,13 @@ from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.spec import Spec
-from bayesfound.terms.base import Sweep, Term
-from bayesfound.terms.dictionary import Dictionary, Nonlinear
+from bayesfound.terms.dictionary import Dictionary
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
+    from arviz_stats.utils import ELPDData
+
+FEW_DRAWS = 64
 
 
 class Fit(Forecaster):
@@ -40,9 +50,9 @@ class Fit(Forecaster):
 
     _draws: Draws
     _edf: Array  # Of each latent coordinate.
-    _heading: str
+    heading: str
     _latent: Array  # The estimate.
-    _remarks: list[str]
+    remarks: list[str]
     _scale_draws: Array  # (any, scales)
 
     def __init__(self, spec: Spec, seed: int) -> None:
@@ -78,9 +88,9 @@ class Fit(Forecaster):
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Return each coefficient's and scale's estimate, sd and central `prob` interval."""
-        shown = [i for i, scale in enumerate(self.spec.scales) if scale.prior]
+        shown = self._shown_scales
         names = [*self.spec.coef_names, *(self.spec.scales[i].shown for i in shown)]
-        return self._summary(check_prob(prob), shown).set_axis(names)
+        return self._summary(require_share("prob", prob), shown).set_axis(names)
 
     def predict(  # type: ignore[override]
         self,
@@ -114,7 +124,7 @@ class Fit(Forecaster):
 
         For the categorical family the columns have a second level, the class.
         """
-        quantity, prob = Quantity(self.spec, kind, parameter), check_prob(prob)
+        quantity, prob = Quantity(self.spec, kind, parameter), require_share("prob", prob)
         rows, seed = self._rows(data, quantity, groups, exclude), self._seed(seed)
         classes = quantity.classes
         count = 1 if classes is None else len(classes)
@@ -175,7 +185,7 @@ class Fit(Forecaster):
         """Return each group's deviations on the link scale, by (effect, group) as in ``1|g``."""
         if not self.spec.pooled:
             raise BayesfoundError("The model has no group effects. Add a term such as (1|g).")
-        tables, prob = {}, check_prob(prob)
+        tables, prob = {}, require_share("prob", prob)
         for term in self.spec.pooled:
             run, predictor = term.run, self.spec.predictors[term.predictor]
             places = np.arange(run.start, run.latent.stop).reshape(run.effects, -1).T
@@ -195,13 +205,70 @@ class Fit(Forecaster):
         """
         from bayesfound.fits.export import to_tree
 
-        return to_tree(self._draws, self._mixture(self.seed))
+        return to_tree(self._draws, self._mixture(self.seed), self._log_prior)
 
-    def plot(self, terms: str | Iterable[str] | None = None, *, prob: float = 0.95) -> "Figure":
-        """Draw each term's contribution with its pointwise band, and return the figure."""
-        from bayesfound.report.plots import plot_terms
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.spec.variables()
 
-        return plot_terms(self, terms, check_prob(prob))
+    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
+        return self.spec.variables(Quantity(self.spec, kind).unused, levels=groups == "fitted")
+
+    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+        return column_subject(self.spec, self._curves, name, kind, data, **options)
+
+    def examine(self, data: object = None) -> Residuals:
+        spec, response, is_fitted = self.spec, self.response, data is None
+        table = Rows.read(spec, data, noise=True, response=True).table.complete()
+        if response.freq_weights:
+            table = table.take(observations(response.counts(table)))
+        mixture = self._centre() if is_fitted else self._few_draws()
+        fitted, scores, information, ranks, counts = residual_columns(
+            mixture, Rows(spec, table), is_fitted
+        )
+        forecasts = None
+        if response.classes and self.has_probabilities:
+            forecasts = self._forecasts() if is_fitted else (response.targets(table), fitted)
+        largest = max(spec.pooled, key=lambda term: term.run.levels, default=None)
+        return Residuals(
+            response,
+            table,
+            measurements(table, self.variables, spec.factors),
+            fitted,
+            scores,
+            ranks,
+            information,
+            float(self._edf.sum()) * is_fitted,
+            1 if is_fitted else 1 + len(table) / spec.count,
+            bases_of(spec, self._edf),
+            largest.term.codes(table) if largest else None,
+            Counts(*counts) if len(counts) else None,
+            forecasts,
+        )
+
+    def replicates(self, positions: Array, count: int) -> Array | None:
+        if not self.has_probabilities:
+            return None
+        mixture = self._few_draws().thinned(count)
+        return (
+            Rows(self.spec, self.rows)
+            .map(
+                lambda block: mixture.observations(block, block.positions),
+                len(mixture),
+                0,
+                positions,
+            )
+            .T
+        )
+
+    def require_rows_removable(self) -> None:
+        terms = (term for each in self.spec.predictors for term in each.design.terms)
+        for term in () if isinstance(self.rows, Withheld) else terms:
+            if isinstance(term, Dictionary) and term.copies_rows(self.rows):
+                raise BayesfoundError(
+                    f"{term.label} is made of training rows, so the fit cannot be saved without "
+                    "them. Save it with its data, or use s(), te() or a smaller rbf()."
+                )
 
     def request(self, data: object, kind: str, **options: Any) -> Request:
         quantity, rows, seed = self._asked(data, kind, **options)
@@ -237,23 +304,6 @@ class Fit(Forecaster):
         columns = spec.columns(Rows.read(spec, data).table)
         return columns.offset[:, 0], columns.dense[0]
 
-    def contribution(self, k: int, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
-        """Summarise one term's part of predictor k along a sweep."""
-        predictor, layout, _ = self.spec.parts[k]
-        design, place = predictor.design, predictor.design.positions[term.label]
-        own = term.basis(sweep.inputs) if term.basis else sweep.inputs
-        columns = self.spec.blank_columns(len(own))
-        if isinstance(term, Dictionary):  # Its level trades with the intercept's.
-            own = own - own.mean(axis=0)
-            if isinstance(term, Nonlinear):
-                remainder = term.remainder(sweep.inputs)
-                columns.offset[:, k] = remainder - remainder.mean()
-        elif sweep.centred:
-            own = own - design.origin[place] - predictor.root[0, place]
-        columns.dense[k][:] = own @ layout.to_weights[place]
-        columns.offset[:, k] += own @ layout.base_weights[place]
-        return self.contrast(columns, k, prob)
-
     def contrast(self, columns: Columns, predictor: int, prob: float) -> pd.DataFrame:
         """Summarise one of the predictors that some internal columns give."""
         with computing(self.spec.width):
@@ -265,8 +315,12 @@ class Fit(Forecaster):
 
     def __repr__(self) -> str:
         return describe_fit(
-            self.spec, self._heading, self.summary(), self.edf, self.lam, self._remarks
+            self.spec, self.heading, self.summary(), self.edf, self.lam, self.remarks
         )
+
+    @property
+    def _shown_scales(self) -> list[int]:
+        return [i for i, scale in enumerate(self.spec.scales) if scale.prior]
 
     def _rows(
         self, data: object, quantity: Quantity, groups: str, exclude: str | Iterable[str]
@@ -274,6 +328,51 @@ class Fit(Forecaster):
         require_choice("groups", groups, ("fitted", "zero", "new"))
         omitted = self.spec.find(exclude, "exclude").union(quantity.unused)
         return Rows.read(self.spec, data, omitted, groups, noise=quantity.kind == "observation")
+
+    def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
+        columns = {} if kind == "term" else {each: each for each in self.variables}
+        terms = {} if kind == "mean" else {each: each for each in self.spec.spellings}
+        found = resolve(name, terms | columns, "effect")
+        is_column = found in columns
+        for option in options.keys() - {"parameter", *["groups"] * is_column}:
+            raise BayesfoundError(f"The effect of {found} takes no {option}. Remove it.")
+        if is_column:
+            return self.along(found, kind or "mean", data, **options)
+        return term_subject(self.spec, self._curves, found, data, **options)
+
+    def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
+        from bayesfound.fits.export import plain_groups
+
+        return plain_groups(self.spec, self._draws, has_rows)
+
+    def _left_out_groups(self, group: object) -> "ELPDData":
+        (codes, groups), mixture = group_codes(self.rows, group), self._mixture(self.seed)
+        scores, fitted, pareto_k = left_out_groups(
+            mixture, codes, efficiency_of(self.spec, self._draws)
+        ).T
+        return psis_result(by_group(scores, groups), fitted.sum(), pareto_k, len(mixture))
+
+    def _forecasts(self) -> tuple[Array, Array]:
+        positions, chances = self._some_held_out()
+        table = self.rows.take(positions)
+        picks = observations(self.response.counts(table))
+        return self.response.targets(table)[:, picks], chances[:, picks]
+
+    def _some_held_out(self) -> tuple[Array, Array]:
+        """Return some training rows' positions, and their `held_out` means."""
+        return np.arange(len(self.rows)), self.held_out()
+
+    @property
+    def _log_prior(self) -> Array | None:
+        return None
+
+    def _centre(self) -> Mixture:
+        """Return the estimate as one draw."""
+        scales = np.median(self._scale_draws, axis=0, keepdims=True)
+        return Mixture(self.spec, self._latent[None], scales, self.seed)
+
+    def _few_draws(self) -> Mixture:
+        return self._mixture(self.seed).thinned(FEW_DRAWS)
 
     def _asked(
         self,
@@ -311,6 +410,9 @@ class Fit(Forecaster):
             x.reshape(count, x.shape[2]) for x in (self._draws.latent, self._draws.scales)
         )
         return Mixture(self.spec, latent, scales, seed)
+
+    @abstractmethod
+    def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves: ...
 
     @abstractmethod
     def _row_cost(self, quantity: Quantity) -> int:

@@ -16,6 +16,7 @@ from xarray.core import indexing
 
 from bayesfound import limits
 from bayesfound.arrays import Array
+from bayesfound.data.table import Withheld
 from bayesfound.fits.observations import Observations
 from bayesfound.inference.draws import Draws
 from bayesfound.predictive.mixture import Mixture
@@ -91,38 +92,44 @@ def parameter_groups(spec: Spec, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
     return varying, fixed
 
 
-def to_tree(draws: Draws, mixture: Mixture) -> xr.DataTree:
-    spec, observations = mixture.spec, Observations.of(mixture.spec.response, mixture.spec.rows)
+def plain_groups(spec: Spec, draws: Draws, has_rows: bool) -> dict[str, xr.Dataset]:
+    """Return the groups that hold no value for each draw and row."""
+    varying, fixed = parameter_groups(spec, draws)
+    varying.attrs.update(
+        inference_library="bayesfound", engine=draws.engine, formula="; ".join(spec.formulas)
+    )
+    groups = {"prior" if draws.engine == "prior" else "posterior": varying}
+    if has_rows:
+        observed = spec.response.observed(spec.rows).copy()
+        groups["observed_data"] = xr.Dataset({RESPONSE_SITE: ("row", observed)})
+    if draws.statistics:
+        statistics = {key: (_SAMPLE, values.copy()) for key, values in draws.statistics.items()}
+        groups["sample_stats"] = xr.Dataset(statistics, _sample_coords(draws))
+    return groups | ({"constant_data": fixed} if fixed else {})
+
+
+def to_tree(draws: Draws, mixture: Mixture, log_prior: Array | None) -> xr.DataTree:
+    spec, groups = mixture.spec, plain_groups(mixture.spec, draws, has_rows=False)
+    if log_prior is not None:
+        groups["log_prior"] = xr.Dataset({"priors": (_SAMPLE, log_prior)}, _sample_coords(draws))
+    if isinstance(spec.rows, Withheld):
+        return xr.DataTree.from_dict(groups)
+    observations = Observations.of(spec.response, spec.rows)
     table = spec.rows.take(observations.rows) if spec.response.freq_weights else spec.rows
     rows, row_coords = Rows(spec, table), {"row": observations.labels.to_numpy()}
 
     def pointwise(function: Callable[[RowBlock], Array]) -> xr.Dataset:
-        array = _Pointwise(rows, function, draws.scales.shape[:2])
-        lazy = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(array))
-        variable = xr.Variable((*_SAMPLE, "row"), lazy)
-        group = xr.Dataset({RESPONSE_SITE: variable}, _sample_coords(draws) | row_coords)
-        return group.load() if variable.size <= _LOADED_VALUES else group
+        def read(picked: Array, positions: Array) -> Array:
+            return rows.map(lambda b: function(b)[:, picked], picked.size, len(mixture), positions)
 
-    name = "prior" if draws.engine == "prior" else "posterior"
-    varying, fixed = parameter_groups(spec, draws)
-    observed = spec.response.observed(table).copy()
-    groups = {
-        name: varying,
-        f"{name}_predictive": pointwise(partial(_replicate, mixture, rows.noise_keys)),
-        "observed_data": xr.Dataset({RESPONSE_SITE: ("row", observed)}, row_coords),
-    }
+        variable = on_demand(read, (*draws.scales.shape[:2], len(table)), "row")
+        return xr.Dataset({RESPONSE_SITE: variable}, _sample_coords(draws) | row_coords)
+
+    name, observed = next(iter(groups)), spec.response.observed(table).copy()
+    groups[f"{name}_predictive"] = pointwise(partial(_replicate, mixture, rows.noise_keys))
+    groups["observed_data"] = xr.Dataset({RESPONSE_SITE: ("row", observed)}, row_coords)
     if name == "posterior" and spec.family.is_normalised:
         groups["log_likelihood"] = pointwise(partial(_log_likelihood, mixture, observations.shares))
-    if draws.statistics:
-        statistics = {key: (_SAMPLE, values.copy()) for key, values in draws.statistics.items()}
-        groups["sample_stats"] = xr.Dataset(statistics, _sample_coords(draws))
-    if fixed:
-        groups["constant_data"] = fixed
-    varying.attrs.update(
-        inference_library="bayesfound",
-        engine=draws.engine,
-        formula="; ".join(spec.formulas),
-    )
     return xr.DataTree.from_dict(groups)
 
 
@@ -138,14 +145,21 @@ def _log_likelihood(mixture: Mixture, shares: Array, block: RowBlock) -> Array:
     return shares[block.positions, None] * mixture.log_likelihood(block)
 
 
-class _Pointwise(BackendArray):
-    """A (chain, draw, row) array that computes the part that is read, as a file would load it."""
+def on_demand(
+    read: Callable[[Array, Array], Array], shape: tuple[int, ...], dimension: str
+) -> xr.Variable:
+    """Return a (chain, draw, row) variable that, if large, computes only the part that is read.
 
-    def __init__(
-        self, rows: Rows, function: Callable[[RowBlock], Array], sample_shape: tuple[int, ...]
-    ) -> None:
-        self._rows, self._function = rows, function
-        self.shape, self.dtype = (*sample_shape, len(rows.table)), np.dtype(float)
+    `read` maps the positions of some draws and rows to values of shape (rows, draws).
+    """
+    lazy = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(_Pointwise(read, shape)))
+    variable = xr.Variable((*_SAMPLE, dimension), lazy)
+    return variable.load() if variable.size <= _LOADED_VALUES else variable
+
+
+class _Pointwise(BackendArray):
+    def __init__(self, read: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> None:
+        self._function, self.shape, self.dtype = read, shape, np.dtype(float)
 
     def __getitem__(self, key: Any) -> Array:
         return indexing.explicit_indexing_adapter(
@@ -160,8 +174,5 @@ class _Pointwise(BackendArray):
             "This many draws of this many rows",
             "Select a part first, as in tree.isel(draw=slice(50)), or use the fit's own loo().",
         )
-        total = self.shape[0] * self.shape[1]
-        values = self._rows.map(
-            lambda b: self._function(b)[:, picked], picked.size, total, rows.ravel()
-        )
+        values = self._function(picked, rows.ravel())
         return values.T.reshape(chains.shape + draws.shape + rows.shape)

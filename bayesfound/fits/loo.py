@@ -1,30 +1,23 @@
-"""Leave-one-out scores, without ever holding a draws × rows array."""
+"""Leave-one-out scores that need no draws, and the totals that all such scores share."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
+import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import Table, name_rows
-from bayesfound.errors import BayesfoundError, counted, warn
+from bayesfound.data.table import Table, as_given, name_rows
+from bayesfound.errors import BayesfoundError, counted, suggestion, warn
 from bayesfound.fits.observations import Observations, shares_of
-from bayesfound.inference.draws import Draws
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.map import Mode
-from bayesfound.predictive.mixture import Mixture
-from bayesfound.predictive.quantity import Quantity
-from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.response import Response
 from bayesfound.spec import Spec
 
 if TYPE_CHECKING:
     import xarray as xr
-    from arviz_stats.utils import ELPDData
-
-_MOST_EFFECTS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,15 +43,20 @@ class Loo:
             )
         has_leverage = by_row.shape[1] > 2
         leverage = _labelled(by_row[observations.rows, 2], observations) if has_leverage else None
-        return cls(**_totals(by_row, observations), method=method, leverage=leverage)
+        return cls(
+            **summed(*by_observation(by_row[:, 0], by_row[:, 1], observations)),
+            method=method,
+            leverage=leverage,
+        )
 
     @classmethod
     def pointwise(cls, scores: "xr.DataArray", fitted: float, method: str) -> "Loo":
-        return cls(**_summed(scores, fitted), method=method)
+        return cls(**summed(scores, fitted), method=method)
 
     def __repr__(self) -> str:
+        unit = "group" if self.elpd_i.dims == ("group",) else "observation"
         return (
-            f"Leave-one-out from {self.method} ({counted(self.n_data_points, 'observation')})\n"
+            f"Leave-one-out from {self.method} ({counted(self.n_data_points, unit)})\n"
             f"elpd_loo {self.elpd:.2f} (se {self.se:.2f}), p_loo {self.p:.2f}"
         )
 
@@ -90,84 +88,56 @@ def held_out_by_laplace(spec: Spec, mode: Mode) -> tuple[Array, Array, Array]:
     return np.where(is_decisive, np.nan, density), np.where(is_decisive, 1, leverage), predictors
 
 
-def refuse_groups(group: str | None) -> None:
-    if group is not None:
+def group_codes(rows: Table, group: object) -> tuple[Array, pd.Index]:
+    """Return each training row's group, by a column's name or from labels, and the groups."""
+    if isinstance(group, str):
+        names = [group] if group in rows.types else group.split(":")
+        if not set(names).issubset(rows.types):
+            raise BayesfoundError(
+                f"The fit keeps only the columns that it uses, and {group!r} is not among them."
+                f"{suggestion(group, rows.types)} Pass the labels themselves, as in "
+                f"loo(group=data[{group!r}])."
+            )
+        parts = [as_given(rows.columns[name], rows.types[name]) for name in names]
+        labels = parts[0] if len(parts) == 1 else reduce(_joined, parts)
+    elif (
+        isinstance(group, pd.Series)
+        and group.index.is_unique
+        and rows.index.isin(group.index).all()
+    ):
+        labels = pd.Index(group.loc[rows.index])
+    else:
+        labels = pd.Index(np.ravel(np.asarray(group)))
+    if len(labels) != len(rows) or labels.hasnans:
         raise BayesfoundError(
-            "Leaving out whole groups is not available. Call loo() without group."
+            f"group needs a label for each of the {len(rows):,} rows that were fitted. Pass a "
+            "column's name, or a Series with the table's index and no missing value."
         )
+    codes, groups = pd.factorize(labels, sort=True)
+    if len(groups) < 2:
+        raise BayesfoundError("All the rows are in one group, so none would be left. Use another.")
+    return codes, groups
 
 
-def pareto_smoothed(draws: Draws, mixture: Mixture) -> Array:
-    """Return for each training row (held-out score, fitted score, Pareto k, held-out means...)."""
-    import arviz_stats
-    from arviz_stats.base import array_stats
-
-    from bayesfound.fits.export import parameter_groups
-
-    spec, efficiency, quantity = mixture.spec, 1.0, Quantity(mixture.spec, "mean")
-    if len(draws.scales) > 1 and not spec.has_network:  # As ArviZ has it: the mean of all.
-        varying = parameter_groups(spec, draws)[0]
-        some = {"effect": slice(None, None, 1 + spec.size // _MOST_EFFECTS)}
-        sizes = arviz_stats.ess(varying.isel(some, missing_dims="ignore"), method="mean")
-        efficiency = float(np.hstack([np.ravel(v) for v in sizes.values()]).mean()) / len(mixture)
-
-    def score(block: RowBlock) -> Array:
-        shares, predictors = (
-            shares_of(spec.response, block.table)[:, None],
-            mixture.predictors(block),
-        )
-        values = mixture.log_likelihood(block, predictors=predictors)
-        # Beyond a hinge's margin every draw has the same weight, which no Pareto tail can fit.
-        values += 0 if spec.family.is_normalised else 1e-9 * np.linspace(0, 1, len(mixture))[None]
-        log_weights, pareto_k = array_stats.psislw(shares * values, r_eff=efficiency)
-        held_out = special.logsumexp(values + log_weights, axis=1)
-        fitted = special.logsumexp(values, axis=1) - np.log(len(mixture))
-        means = np.einsum("crd,rd->rc", quantity.of(predictors), np.exp(log_weights))
-        return np.column_stack([held_out, fitted, pareto_k, means])
-
-    try:
-        count = 1 if quantity.classes is None else len(quantity.classes)
-        return Rows(spec, spec.rows).map(score, 3 + count, len(mixture))
-    except ValueError as error:
-        raise BayesfoundError(
-            f"Cannot smooth the importance weights: {error}. Take more draws."
-        ) from error
+def _joined(left: pd.Index, right: pd.Index) -> pd.Index:
+    return left.astype(str) + ":" + right.astype(str)
 
 
-def psis_loo(spec: Spec, shape: tuple[int, ...], by_row: Array) -> "ELPDData":
-    """Return ArviZ's result for `pareto_smoothed`'s rows. `shape` is (chains, draws)."""
-    import arviz_stats
+def by_group(values: Array, groups: pd.Index) -> "xr.DataArray":
     import xarray as xr
 
-    observations = Observations.of(spec.response, spec.rows)
-    # ArviZ's result class differs between versions, so let it make one and fill that in.
-    noise = np.random.default_rng(0).normal(size=(*shape, 2))
-    stand_in = xr.Dataset({"y": (("chain", "draw", "row"), noise)})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        template = arviz_stats.loo(xr.DataTree.from_dict({"log_likelihood": stand_in}), reff=1.0)
-    pareto_k = by_row[observations.rows, 2]
-    unreliable = int((pareto_k > template.good_k).sum())
-    if unreliable:
-        warn(
-            f"Leave-one-out is unreliable for {counted(unreliable, 'observation')} with Pareto k "
-            f"above {template.good_k:.2f}. They sway the fit: see pareto_k, and check them."
-        )
-    return replace(
-        template,
-        **_totals(by_row, observations),
-        pareto_k=_labelled(pareto_k, observations),
-        warning=bool(unreliable),
-        log_weights=None,
-    )
+    return xr.DataArray(values, {"group": groups.to_numpy()}, "group")
 
 
-def _totals(by_row: Array, observations: Observations) -> dict:
-    held_out, fitted = by_row[observations.rows, :2].T * observations.shares
-    return _summed(_labelled(held_out, observations), float(fitted.sum()))
+def by_observation(
+    held_out: Array, fitted: Array, observations: Observations
+) -> tuple["xr.DataArray", float]:
+    """Return the training rows' held-out scores for each observation, and the fitted total."""
+    held_out, fitted = np.array([held_out, fitted])[:, observations.rows] * observations.shares
+    return _labelled(held_out, observations), float(fitted.sum())
 
 
-def _summed(scores: "xr.DataArray", fitted: float) -> dict:
+def summed(scores: "xr.DataArray", fitted: float) -> dict:
     values = scores.to_numpy()
     return {
         "elpd": float(values.sum()),

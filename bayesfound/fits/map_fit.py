@@ -1,8 +1,9 @@
 """The fit at the posterior's mode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,9 @@ from scipy import special
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
-from bayesfound.fits.base import Fit
-from bayesfound.fits.loo import Loo, held_out_by_laplace, refuse_groups
+from bayesfound.fits.base import FEW_DRAWS, Fit
+from bayesfound.fits.curves import Evaluator
+from bayesfound.fits.loo import Loo, held_out_by_laplace
 from bayesfound.inference.axes import constrained, unconstrained
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.map import Mode
@@ -20,14 +22,23 @@ from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing
 from bayesfound.numerics.student import log_student
 from bayesfound.predictive.atoms import student_grid
+from bayesfound.predictive.effects import Curves
 from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
+from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import Fresh, RowBlock, Rows
 from bayesfound.spec import Spec
+from bayesfound.storable import storable
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from arviz_stats.utils import ELPDData
 
 _CHAINS, _DRAWS = 4, 1000
+_STORED_VALUES = 2**20
 
 
+@storable
 class MapFit(Fit):
     """The coefficients' mode, with the scales at the mode of their marginal posterior.
 
@@ -40,31 +51,55 @@ class MapFit(Fit):
         spec = mode.spec
         super().__init__(spec, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
-        self._heading, self._remarks = "MAP fit", []
+        self.heading, self.remarks = "MAP fit", []
         self._freedom = _degrees_of_freedom(spec, mode)
         self._scale_draws = mode.scales[None].copy()
         self._loadings = np.zeros((spec.size, spec.dense_size + spec.last[0]))
         if mode.loadings is None:
             self._freedom = np.nan
-            self._remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
+            self.remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
             return
         self._loadings = mode.loadings
         if self._freedom < 1e-6:
             self._freedom = np.nan
-            self._remarks.append("The fit passes through every row, so it has no intervals.")
+            self.remarks.append("The fit passes through every row, so it has no intervals.")
             if not any(scale.is_learned for scale in spec.scales[1:]):
                 self._scale_draws[0, 0] = np.nan
 
-    def loo(self, group: str | None = None) -> Loo:
-        """Return leave-one-out scores from the leverages, with the amounts of smoothing held."""
-        refuse_groups(group)
+    def stored(self) -> dict[str, object]:
+        return {"mode": self._mode}
+
+    def loo(self, group: object = None) -> "Loo | ELPDData":
+        """Return leave-one-out scores from the leverages, with the amounts of smoothing held.
+
+        With `group`, a column's name or a label for each row, whole groups are left out.
+        """
         self.spec.family.require_probabilities("leave-one-out density")
         if self._mode.loadings is None:
             raise BayesfoundError(
                 "A fit that is not smooth has no leverages for loo(). Use sample().loo()."
             )
+        if group is not None:
+            return self._left_out_groups(group)
         method = "leverages, with the amounts of smoothing held fixed"
         return Loo.of(self.response, self.rows, self._left_out[:, :3], method)
+
+    def left_out_scores(self) -> Array:
+        """Return the training rows' `loo` scores, or NaN if the fit has none."""
+        has_scores = self._mode.loadings is not None and self.has_probabilities
+        return self._left_out[:, 0] if has_scores else np.full(len(self.rows), np.nan)
+
+    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        if self.response.many_classes is None:
+            return super().chances(data, **options)
+        quantity, rows, _ = self._asked(data, "mean", **options)  # Their intervals are slow.
+
+        def plug_in(block: RowBlock) -> Array:
+            return quantity.of(block.columns.predictors(self._latent)).T
+
+        return pd.DataFrame(
+            rows.map(plug_in, len(self.spec.parts) + 1), rows.table.index, self.labels
+        )
 
     def held_out(self) -> Array:
         if self._mode.loadings is None:
@@ -112,7 +147,10 @@ class MapFit(Fit):
 
     @cached_property
     def _draws(self) -> Draws:  # type: ignore[override]
-        spec, rng, count = self.spec, np.random.default_rng(self.seed), _CHAINS * _DRAWS
+        return self._drawn(_DRAWS)
+
+    def _drawn(self, length: int) -> Draws:
+        spec, rng, count = self.spec, np.random.default_rng(self.seed), _CHAINS * length
         limits.check_array(count * spec.size, "Draws of this many effects", "Use sample(draws=).")
         stretch = np.ones((count, 1))
         if self._freedom != np.inf and self._mode.loadings is not None:
@@ -127,6 +165,30 @@ class MapFit(Fit):
             "laplace", _CHAINS, self._latent + stretch * noise, scales, *stretch.T[[0, 0]]
         )
         return replace(draws, statistics={})
+
+    def _few_draws(self) -> Mixture:
+        draws = self._drawn(FEW_DRAWS // _CHAINS)
+        return Mixture(
+            self.spec, np.concatenate(draws.latent), np.concatenate(draws.scales), self.seed
+        )
+
+    def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
+        from bayesfound.fits.export import plain_groups
+
+        length = int(np.clip(_STORED_VALUES // (_CHAINS * self.spec.size + 1), 10, _DRAWS))
+        return plain_groups(self.spec, self._drawn(length), has_rows)
+
+    def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves:
+        latent, count = [self._latent[None]], self.spec.dense_size * is_linear
+        if np.isnan(self._freedom):
+            count = 0
+        else:
+            latent += [self._latent + self._loadings[:, :count].T, self._mixture(0).latent]
+        stacked = np.vstack(latent).T
+        scales = np.broadcast_to(self._scale_draws.T, (len(self.spec.scales), stacked.shape[1]))
+        values = evaluate(Evaluator(self.spec, stacked, scales))
+        estimate, moved, draws = np.split(values, [1, 1 + count], axis=2)
+        return Curves(estimate[..., 0], moved - estimate, draws, self._freedom)
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
         spec, estimate = self.spec, self.spec.coef(self._latent)

@@ -1,30 +1,43 @@
 """Fits that are made of draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
+from bayesfound.checks.findings import Finding, check_mixing
+from bayesfound.data.table import Withheld, sampled
 from bayesfound.errors import BayesfoundError, warn
+from bayesfound.fits import psis
 from bayesfound.fits.base import Fit
-from bayesfound.fits.loo import pareto_smoothed, psis_loo, refuse_groups
-from bayesfound.inference.draws import Draws, Mixing
+from bayesfound.fits.curves import Evaluator
+from bayesfound.fits.diagnostics import Diagnostics
+from bayesfound.fits.loo import by_observation
+from bayesfound.fits.map_fit import MapFit
+from bayesfound.fits.observations import Observations
+from bayesfound.fits.psis import LeftOut, psis_result
+from bayesfound.inference.draws import Draws, Mixing, mixing_columns
 from bayesfound.inference.edf import mean_edf
 from bayesfound.inference.evidence import FEWEST_DRAWS, log_evidence
+from bayesfound.inference.log_prior import log_prior
+from bayesfound.inference.machine import is_machine
+from bayesfound.inference.map import find_map
 from bayesfound.inference.propriety import require_proper_prior
 from bayesfound.numerics.columns import Columns
-from bayesfound.numerics.convergence import convergence
-from bayesfound.numerics.runtime import computing, slices
+from bayesfound.numerics.runtime import computing
+from bayesfound.numerics.summaries import summarise
+from bayesfound.predictive.effects import Curves
 from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
-from bayesfound.predictive.mixture import summarise
+from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
 from bayesfound.program import site_values
 from bayesfound.spec import Spec
-from bayesfound.terms.base import Sweep, Term
+from bayesfound.storable import storable
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -50,12 +63,14 @@ class Estimate(float):
 class Sampled(Fit):
     """A fit whose estimates are means over draws, and whose intervals are their quantiles."""
 
+    kept = (*Fit.kept, "_edf")
+
     def __init__(self, spec: Spec, draws: Draws, seed: int) -> None:
         super().__init__(spec, seed)
         self._draws = draws
         self._latent = draws.latent.mean(axis=(0, 1))
         self._scale_draws = np.concatenate(draws.scales)
-        self._remarks = []
+        self.remarks = []
 
     def samples(self, group_by_chain: bool = False) -> dict[str, Array]:
         """Return the draws under the program's site names, as NumPyro's `Predictive` takes them."""
@@ -64,19 +79,17 @@ class Sampled(Fit):
             name: v.copy() if group_by_chain else np.concatenate(v) for name, v in sites.items()
         }
 
-    def contribution(self, k: int, term: Term, sweep: Sweep, prob: float) -> pd.DataFrame:
-        for each in self.spec.flexible:
-            if each.predictor == k and each.term.label == term.label:
-                mixture = self._mixture(self.seed)
-                with computing(self.spec.width):
-                    parts = [
-                        each.values(sweep.inputs[rows], mixture.latent.T, mixture.scales.T)
-                        for rows in slices(len(sweep.inputs), 256)
-                    ]
-                values = np.vstack(parts)
-                values -= values.mean(axis=0, keepdims=True)
-                return pd.DataFrame(summarise(values, prob), columns=SUMMARY_COLUMNS)
-        return super().contribution(k, term, sweep, prob)
+    def stored(self) -> dict[str, object]:
+        return {"spec": self.spec, "draws": self._draws, "seed": self.seed}
+
+    def _centre(self) -> Mixture:
+        # The mean of a network's weights means nothing.
+        return self._few_draws() if self.spec.flexible else super()._centre()
+
+    def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves:
+        mixture = self._mixture(self.seed)
+        draws = evaluate(Evaluator(self.spec, mixture.latent.T, mixture.scales.T))
+        return Curves(draws.mean(axis=2), draws[..., :0], draws)
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
@@ -104,6 +117,7 @@ class Sampled(Fit):
         return self._mixture(self.seed).log_density(block)
 
 
+@storable
 class Posterior(Sampled):
     """Draws from the full posterior.
 
@@ -123,18 +137,54 @@ class Posterior(Sampled):
         super().__init__(spec, draws, seed)
         self.engine, self.problems = draws.engine, tuple(mixing.problems)
         chains, length = draws.scales.shape[:2]
-        self._heading = f"Posterior ({chains} × {length:,} draws, {self.engine} engine)"
-        self.verdict = _verdict(mixing)
-        self._remarks = [*notes, self.verdict]
+        self.heading = f"Posterior ({chains} × {length:,} draws, {self.engine} engine)"
+        self.verdict, self._mixing, self._notes = mixing.verdict, mixing, list(notes)
+        self.remarks = [*notes, self.verdict]
 
-    def loo(self, group: str | None = None) -> "ELPDData":
-        """Return ArviZ's Pareto-smoothed leave-one-out result, computed a block at a time."""
-        refuse_groups(group)
+    def stored(self) -> dict[str, object]:
+        return {**super().stored(), "mixing": self._mixing, "notes": self._notes}
+
+    def loo(self, group: object = None) -> "ELPDData":
+        """Return ArviZ's Pareto-smoothed leave-one-out result, computed a block at a time.
+
+        With `group`, a column's name or a label for each row, whole groups are left out.
+        """
         self.spec.family.require_probabilities("leave-one-out density")
-        return psis_loo(self.spec, self._draws.scales.shape[:2], self._left_out)
+        if group is not None:
+            return self._left_out_groups(group)
+        found, observations = self._left_out, Observations.of(self.response, self.rows)
+        scores, fitted = by_observation(found.scores, found.fitted, observations)
+        return psis_result(scores, fitted, found.pareto_k[observations.rows], found.draws)
 
     def held_out(self) -> Array:
-        return self.response.as_responses(self._left_out[:, 3:].T, self.rows)
+        return self.response.as_responses(self._left_out.means, self.rows)
+
+    def sampling_checks(self) -> list[Finding]:
+        return check_mixing(self._mixing)
+
+    def diagnostics(self) -> Diagnostics:
+        shown, has_rows = self._shown_scales, not isinstance(self.rows, Withheld)
+        names = [*self.spec.coef_names, *(self.spec.scales[i].shown for i in shown)]
+        series = dict(zip(names, np.moveaxis(self._parameter_draws(shown), 2, 0), strict=True))
+        left_out = self.some_left_out if has_rows and self.has_probabilities else None
+        scales = names[len(self.spec.coef_names) :]
+        return Diagnostics(series, scales, self._draws.statistics, self._log_prior, left_out)
+
+    @cached_property
+    def some_left_out(self) -> LeftOut | None:
+        """Leave-one-out for all the rows or a sample of them; None if the draws are too few."""
+        if len(self._scale_draws) < psis.FEWEST_DRAWS:
+            return None
+        if len(self.rows) <= psis.SAMPLED_ROWS:
+            return self._left_out
+        return self._leave_out(sampled(len(self.rows), psis.SAMPLED_ROWS))
+
+    def refit_mode(self) -> MapFit:
+        """Return the `MapFit` of the same model."""
+        if is_machine(self.spec):
+            raise BayesfoundError("A support vector machine's mode comes from model.map().")
+        with computing(self.spec.dense_size):
+            return MapFit(find_map(self.spec, None))
 
     def log_evidence(self) -> Estimate:
         """Return log p(y), with every constant, as a float whose `se` is its Monte Carlo error.
@@ -164,39 +214,44 @@ class Posterior(Sampled):
         return Estimate(value, error)
 
     @cached_property
-    def _left_out(self) -> Array:
-        return pareto_smoothed(self._draws, self._mixture(self.seed))
+    def _left_out(self) -> LeftOut:
+        return self._leave_out(np.arange(len(self.rows)))
+
+    def _leave_out(self, positions: Array) -> LeftOut:
+        efficiency = psis.efficiency_of(self.spec, self._draws)
+        return psis.pareto_smoothed(self._mixture(self.seed), efficiency, positions)
+
+    def _some_held_out(self) -> tuple[Array, Array]:
+        found = self.some_left_out
+        if found is None:
+            return np.arange(len(self.rows)), np.atleast_2d(self.predict()["estimate"].to_numpy().T)
+        return found.positions, found.means
+
+    @cached_property
+    def _log_prior(self) -> Array | None:
+        with suppress(BayesfoundError), computing(0):  # A loaded fit may lack a prior's class.
+            return log_prior(self.spec, self._draws)
+        return None
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
-        series = np.moveaxis(self._parameter_draws(scales), -1, 0)
-        parts = [convergence(series[part]) for part in slices(len(series), 16)]
-        bulk, tail, r_hat = np.hstack(parts)
-        return super()._summary(prob, scales).assign(ess_bulk=bulk, ess_tail=tail, r_hat=r_hat)
+        return (
+            super()._summary(prob, scales).assign(**mixing_columns(self._parameter_draws(scales)))
+        )
 
 
+@storable
 class PriorDraws(Sampled):
     """Independent draws from the prior. Its predictions are the prior predictive distribution."""
 
     def __init__(self, spec: Spec, draws: Draws, seed: int) -> None:
         super().__init__(spec, draws, seed)
-        self._heading = f"Prior ({len(self._scale_draws):,} draws)"
+        self.heading = f"Prior ({len(self._scale_draws):,} draws)"
 
-    def loo(self) -> None:
+    def check(self, data: object = None) -> NoReturn:
+        raise BayesfoundError("Draws from the prior were not fitted to the rows. Use sample().")
+
+    def loo(self, group: object = None) -> NoReturn:
         raise BayesfoundError("Draws from the prior have no leave-one-out score. Use sample().")
 
     def held_out(self) -> Array:
         raise BayesfoundError("Draws from the prior have no held-out predictions. Use sample().")
-
-
-def _verdict(mixing: Mixing) -> str:
-    if not mixing.problems:
-        return (
-            f"The chains mixed well: R-hat is at most {mixing.r_hat:.3f}, and the effective "
-            f"sample size at least {mixing.ess:,.0f}."
-        )
-    remedy = "Take more draws"
-    if mixing.divergences:
-        remedy = "Raise target_accept toward 1"
-    if mixing.divergences or mixing.is_poor:
-        remedy += ", use tighter priors, or remove terms that duplicate each other"
-    return f"These draws cannot be trusted: {'; '.join(mixing.problems)}. {remedy}."

@@ -11,6 +11,11 @@ from bayesfound.spec import WIDTH_LABEL, Spec
 
 
 def describe_model(spec: Spec) -> str:
+    lists = _listed("Terms", term_lines(spec)), _listed("Priors", prior_lines(spec))
+    return "\n\n".join(filter(None, [_header(spec, "Model"), *lists, "\n".join(spec.notes)]))
+
+
+def term_lines(spec: Spec) -> list[tuple[str, str]]:
     terms = []
     for predictor in spec.predictors:
         design = predictor.design
@@ -19,8 +24,7 @@ def describe_model(spec: Spec) -> str:
         own += [(group.label, group.description) for group in design.groups]
         own += [(label, "coefficient fixed at 1") for label in design.offsets]
         terms += [(predictor.named(label), text) for label, text in own]
-    sections = [_header(spec, "Model"), _listed("Terms", terms), _listed("Priors", _priors(spec))]
-    return "\n\n".join(filter(None, [*sections, "\n".join(spec.notes)]))
+    return terms
 
 
 def describe_fit(
@@ -31,6 +35,14 @@ def describe_fit(
     lam: pd.Series,
     remarks: Sequence[str],
 ) -> str:
+    sections = [_header(spec, heading), summary_text(summary).to_string()]
+    if len(shown := smoothing_text(spec, edf, lam)):
+        sections.append(f"{shown.to_string()}\nTotal edf {edf.sum():.2f}")
+    return "\n\n".join(filter(None, [*sections, "\n".join([*spec.notes, *remarks])]))
+
+
+def summary_text(summary: pd.DataFrame) -> pd.DataFrame:
+    """Return a summary with 95% intervals as a table of text."""
     table = pd.DataFrame(
         [[_number(x, row.sd) for x in row[1:5]] for row in summary.itertuples()],
         summary.index,
@@ -38,7 +50,10 @@ def describe_fit(
     )
     for name in summary.columns[4:]:
         table[name] = summary[name].map(("{:.3f}" if name == "r_hat" else "{:.0f}").format)
-    sections = [_header(spec, heading), table.replace("nan", "").to_string()]
+    return table.replace("nan", "")
+
+
+def smoothing_text(spec: Spec, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
     penalised = {block.label for block in spec.shrunk} | {term.label for term in spec.pooled}
     labels = [
         name
@@ -46,14 +61,15 @@ def describe_fit(
         for name in [label, *(n for n in lam.index if n.startswith(f"{label}[") and n not in edf)]
         if name in penalised or name in lam
     ]
-    if labels:
-        smoothing = {"edf": edf.map("{:.2f}".format), "lam": lam.map("{:.4g}".format)}
-        shown = pd.DataFrame(smoothing).loc[labels].dropna(axis=1, how="all").fillna("")
-        sections.append(f"{shown.to_string()}\nTotal edf {edf.sum():.2f}")
-    return "\n\n".join(filter(None, [*sections, "\n".join([*spec.notes, *remarks])]))
+    smoothing = {"edf": edf.map("{:.2f}".format), "lam": lam.map("{:.4g}".format)}
+    return pd.DataFrame(smoothing).loc[labels].dropna(axis=1, how="all").fillna("")
 
 
 def _header(spec: Spec, heading: str) -> str:
+    return f"{heading}: {'; '.join(spec.formulas)}\n{facts_of(spec)}"
+
+
+def facts_of(spec: Spec) -> str:
     response, family = spec.response, spec.family
     facts = [f"{family.title} family", f"{family.link} link", f"{len(spec.rows):,} rows"]
     if response.classes:
@@ -67,7 +83,7 @@ def _header(spec: Spec, heading: str) -> str:
         facts.append(f"{spec.count:,.10g} observations by the weights {response.freq_weights}")
     if response.var_weights:
         facts.append(f"variance weights {response.var_weights}")
-    return f"{heading}: {'; '.join(spec.formulas)}\n{', '.join(facts)}"
+    return ", ".join(facts)
 
 
 def _listed(title: str, pairs: Sequence[tuple[str, str]]) -> str:
@@ -75,7 +91,7 @@ def _listed(title: str, pairs: Sequence[tuple[str, str]]) -> str:
     return "\n".join([title, *(f"  {name:<{width}}  {text}" for name, text in pairs)])
 
 
-def _priors(spec: Spec) -> list[tuple[str, str]]:
+def prior_lines(spec: Spec) -> list[tuple[str, str]]:
     lines = {}
     for predictor, layout, run in spec.parts:
         width = f"{DEFAULT_WIDTH * predictor.spread:.4g}"

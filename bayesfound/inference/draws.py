@@ -7,11 +7,14 @@ import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.numerics.convergence import convergence
+from bayesfound.numerics.runtime import slices
+from bayesfound.storable import storable
 
 GREATEST_R_HAT = 1.01
 LEAST_ESS = 400
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Arrays whose leading axes are (chain, draw)."""
@@ -50,6 +53,7 @@ class Draws:
         )
 
 
+@storable
 @dataclass(frozen=True)
 class Mixing:
     """The worst diagnostics of a run, with the parameters that have them."""
@@ -62,11 +66,10 @@ class Mixing:
     total: int
 
     @classmethod
-    def of(cls, draws: Draws, watched: Mapping[str, Array]) -> "Mixing":
+    def of(cls, diverging: Array, watched: Mapping[str, Array]) -> "Mixing":
         names = list(watched)
         bulk, tail, r_hat = convergence(np.stack(list(watched.values())))
         ess, r_hat = np.nan_to_num(np.minimum(bulk, tail)), np.nan_to_num(r_hat, nan=np.inf)
-        diverging = draws.statistics["diverging"]
         worst_ess, worst_r_hat = int(ess.argmin()), int(r_hat.argmax())
         return cls(
             float(ess[worst_ess]),
@@ -107,6 +110,27 @@ class Mixing:
         if self.divergences:
             found.append(f"{self.divergences} of the transitions diverged")
         return found
+
+    @property
+    def verdict(self) -> str:
+        if not self.problems:
+            return (
+                f"The chains mixed well: R-hat is at most {self.r_hat:.3f}, and the effective "
+                f"sample size at least {self.ess:,.0f}."
+            )
+        remedy = "Take more draws"
+        if self.divergences:
+            remedy = "Raise target_accept toward 1"
+        if self.divergences or self.is_poor:
+            remedy += ", use tighter priors, or remove terms that duplicate each other"
+        return f"These draws cannot be trusted: {'; '.join(self.problems)}. {remedy}."
+
+
+def mixing_columns(draws: Array) -> dict[str, Array]:
+    """Return a summary's diagnostics for draws of shape (chain, draw, parameters)."""
+    series = np.moveaxis(draws, -1, 0)
+    parts = [convergence(series[part]) for part in slices(len(series), 16)]
+    return dict(zip(("ess_bulk", "ess_tail", "r_hat"), np.hstack(parts), strict=True))
 
 
 def slowest(series: Array, count: int) -> Array:

@@ -23,10 +23,12 @@ from bayesfound.inference.stand_ins import other_priors
 from bayesfound.inference.target import Local
 from bayesfound.reshaping import held
 from bayesfound.spec import Spec
+from bayesfound.storable import storable
 
 _FAR = 5.0
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Mode:
     """Given the scales, the latent vector is about normal, with `Conditional.loadings`.

@@ -1,5 +1,6 @@
 """NumPyro's own samplers on the program: NUTS, and plain draws from the prior."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -48,30 +49,42 @@ def run_nuts(
     def begin(key: Any, values: dict[str, Any]) -> Any:
         return kernel.init(key, warmup, unconstrain_fn(parameters, (), {}, values), (), {})
 
-    def step(state: Any, _: None) -> tuple[Any, dict[str, Any]]:
-        state = kernel.sample(state, (), {})
-        values = constrain_fn(parameters, (), {}, state.z)
-        latent, scales, local = handlers.substitute(parameters, values)()
-        return state, {
-            "latent": latent,
-            "scales": scales,
-            "local": local,
-            "lp": -state.potential_energy,
-            "acceptance_rate": state.accept_prob,
-            "diverging": state.diverging,
-            "energy": state.energy,
-            "n_steps": state.num_steps,
-            "step_size": state.adapt_state.step_size,
-        }
+    def values(position: dict[str, Any]) -> dict[str, Any]:
+        sites = constrain_fn(parameters, (), {}, position)
+        names = "latent", "scales", "local"
+        return dict(zip(names, handlers.substitute(parameters, sites)(), strict=True))
 
     states = [
         begin(jax.random.key(rng.integers(2**32)), {name: v[chain] for name, v in sites.items()})
         for chain in range(len(start[0]))
     ]
+    kept, statistics = run_chains(kernel, states, values, draws, warmup)
+    return Draws("nuts", kept["latent"], kept["scales"], kept["local"], statistics)
+
+
+def run_chains(
+    kernel: NUTS, states: list[Any], values: Callable[[Any], Any], draws: int, warmup: int
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return `values` of each position and the sampler's statistics, by (chain, draw)."""
+
+    def step(state: Any, _: None) -> tuple[Any, Any]:
+        state = kernel.sample(state, (), {})
+        return state, (
+            values(state.z),
+            {
+                "lp": -state.potential_energy,
+                "acceptance_rate": state.accept_prob,
+                "diverging": state.diverging,
+                "energy": state.energy,
+                "n_steps": state.num_steps,
+                "step_size": state.adapt_state.step_size,
+            },
+        )
+
     scan = jax.jit(lambda state: jax.lax.scan(step, state, length=_STEPS_PER_CALL))
     advance = scan.lower(states[0]).compile()
 
-    def advance_chain(state: Any) -> tuple[Any, dict[str, Array]]:
+    def advance_chain(state: Any) -> tuple[Any, Any]:
         state, record = advance(state)
         return state, jax.device_get(record)
 
@@ -83,8 +96,7 @@ def run_nuts(
             states = [state for state, _ in results]
             rounds.append(jax.tree.map(lambda *x: np.stack(x), *(record for _, record in results)))
             bar.update()
-    kept = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, warmup : warmup + draws], *rounds)
-    return Draws("nuts", kept.pop("latent"), kept.pop("scales"), kept.pop("local"), kept)
+    return jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, warmup : warmup + draws], *rounds)
 
 
 def run_prior(spec: Spec, draws: int, chains: int, rng: np.random.Generator) -> Draws:

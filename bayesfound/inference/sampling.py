@@ -120,7 +120,7 @@ def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:
     elif draws.engine != "collapsed" or not watched:
         for j in slowest(draws.latent, {"nuts": 64, "whitened": 6}.get(draws.engine, 1)):
             watched[f"{spec.labels[j]} ({j + 1})"] = draws.latent[..., j]
-    return draws, Mixing.of(draws, watched)
+    return draws, Mixing.of(draws.statistics["diverging"], watched)
 
 
 def _predictions(spec: Spec, draws: Draws) -> dict[str, Array]:

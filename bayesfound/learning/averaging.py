@@ -1,7 +1,8 @@
 """`average`: a fit that predicts by a mixture of others."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,19 +10,33 @@ import pandas as pd
 from scipy import special
 
 from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError, counted, require_choice, require_integer
+from bayesfound.checks.findings import Finding
+from bayesfound.checks.residuals import Residuals, observations
+from bayesfound.data.expressions import columns_in
+from bayesfound.data.sources import open_source
+from bayesfound.data.table import Table, Withheld
+from bayesfound.errors import (
+    BayesfoundError,
+    counted,
+    require_choice,
+    require_integer,
+    require_share,
+)
 from bayesfound.fits.base import Fit
-from bayesfound.fits.loo import Loo, refuse_groups
+from bayesfound.fits.loo import Loo
 from bayesfound.learning.comparison import Fits, loo_scores, require_alike, require_one_measure
+from bayesfound.learning.effects import mixed_curves
 from bayesfound.learning.weighting import choose_weights, in_terms_of, label_order, leader
 from bayesfound.predictive.atoms import Atoms, Request
+from bayesfound.predictive.effects import Curves, Subject
 from bayesfound.predictive.forecaster import (
     Forecaster,
-    check_prob,
     indicator_summary,
     summary_frame,
 )
+from bayesfound.predictive.grid import Domain, Grid
 from bayesfound.predictive.losses import Loss
+from bayesfound.storable import storable
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,19 +58,29 @@ def average(
         Stacks held-out predictions under this loss instead, which any fit has.
     """
     require_alike(fits)
-    return Average(fits, *choose_weights(fits, weights, loss))
+    orders = [label_order(leader(fits), fit) for fit in fits.values()]
+    return Average(fits, *choose_weights(fits, weights, loss), orders)
 
 
+@storable
 class Average(Forecaster):
     """A mixture of `fits`, with `weights` by name. Where one is a classifier, so is the average."""
 
-    def __init__(self, fits: Fits, weights: Array, method: str) -> None:
+    def __init__(self, fits: Fits, weights: Array, method: str, orders: list[Array]) -> None:
         self.fits, self._method, self._lead = dict(fits), method, leader(fits)
         self.response, self.rows = self._lead.response, self._lead.rows
         self._weights = dict(zip(fits, weights.tolist(), strict=True))
         self._used = {name: fit for name, fit in fits.items() if self._weights[name] > 0}
         self._shares = weights[weights > 0]
-        self._restaters = {fit: in_terms_of(self._lead, fit) for fit in fits.values()}
+        self._orders = dict(zip(fits.values(), orders, strict=True))
+        self._restaters = {
+            fit: in_terms_of(self._lead, fit, at) for fit, at in self._orders.items()
+        }
+
+    def stored(self) -> dict[str, object]:
+        orders = [self._orders[fit] for fit in self.fits.values()]
+        weights = np.array(list(self._weights.values()))
+        return {"fits": self.fits, "weights": weights, "method": self._method, "orders": orders}
 
     @property
     def weights(self) -> pd.Series:
@@ -72,7 +97,7 @@ class Average(Forecaster):
 
         A fit that has no intervals counts as certain of its mean.
         """
-        prob, classes = check_prob(prob), self.response.many_classes
+        prob, classes = require_share("prob", prob), self.response.many_classes
         self._check_kind(kind)
         is_indicator = kind == "observation" and bool(self.response.classes)
         kind = "mean" if is_indicator else kind
@@ -137,18 +162,106 @@ class Average(Forecaster):
         parts = [fit.log_density(data) for fit in self._used.values()]
         return pd.Series(self._mixed(np.column_stack(parts)), parts[0].index, name="log_density")
 
-    def loo(self, group: str | None = None) -> Loo:
+    def loo(self, group: object = None) -> Loo:
         """Return the mixture's leave-one-out score. Stacking chose its weights on the same rows."""
-        refuse_groups(group)
-        fitted = float(self.log_density() @ self.response.counts(self.rows))
-        results, scores = loo_scores(self._used)
+        results, scores = loo_scores(self._used, group)
         held_out, method = self._mixed(scores), "the fits' own, with the weights held fixed"
+        if group is None:
+            fitted = float(self.log_density() @ self.response.counts(self.rows))
+        else:
+            fitted = held_out.sum() + self._shares @ [result.p for result in results]
         return Loo.pointwise(results[0].elpd_i.copy(data=held_out), fitted, method)
 
-    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for fit in self._used.values() for name in fit.variables))
+
+    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
+        return tuple(name for fit in self._used.values() for name in fit.needed(kind, groups))
+
+    @cached_property
+    def all_rows(self) -> Table:
+        """The training rows, with the columns of every fit."""
+        tables = [fit.all_rows for fit in [self._lead, *self._used.values()]][::-1]
+        types = {name: own for table in tables for name, own in table.types.items()}
+        if isinstance(self.rows, Withheld):
+            return Withheld(types, len(self.rows))
+        columns = {name: own for table in tables for name, own in table.columns.items()}
+        return Table(columns, types, self.rows.index)
+
+    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+        self._check_kind(kind)
+        rows = self.all_rows if data is None else self._read(data, self.variables)
         parts = [
-            (fit.chances(data, **options), label_order(self, fit)) for fit in self._used.values()
+            fit.along(name, kind, None if data is None else rows, **options)
+            for fit in self._used.values()
         ]
+        restaters = [partial(self._restated, fit, kind) for fit in self._used.values()]
+
+        def evaluate(grid: Grid) -> Curves:
+            # A restated mean is not linear in the fit's own, so that needs its level too.
+            is_restated = kind == "mean" and bool(self.response.classes)
+            grid = replace(grid, is_difference=grid.is_difference and not is_restated)
+            return mixed_curves([own.evaluate(grid) for own in parts], self._shares, restaters)
+
+        domain = Domain(rows, {column for own in parts for column in own.domain.factors})
+        return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
+
+    def examine(self, data: object = None) -> Residuals:
+        """A mixture's probabilities, and so its residuals' ranks, are the weighted sums."""
+        names = [*self.variables, *columns_in(self.response.expression)]
+        table = self.all_rows if data is None else self._read(data, names)
+        if self.response.freq_weights:
+            table = table.take(observations(self.response.counts(table)))
+        parts = [fit.examine(None if data is None else table) for fit in self._used.values()]
+        pairs = zip(self._used.values(), parts, strict=True)
+        fitted = np.tensordot(self._shares, [self._restaters[f](r.fitted) for f, r in pairs], 1)
+        targets, forecasts = self.response.targets(table), None
+        ranks = np.tensordot(self._shares, [own.ranks for own in parts], 1)
+        if self.response.classes:
+            forecasts = targets, fitted
+            if data is None and not self.response.freq_weights:
+                forecasts = targets, self.held_out()
+        errors = np.nan_to_num(targets - fitted)
+        return Residuals(
+            self.response,
+            table,
+            tuple(dict.fromkeys(name for own in parts for name in own.inputs)),
+            fitted,
+            errors / (errors.std() or 1),
+            ranks,
+            edf=float(self._shares @ [own.edf for own in parts]),
+            inflation=max(own.inflation for own in parts),
+            forecasts=forecasts,
+        )
+
+    def sampling_checks(self) -> list[Finding]:
+        return [
+            replace(
+                own,
+                check=f"{own.check} of {name}",
+                problem=own.problem and f"In {name}: {own.problem}",
+            )
+            for name, fit in self._used.items()
+            for own in fit.sampling_checks()
+        ]
+
+    def replicates(self, positions: Array, count: int) -> Array | None:
+        parts = [fit.replicates(positions, count) for fit in self._used.values()]
+        forms = {fit.response.form for fit in [self, *self._used.values()]}
+        if len(forms) > 1 or any(own is None for own in parts):
+            return None
+        owners = np.searchsorted(np.cumsum(self._shares)[:-1], (np.arange(count) + 0.5) / count)
+        return np.array(
+            [np.asarray(parts[k])[i % len(np.asarray(parts[k]))] for i, k in enumerate(owners)]
+        )
+
+    def require_rows_removable(self) -> None:
+        for fit in self.fits.values():
+            fit.require_rows_removable()
+
+    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        parts = [(fit.chances(data, **options), self._orders[fit]) for fit in self._used.values()]
         mixed = np.tensordot(self._shares, [own.to_numpy()[:, order] for own, order in parts], 1)
         return pd.DataFrame(mixed, parts[0][0].index, self.labels)
 
@@ -183,6 +296,11 @@ class Average(Forecaster):
         heading = f"Average of {counted(len(self.fits), 'fit')} of {self.response.expression.text}"
         table = self.summary().to_string(float_format="{:.3f}".format)
         return f"{heading}, {len(self.rows):,} rows; weights {self._method}\n\n{table}"
+
+    def _read(self, data: object, names: Sequence[str]) -> Table:
+        source, own = open_source(data, names), self.response.precision_column
+        wanted = dict.fromkeys([*names, *[own] * (own in source.names)])
+        return source.table(wanted, trained=self.all_rows.types).complete()  # type: ignore[arg-type]
 
     def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
         return self._restaters[fit](values) if kind == "mean" else values

@@ -15,15 +15,16 @@ from bayesfound.predictive.forecaster import Forecaster
 Fits = Mapping[Any, Forecaster]
 
 
-def compare(fits: Fits) -> pd.DataFrame:
+def compare(fits: Fits, group: object = None) -> pd.DataFrame:
     """Return a row for each fit, best first, by the leave-one-out log predictive density.
 
     `elpd` is that score and `se` its standard error, `p` the effective number of parameters,
     `elpd_diff` the score less the best one's and `dse` the standard error of that difference,
-    `weight` the stacking weight, and `method` how the rows were left out.
+    `weight` the stacking weight, and `method` how the rows were left out. With `group`, whole
+    groups are left out, as in ``loo(group=)``.
     """
     require_alike(fits)
-    results, scores = loo_scores(fits)
+    results, scores = loo_scores(fits, group)
     gaps = scores - scores[:, [scores.sum(axis=0).argmax()]]
     table = pd.DataFrame(
         {
@@ -42,13 +43,13 @@ def compare(fits: Fits) -> pd.DataFrame:
     return table.sort_values("elpd", ascending=False, kind="stable")
 
 
-def loo_scores(fits: Fits) -> tuple[list[Any], Array]:
+def loo_scores(fits: Fits, group: object = None) -> tuple[list[Any], Array]:
     """Return each fit's ``loo()``, and their pointwise scores of shape (observations, fits)."""
     require_one_measure(fits)
     results = []
     for name, fit in fits.items():
         try:
-            results.append(fit.loo())
+            results.append(fit.loo(group))
         except BayesfoundError as error:
             raise BayesfoundError(
                 f"{name!r} has no leave-one-out score. {error} To stack it, give average() a loss."

@@ -17,6 +17,7 @@ from bayesfound.learning.smoother import Smoother
 from bayesfound.numerics.local import FAR, KERNELS, LocalFits, coefficient_count
 from bayesfound.numerics.nearest import kth_nearest
 from bayesfound.numerics.runtime import computing, progress_bar
+from bayesfound.storable import storable
 
 MOST_COEFFICIENTS = 21
 _CHOOSING_ROWS = 5000
@@ -90,6 +91,7 @@ def _checked(bandwidth: object, kernel: str, sample: Sample) -> Array:
     return np.broadcast_to(values.astype(float), len(names))
 
 
+@storable
 class LocalFit(Smoother):
     """Local regression.
 
@@ -112,6 +114,13 @@ class LocalFit(Smoother):
     @property
     def bandwidth(self) -> pd.Series:
         return pd.Series(self._bandwidth, self._sample.names, name="bandwidth")
+
+    def stored(self) -> dict[str, object]:
+        settings = {"bandwidth": self._bandwidth, "degree": self.degree, "kernel": self.kernel}
+        return {"sample": self._sample, **settings}
+
+    def _refitted(self, sample: Sample) -> "LocalFit":
+        return LocalFit(sample, self._bandwidth, self.degree, self.kernel)
 
     def _describe(self) -> str:
         shape = ("constant (Nadaraya–Watson)", "linear", "quadratic")[self.degree]

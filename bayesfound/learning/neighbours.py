@@ -17,6 +17,7 @@ from bayesfound.numerics.kernels import row_hashes
 from bayesfound.numerics.nearest import JaccardSearch, euclidean_search
 from bayesfound.numerics.runtime import computing, slices
 from bayesfound.numerics.simplex import stack_squares
+from bayesfound.storable import storable
 
 METRICS = ("euclidean", "mahalanobis", "jaccard")
 _STACKING_ROWS = 20_000
@@ -54,7 +55,7 @@ def knn(
         raise BayesfoundError(f"k={k} is more than the {len(sample.rows):,} rows. Lower it.")
     for note in sample.notes:
         warn(note)
-    return Neighbours(sample, k, metric)
+    return Neighbours(sample, {k: 1.0} if k else None, metric)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,7 @@ class _Ranks:
         )
 
 
+@storable
 class Neighbours(Smoother):
     """Rows that tie for the last places share those places' weight, whatever their order.
 
@@ -90,7 +92,7 @@ class Neighbours(Smoother):
         The weight of each value of k.
     """
 
-    def __init__(self, sample: Sample, k: int | None, metric: str) -> None:
+    def __init__(self, sample: Sample, weights: dict[int, float] | None, metric: str) -> None:
         super().__init__(sample)
         self.metric = metric
         self._homes, keys = pd.factorize(row_hashes(self._points))
@@ -102,12 +104,18 @@ class Neighbours(Smoother):
             self._measured(self._points if len(keys) == len(self.rows) else self._points[first])
         )
         with computing(0):
-            self._weights = {k or 1: 1.0} if k or len(self.rows) == 1 else self._stacked()
+            self._weights = weights or ({1: 1.0} if len(self.rows) == 1 else self._stacked())
         self._totals = _totals(self._weights)
 
     @property
     def weights(self) -> pd.Series:
         return pd.Series(self._weights, name="weight").rename_axis("k")
+
+    def stored(self) -> dict[str, object]:
+        return {"sample": self._sample, "weights": self._weights, "metric": self.metric}
+
+    def _refitted(self, sample: Sample) -> "Neighbours":
+        return Neighbours(sample, self._weights, self.metric)
 
     def _describe(self) -> str:
         shares = ", ".join(f"{k} ({share:.2f})" for k, share in self._weights.items() if share)

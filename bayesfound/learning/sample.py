@@ -14,6 +14,7 @@ from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, require_choice
 from bayesfound.families import get_family
 from bayesfound.response import Response
+from bayesfound.storable import storable
 from bayesfound.terms import TERMS
 from bayesfound.terms.encoding import (
     Encoding,
@@ -25,6 +26,7 @@ from bayesfound.terms.encoding import (
 )
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The training rows as points, with one coordinate for each column that the formula gives."""
@@ -65,6 +67,10 @@ class Sample:
     @property
     def names(self) -> list[str]:
         return [name for encoding in self.encodings for name in encoding.names]
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        return columns_in(*(each.expression for each in self.encodings if each.levels))
 
     def points(self, table: Table) -> Array:
         return side_by_side(self.encodings, table)

@@ -1,7 +1,8 @@
 """What neighbours and local regression share: each prediction is a weighted sum of responses."""
 
 from abc import abstractmethod
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,27 @@ from scipy import special
 
 from bayesfound import limits
 from bayesfound.arrays import Array
+from bayesfound.checks.residuals import Residuals, measurements
+from bayesfound.data.expressions import columns_in
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, require_choice
-from bayesfound.fits.loo import Loo, refuse_groups
+from bayesfound.errors import BayesfoundError, require_choice, require_share
+from bayesfound.fits.loo import Loo, by_group, group_codes
+from bayesfound.learning.effects import smoothed_curves
 from bayesfound.learning.sample import Sample
 from bayesfound.numerics.kernels import row_hashes
 from bayesfound.numerics.runtime import computing
 from bayesfound.numerics.student import log_student
 from bayesfound.predictive.atoms import Atoms, Request, student_grid
+from bayesfound.predictive.effects import Subject
 from bayesfound.predictive.forecaster import (
     Forecaster,
-    check_prob,
     indicator_summary,
     summary_frame,
 )
+from bayesfound.predictive.grid import Domain
 
 _NOISE_ROWS = 1000
+_REFITTING = "refitting, with the smoothing held fixed"
 
 
 class Smoother(Forecaster):
@@ -52,6 +58,10 @@ class Smoother(Forecaster):
     def _leverages(self, own: Array) -> Array:
         """Return the weight that each of these training rows has in its own fitted value."""
 
+    @abstractmethod
+    def _refitted(self, sample: Sample) -> "Smoother":
+        """Return the fit to other rows, with the same amount of smoothing."""
+
     def _check_reach(self, points: Array, index: pd.Index) -> None:
         """Warn of points about which the training rows say nothing."""
 
@@ -76,7 +86,7 @@ class Smoother(Forecaster):
         For classes the estimate is a share of the vote, with Wilson's interval.
         """
         _check_request(kind, options)
-        prob, (table, complete) = check_prob(prob), self._sample.table(data)
+        prob, (table, complete) = require_share("prob", prob), self._sample.table(data)
         estimate, squares = self._at(table, complete, self._targets)
         if not self.response.classes:
             sd = self._sd(squares, kind)[None]
@@ -101,15 +111,84 @@ class Smoother(Forecaster):
         values[complete] = self._log_density(observed, estimate[:, complete], squares[complete])
         return pd.Series(values, table.index, name="log_density")
 
-    def loo(self, group: str | None = None) -> Loo:
-        """Return exact leave-one-out scores, with the amount of smoothing and σ held fixed."""
-        refuse_groups(group)
+    def loo(self, group: object = None) -> Loo:
+        """Return exact leave-one-out scores, with the amount of smoothing and σ held fixed.
+
+        With `group`, a column's name or a label for each row, it refits without each group.
+        """
+        if group is not None:
+            codes, groups = group_codes(self.rows, group)
+            totals = [
+                self._refitted(replace(self._sample, rows=self.rows.take(codes != code)))
+                .log_density(self.rows.take(codes == code))
+                .sum(skipna=False)
+                for code in range(len(groups))
+            ]
+            held_out = by_group(np.array(totals), groups)
+            return Loo.pointwise(held_out, self.log_density().sum(), _REFITTING)
         scores = self._log_density(self.response.observed(self.rows), *self._left_out)
         by_row = np.column_stack([scores, self.log_density()])
-        return Loo.of(self.response, self.rows, by_row, "refitting, with the smoothing held fixed")
+        return Loo.of(self.response, self.rows, by_row, _REFITTING)
 
     def held_out(self) -> Array:
         return self._left_out[0]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return columns_in(*(encoding.expression for encoding in self._sample.encodings))
+
+    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+        require_choice("kind", kind, ("mean",))
+        _check_request(kind, options)
+        rows = self._sample.table(self.rows if data is None else data)[0].complete()
+
+        def predict(table: Table) -> tuple[Array, Array]:
+            estimate, squares = self._at(table, np.ones(len(table), bool), self._targets)
+            is_share = bool(self.response.classes)
+            return estimate, self._share_sd(estimate, squares) if is_share else self._sd(
+                squares, kind
+            )[None]
+
+        evaluate = partial(smoothed_curves, predict, rows=rows, freedom=self._freedom)
+        domain = Domain(rows, self._sample.factors)
+        return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
+
+    def examine(self, data: object = None) -> Residuals:
+        """The training rows' residuals are those from leaving each one out."""
+        table = self._sample.table(data, with_response=True)[0].complete()
+        is_whole = np.ones(len(table), bool)
+        estimate, squares = (
+            self._left_out if data is None else self._at(table, is_whole, self._targets)
+        )
+        targets, forecasts = self.response.targets(table), None
+        if self.response.classes:
+            forecasts = targets, self._softened(estimate, squares)
+            chances, codes = self.as_chances(forecasts[1]), self.codes(table)
+            upto = np.vstack([0 * chances[:1], chances.cumsum(axis=0)])
+            ranks, scores = (
+                np.take_along_axis(upto, np.array([codes, codes + 1]), 0),
+                targets - estimate,
+            )
+        else:
+            with np.errstate(all="ignore"):
+                scores = (targets - estimate) / self._sd(squares, "observation")[None]
+            ranks = np.tile(special.stdtr(self._freedom, scores), (2, 1))
+        inputs = measurements(table, self.variables, self._sample.factors)
+        return Residuals(
+            self.response,
+            table,
+            inputs,
+            estimate,
+            np.nan_to_num(scores),
+            ranks,
+            forecasts=forecasts,
+        )
+
+    def require_rows_removable(self) -> None:
+        raise BayesfoundError(
+            "Neighbours and local fits are made of their training rows, and cannot be saved "
+            "without them. Save with data=True, or fit a Model."
+        )
 
     def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
         _check_request("mean", options)

@@ -39,16 +39,16 @@ def leader(fits: Fits) -> Forecaster:
 
 
 def label_order(lead: Forecaster, fit: Forecaster) -> Array:
-    """Return the place among a fit's labels of each of the leader's."""
-    assert lead.labels is not None
-    assert fit.labels is not None
+    """Return the place among a fit's labels of each of the leader's, if both have labels."""
+    if lead.labels is None or fit.labels is None:
+        return np.zeros(0, int)
     order = np.arange(len(lead.labels))
     order[lead.codes(lead.rows)] = fit.codes(fit.rows)
     # An outcome that training never had is the other one of two.
     return order if len(set(order)) == len(order) else np.array([1, 0])
 
 
-def in_terms_of(lead: Forecaster, fit: Forecaster) -> Callable[[Array], Array]:
+def in_terms_of(lead: Forecaster, fit: Forecaster, order: Array) -> Callable[[Array], Array]:
     """Return the map from a fit's means, (classes or 1, ...), to the leader's."""
     if not lead.response.classes:
         return np.asarray
@@ -58,8 +58,7 @@ def in_terms_of(lead: Forecaster, fit: Forecaster) -> Callable[[Array], Array]:
             f"Some fits take {text} as classes and others as a number. Use classifiers only; for "
             f"knn() and local(), write the response as C({text})."
         )
-    order = label_order(lead, fit)[int(lead.response.family.response == "event") :]
-    return partial(_chances, fit, order)
+    return partial(_chances, fit, order[int(lead.response.family.response == "event") :])
 
 
 def _chances(fit: Forecaster, order: Array, means: Array) -> Array:
@@ -109,7 +108,8 @@ def _by_loss(fits: Fits, loss: Loss) -> Array:
         )
     if isinstance(loss, pd.DataFrame) and lead.labels is not None:
         losses.cost_table(loss, lead.labels, None)
-    predictions = np.stack([in_terms_of(lead, fit)(fit.held_out()) for fit in fits.values()], -1)
+    restaters = {fit: in_terms_of(lead, fit, label_order(lead, fit)) for fit in fits.values()}
+    predictions = np.stack([restaters[fit](fit.held_out()) for fit in fits.values()], -1)
     is_finite = np.isfinite(predictions).all(axis=(0, 1))
     if not is_finite.all():
         names = [name for name, is_good in zip(fits, is_finite, strict=True) if not is_good]

@@ -81,6 +81,24 @@ class Columns:
         total += self.offset.T.reshape(self.offset.T.shape + (1,) * (latent.ndim - 1))
         return total
 
+    def effects(self, size: int) -> sparse.csr_array:
+        """Return the group effects' part of the map from the latent vector to (K × rows)."""
+        parts = [
+            sparse.csr_array(
+                (values.ravel(), places.ravel(), places.shape[1] * np.arange(len(self) + 1)),
+                (len(self), size),
+            )
+            for places, values in zip(self.places, self.values, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
+
+    def pooled(self, pool: Any, size: int) -> tuple[Array, sparse.csr_array]:
+        """Return (b, M) with `pool` @ ηₖ = b[k] + (M @ latent).reshape(K, sums)[k]."""
+        dense = sparse.block_diag([pool @ own for own in self.dense], format="csr")
+        dense.resize(dense.shape[0], size)
+        each = sparse.block_diag([pool] * len(self.dense), format="csr")
+        return (pool @ self.offset).T, dense + each @ self.effects(size)
+
     def transposed_times(self, scores: Array, size: int) -> Array:
         """Map (K, rows) to a vector with one entry for each latent coordinate."""
         total = np.zeros(size)

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.bordered import Bordered
+from bayesfound.storable import storable
 
 
 def covariance_root(sds: Sequence[AnyArray], partials: Sequence[AnyArray]) -> AnyArray:
@@ -31,6 +32,7 @@ def covariance_root(sds: Sequence[AnyArray], partials: Sequence[AnyArray]) -> An
     return xp.stack(rows)
 
 
+@storable
 class Correlated(NamedTuple):
     """q correlated effects for each of G levels, governed by q sds and then their partials."""
 

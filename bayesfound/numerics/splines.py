@@ -8,8 +8,10 @@ from scipy import linalg
 
 from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.triangular import invert
+from bayesfound.storable import storable
 
 
+@storable
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class SplineBasis:

@@ -1,21 +1,33 @@
 """What everything that predicts has, whether it is a model's fit, neighbours or an average."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from numbers import Real
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import Table, name_rows
-from bayesfound.errors import BayesfoundError
+from bayesfound.checks.distribution import check_distribution
+from bayesfound.checks.findings import Checks, Finding
+from bayesfound.checks.patterns import check_patterns
+from bayesfound.checks.residuals import Residuals
+from bayesfound.data.table import Table, Withheld, name_rows
+from bayesfound.errors import BayesfoundError, require_choice, require_share
+from bayesfound.names import resolve
 from bayesfound.predictive import losses
 from bayesfound.predictive.atoms import Atoms, Request
+from bayesfound.predictive.effects import Subject, build_grid, effect_frame
 from bayesfound.predictive.losses import Loss
 from bayesfound.response import Response
+from bayesfound.storage.netcdf import write
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
 
 SUMMARY_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper"])
 _FEW_ATOMS = 200  # For a loss that must be called on one value at a time.
@@ -27,6 +39,8 @@ class Forecaster(ABC):
     response: Response
     rows: Table
 
+    kept: tuple[str, ...] = ("labels",)
+
     @abstractmethod
     def predict(
         self, data: object = None, *, kind: str = "mean", prob: float = 0.95, **options: Any
@@ -36,8 +50,25 @@ class Forecaster(ABC):
     def log_density(self, data: object = None) -> pd.Series: ...
 
     @abstractmethod
-    def loo(self) -> Any:
-        """Return the expected log predictive density of each observation, left out in turn."""
+    def loo(self, group: object = None) -> Any:
+        """Return the log predictive density of each observation or group, left out in turn."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> tuple[str, ...]:
+        """The data columns that it predicts from."""
+
+    @abstractmethod
+    def examine(self, data: object = None) -> Residuals:
+        """Return the residuals behind `check`."""
+
+    @abstractmethod
+    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+        """Return the function of a column behind `effect`."""
+
+    @abstractmethod
+    def require_rows_removable(self) -> None:
+        """Refuse if the fit would give the training rows away even when saved without them."""
 
     @abstractmethod
     def held_out(self) -> Array:
@@ -51,6 +82,11 @@ class Forecaster(ABC):
     def labels(self) -> pd.Index | None:
         """The classes, or the two values of a numeric response that has only two."""
         return self.response.labels(self.rows, 2)
+
+    @property
+    def all_rows(self) -> Table:
+        """The training rows, with every one of `variables`."""
+        return self.rows
 
     @property
     def has_probabilities(self) -> bool:
@@ -100,6 +136,108 @@ class Forecaster(ABC):
         )
         return result if self.has_probabilities else result.assign(expected_loss=np.nan)
 
+    def effect(
+        self,
+        name: str,
+        *,
+        at: Any = None,
+        by: str | Sequence[str] | None = None,
+        derivative: int = 0,
+        relative_to: Any = None,
+        simultaneous: bool = False,
+        prob: float = 0.95,
+        kind: str | None = None,
+        data: object = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Return a term's own curve, or the prediction along a column averaged over the others.
+
+        There is a row for each point, with an estimate, sd, interval and the chance of each sign.
+
+        Parameters
+        ----------
+        at
+            The values to run along, or a dict of values by column, which are crossed.
+        by
+            A column at each of whose levels, or quartiles, there is a curve.
+        derivative
+            0, 1 or 2, per unit of the column; a date's unit is a day.
+        relative_to
+            A level of `by` to subtract, or without `by` a value of the column, or a dict.
+        simultaneous
+            Whether the interval holds the whole curve with probability `prob`, or each point.
+        kind
+            ``"mean"`` (a column's default), ``"link"``, or ``"term"``.
+        data
+            The rows to average over and whose range to cover; by default the training rows.
+        options
+            For a model, ``groups="zero"`` and ``parameter``, as in `predict`.
+        """
+        prob = require_share("prob", prob)
+        if kind is not None:
+            require_choice("kind", kind, ("mean", "link", "term"))
+        subject = self._subject(name, kind, data, options)
+        grid = build_grid(subject, at, by, derivative, relative_to)
+        return effect_frame(subject, grid, prob, simultaneous)
+
+    def check(self, data: object = None) -> Checks:
+        """Test the fit against its training rows or new ones. Each problem comes with a remedy."""
+        residuals = self.examine(data)
+        found = [
+            *self.sampling_checks(),
+            *check_patterns(residuals),
+            *check_distribution(residuals),
+        ]
+        return Checks(found, residuals)
+
+    def plot(
+        self,
+        terms: str | Iterable[str] | None = None,
+        *,
+        prob: float = 0.95,
+        kind: str | None = None,
+    ) -> "Figure":
+        """Draw a panel for each term or column, with its band and its data, and return the figure.
+
+        `kind` is ``"term"`` (a model's default), ``"mean"`` for the averaged prediction along
+        each column, or ``"boundary"`` for the prediction over two columns.
+        """
+        from bayesfound.report.plots import plot_fit
+
+        return plot_fit(self, terms, require_share("prob", prob), kind)
+
+    def report(self, path: str | os.PathLike[str], data: object = None) -> Path:
+        """Write one self-contained HTML page, verdict first. `data` gives held-out rows."""
+        from bayesfound.report.page import write_report
+
+        return write_report(self, path, data)
+
+    def save(self, path: str | os.PathLike[str], data: bool = True) -> None:
+        """Write a netCDF file that ``bf.load`` and ArviZ open. `data` keeps the training rows."""
+        if not isinstance(data, bool | np.bool_):
+            raise BayesfoundError("data says whether to keep the training rows: True or False.")
+        data = bool(data) and not isinstance(self.rows, Withheld)
+        if not data:
+            self.require_rows_removable()
+        write(self, self._stored_groups(data), path, data)
+
+    def to_arviz(self) -> "xr.DataTree":
+        """Return the observed responses. Only a model's fit has parameters to add."""
+        import xarray as xr
+
+        return xr.DataTree.from_dict(self._stored_groups(not isinstance(self.rows, Withheld)))
+
+    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
+        """Return those of `variables` that such a prediction cannot do without."""
+        return self.variables
+
+    def sampling_checks(self) -> list[Finding]:
+        return []
+
+    def replicates(self, positions: Array, count: int) -> Array | None:
+        """Return simulated responses for some training rows, shape (count, rows), if it can."""
+        return None
+
     def classifies(self, loss: Loss) -> bool:
         """Whether this loss takes the response as one of `labels`, rather than as a number."""
         is_about_labels = losses.kind_of(loss) in ("zero_one", "table")
@@ -135,6 +273,22 @@ class Forecaster(ABC):
             low, high = self.labels.to_numpy(float)
             means = np.clip((means - low) / (high - low), 0, 1)
         return np.concatenate([1 - means, means])
+
+    def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
+        if kind == "term":
+            raise BayesfoundError("Only a model's fit has terms. Name a column, without kind.")
+        column = resolve(name, {each: each for each in self.variables}, "effect")
+        return self.along(column, kind or "mean", data, **options)
+
+    def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
+        """Return ArviZ's groups for a saved file."""
+        import xarray as xr
+
+        if not has_rows:
+            return {}
+        return {
+            "observed_data": xr.Dataset({"y": ("row", self.response.observed(self.rows).copy())})
+        }
 
     def _medians(self, data: object, options: dict[str, Any]) -> Array | None:
         """Return the predictive medians, if they are known better than from the atoms."""
@@ -205,9 +359,3 @@ def indicator_summary(chance: Array, prob: float) -> Array:
     tail = (1 - prob) / 2
     ends = (np.heaviside(chance - level, 0) for level in (1 - tail, tail))
     return np.stack([chance, np.sqrt(chance * (1 - chance)), *ends], axis=-1)
-
-
-def check_prob(prob: object) -> float:
-    if not isinstance(prob, Real) or not 0 < float(prob) < 1:
-        raise BayesfoundError(f"prob must lie between 0 and 1, such as 0.95, and is {prob!r}.")
-    return float(prob)

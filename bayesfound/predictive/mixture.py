@@ -1,6 +1,6 @@
 """The predictive distribution as an equal mixture over draws, a block of rows at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from scipy import special
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family
 from bayesfound.numerics.runtime import padded, slices
+from bayesfound.numerics.summaries import summarise
 from bayesfound.predictive.atoms import EvenGenerator
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
@@ -35,8 +36,13 @@ class Mixture:
         return len(self.scales)
 
     @cached_property
-    def _parameters(self) -> Array:
+    def parameters(self) -> Array:
+        """The family's free parameters, shape (F, draws)."""
         return self.scales[:, : len(self.spec.family.free)].T.copy()
+
+    def thinned(self, count: int) -> "Mixture":
+        kept = np.unique(np.linspace(0, len(self) - 1, count).astype(int))
+        return replace(self, latent=self.latent[kept], scales=self.scales[kept])
 
     def predictors(self, block: RowBlock) -> Array:
         """Return draws of η, of shape (K, rows, draws)."""
@@ -111,7 +117,7 @@ class Mixture:
         with np.errstate(all="ignore"):
             for i, key in enumerate([0] * len(result) if keys is None else keys.tolist()):
                 rng = generator(np.random.PCG64([self.seed, key]))
-                eta, values = family.unpack(predictors[:, i], self._parameters)
+                eta, values = family.unpack(predictors[:, i], self.parameters)
                 result[i] = family.simulate(rng, eta, values, precisions[i])
         return result
 
@@ -119,33 +125,11 @@ class Mixture:
         by_row = predictors.swapaxes(0, 1), self.spec.response.precisions(block.table), extra
         results = [
             kernel(
-                self.spec.family, self._parameters, *(padded(x[part], _KERNEL_ROWS) for x in by_row)
+                self.spec.family, self.parameters, *(padded(x[part], _KERNEL_ROWS) for x in by_row)
             )
             for part in slices(len(extra), _KERNEL_ROWS)
         ]
         return np.concatenate([np.asarray(result) for result in results])[: len(extra)]
-
-
-def summarise(values: Array, prob: float) -> Array:
-    """Return each row's mean, sd and central interval, shape (rows, 4). Overwrites `values`."""
-    count = values.shape[1]
-    summary = np.empty((len(values), 4))
-    # np.quantile's result, by selection rather than by its much slower several-point partition.
-    position = (1 - prob) / 2 * (count - 1)
-    depth, share = int(position) + 1, position % 1
-    with np.errstate(over="ignore", invalid="ignore"):
-        for column, sign in ((2, 1), (3, -1)):
-            values.partition(min(depth, count - 1), axis=1)
-            inner, outer = values[:, min(depth, count - 1)], values[:, :depth].max(axis=1)
-            summary[:, column] = sign * np.where(
-                inner > outer, outer + share * (inner - outer), outer
-            )
-            np.negative(values, out=values)
-        # Last, since a heavy tail's mean would swallow the other values' digits.
-        summary[:, 0] = values.mean(axis=1)
-        values -= summary[:, :1]
-        summary[:, 1] = np.sqrt(np.einsum("ij,ij->i", values, values) / max(count - 1, 1))
-    return summary
 
 
 @partial(jax.jit, static_argnums=0)

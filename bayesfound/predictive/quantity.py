@@ -46,6 +46,11 @@ class Quantity:
         return LINKS["identity" if self.kind == "link" else own]
 
     @property
+    def is_linear(self) -> bool:
+        """Whether it is a linear function of the predictors."""
+        return self.kind == "link" or self.link in (LINKS["identity"], LINKS["margin"])
+
+    @property
     def unused(self) -> list[str]:
         """The labels of the terms that it does not depend on."""
         return [

@@ -83,7 +83,7 @@ class Rows:
         names += [own.trials] if noise and own.trials else []
         optional = list(spec.variables(labels)) if groups == "new" else []
         optional += [own.precision_column] if noise and own.precision_column else []
-        source = open_source(data, names or optional)
+        source = open_source(data, names or optional, optional)
         naming = set(names) - set(spec.variables(labels, levels=False)) - set(source.names)
         if absent := [name for name in spec.variables(labels) if name in naming]:
             raise BayesfoundError(

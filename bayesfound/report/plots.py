@@ -1,109 +1,151 @@
-"""One panel for each term: its curve and band, or its coefficients."""
+"""`plot()`: which panels a fit gets."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from bayesfound.errors import BayesfoundError
+from bayesfound.arrays import Array
+from bayesfound.checks.residuals import measurements
+from bayesfound.data.table import Table, Withheld, as_given
+from bayesfound.errors import BayesfoundError, listing, require_choice
 from bayesfound.fits.base import Fit
-from bayesfound.terms.base import Sweep
+from bayesfound.names import resolve
+from bayesfound.predictive.forecaster import Forecaster
+from bayesfound.report.boundary import draw_boundary
+from bayesfound.report.canvas import canvas, draw_points
+from bayesfound.report.curves import draw_effect
 from bayesfound.terms.groups import Grouping
 
-_MOST_LABELS = 16
+Panel = tuple[str, Callable[[Axes], None]]
+
+MOST_PANELS = 24
+_DOTS = 2000
 
 
-def plot_terms(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Figure:
-    spec = fit.spec
-    wanted = None if names is None else spec.find(names, "plot")
-    panels = [
-        (k, term)
-        for k, predictor in enumerate(spec.predictors)
-        for term in predictor.design.parts
-        if (wanted is None or predictor.named(term.label) in wanted)
-        and (isinstance(term, Grouping) or term.width)
-    ]
+def plot_fit(
+    fit: Forecaster,
+    names: str | Iterable[str] | None,
+    prob: float,
+    kind: str | None,
+    most: int = MOST_PANELS,
+) -> Figure:
+    chosen = kind or ("term" if isinstance(fit, Fit) else "mean")
+    require_choice("kind", chosen, ("term", "mean", "boundary")[not isinstance(fit, Fit) :])
+    response, link = fit.response.expression.text, fit.response.family.link
+    title, plane = f"The prediction of {response}, with {100 * prob:g}% intervals", []
+    if isinstance(fit, Fit) and chosen == "term":
+        panels = list(_term_panels(fit, names, prob))
+        target = response if link == "identity" else f"{response} on the {link} scale"
+        title = f"Contributions to {target}, with {100 * prob:g}% intervals"
+    else:
+        known = {name: name for name in fit.variables}
+        listed = known if names is None else [names] if isinstance(names, str) else names
+        columns = [resolve(name, known, "plot") for name in listed]
+        panels = [(name, partial(_draw_mean, fit, name, prob)) for name in columns]
+    if chosen == "boundary":
+        panels, title, plane = [], "", _measured(fit, columns)
+        if len(plane) != 2:
+            raise BayesfoundError(
+                "A boundary is drawn over two columns of numbers. Name them, as in "
+                f"plot(['a', 'b'], kind='boundary'), from {listing(_measured(fit, fit.variables))}."
+            )
+    elif names is None and kind is None and fit.response.classes and len(fit.variables) == 2:
+        plane = [] if isinstance(fit.rows, Withheld) else _measured(fit, fit.variables)
+    if len(plane) == 2:
+        name = "Decision boundary" if fit.response.classes else f"The prediction of {response}"
+        panels.append((name, partial(draw_boundary, fit=fit, columns=plane)))
     if not panels:
         raise BayesfoundError("There is no term to draw besides the intercept. Use summary().")
-    effects = fit.group_effects(prob) if any(isinstance(t, Grouping) for _, t in panels) else None
-    count = sum(len(term.effects) if isinstance(term, Grouping) else 1 for _, term in panels)
-    across = 2 if count == 4 else min(count, 3)
-    down = math.ceil(count / across)
-    # A name such as "cost $ per $" must not be typeset as mathematics.
-    with plt.rc_context({"text.parse_math": False}):
-        figure = plt.figure(figsize=(max(6, 4.4 * across), 0.4 + 3.4 * down), layout="constrained")
-        places = iter(range(1, count + 1))
-
-        def panel(title: str) -> Axes:
-            axes = figure.add_subplot(down, across, next(places), title=title)
-            axes.spines[["top", "right"]].set_visible(False)
-            return axes
-
-        for k, term in panels:
-            named = spec.predictors[k].named
-            if isinstance(term, Grouping):
-                for name in (named(f"{effect}|{term.factor}") for effect in term.effects):
-                    _draw_points(panel(name), effects.loc[name].sort_values("estimate"), "effect")  # type: ignore[union-attr]
-            elif sweep := term.sweep(spec.rows):
-                draw = _draw_surface if sweep.second else _draw_sweep
-                draw(panel(named(term.label)), sweep, fit.contribution(k, term, sweep, prob))
-            else:
-                table = fit.summary(prob).loc[list(map(named, term.names))]
-                _draw_points(panel(named(term.label)), table, "coefficient")
-        response, link = spec.response.expression.text, spec.family.link
-        target = response if link == "identity" else f"{response} on the {link} scale"
-        figure.suptitle(f"Contributions to {target}, with {100 * prob:g}% intervals")
+    if names is None and len(panels) > most:
+        panels, title = panels[:most], f"{title} (the first {most} of {len(panels):,})"
+    with canvas(len(panels), title) as (figure, panel):
+        for name, draw in panels:
+            draw(panel(name))
     return figure
 
 
-def _draw_surface(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:
-    """Colour the estimate, and veil it where its interval holds zero."""
-    assert sweep.second is not None
-    name, y = sweep.second
-    estimate, lower, upper = (
-        values[key].to_numpy().reshape(len(y), -1) for key in ("estimate", "lower", "upper")
+def plot_sites(summary: pd.DataFrame, prob: float, most: int = MOST_PANELS) -> Figure:
+    """Draw a program's summary, with a panel for each site."""
+    sites = list(
+        summary.groupby(summary.index.str.replace(r"\[[\d, ]+\]$", "", regex=True), sort=False)
     )
-    mesh = axes.pcolormesh(
-        sweep.x, y, estimate, cmap="RdBu_r", norm=CenteredNorm(), shading="gouraud"
-    )
-    axes.figure.colorbar(mesh, label="contribution (hatched: may be 0)")
-    with plt.rc_context({"hatch.color": "0.6", "hatch.linewidth": 0.5}):
-        axes.contourf(sweep.x, y, lower * upper, [-np.inf, 0], colors="none", hatches=["//"])
-    axes.set(xlabel=sweep.axis, ylabel=name)
+    with canvas(
+        len(sites[:most]), f"Estimates with {100 * prob:g}% intervals", size=(4.4, 2.6)
+    ) as (figure, panel):
+        for name, table in sites[:most]:
+            draw_points(panel(str(name)), table, "", zero=len(table) > 1)
+    return figure
 
 
-def _draw_sweep(axes: Axes, sweep: Sweep, values: pd.DataFrame) -> None:
-    if sweep.x.dtype.kind not in "fM":
-        _draw_points(axes, values.set_axis(sweep.x), "contribution")
+def _measured(fit: Forecaster, columns: Iterable[str]) -> list[str]:
+    factors = fit.spec.factors if isinstance(fit, Fit) else ()
+    return list(measurements(fit.all_rows, list(columns), factors))
+
+
+def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Iterator[Panel]:
+    spec, has_rows = fit.spec, not isinstance(fit.rows, Withheld)
+    wanted = None if names is None else spec.find(names, "plot")
+    effects, summary = cache(partial(fit.group_effects, prob)), cache(partial(fit.summary, prob))
+    residuals = cache(lambda: fit.examine(fit.rows.sample(_DOTS)))
+
+    def draw_group(name: str, axes: Axes) -> None:
+        draw_points(axes, effects().loc[name].sort_values("estimate"), "effect")
+
+    def draw_coefficients(rows: list[str], axes: Axes) -> None:
+        draw_points(axes, summary().loc[rows], "coefficient")
+
+    def draw_term(k: int, label: str, has_dots: bool, axes: Axes) -> None:
+        values, own = fit.effect(label, prob=prob, kind="term"), residuals()
+        assert own.information is not None
+        weights = own.information[k] * spec.response.counts(own.table)
+        working = own.scores[k] / np.sqrt(np.maximum(own.information[k], 1e-300))
+        if k == 0 and spec.family.link == "identity":
+            working, weights = spec.response.observed(own.table) - own.fitted[0], weights * np.nan
+        dots = _dots(own.table, values, working, weights) if has_dots else None
+        draw_effect(axes, values, "contribution", dots, is_term=True)
+
+    for k, predictor in enumerate(spec.predictors):
+        for term in predictor.design.parts:
+            label = predictor.named(term.label)
+            if wanted is not None and label not in wanted:
+                continue
+            if isinstance(term, Grouping):
+                for name in (predictor.named(f"{effect}|{term.factor}") for effect in term.effects):
+                    yield name, partial(draw_group, name)
+            elif term.names and (len(term.variables) > 1 or not has_rows):
+                yield label, partial(draw_coefficients, list(map(predictor.named, term.names)))
+            elif term.width:
+                yield label, partial(draw_term, k, label, not term.held)
+
+
+def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
+    values, rows, response = (
+        fit.effect(name, prob=prob, kind="mean"),
+        fit.all_rows.sample(_DOTS),
+        fit.response,
+    )
+    if (classes := response.many_classes) is not None:
+        stacked = pd.concat(
+            {label: values.xs(label, axis=1, level="class") for label in classes}, names=["class"]
+        )
+        draw_effect(axes, stacked, "probability", None, is_term=False)
         return
-    groups = np.zeros(len(values)) if sweep.groups is None else sweep.groups
-    levels, lines = pd.unique(groups), []
-    for level in levels:
-        x, curve = sweep.x[groups == level], values[groups == level]
-        lines += axes.plot(x, curve["estimate"])
-        color = lines[-1].get_color()
-        axes.fill_between(x, curve["lower"], curve["upper"], color=color, alpha=0.25, linewidth=0)
-    if 1 < len(levels) <= 10:
-        axes.legend(lines, levels, frameon=False)
-    if sweep.x.dtype.kind == "M":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    axes.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    axes.set(xlabel=sweep.axis, ylabel="contribution")
+    observed, trials = (
+        response.observed(rows),
+        response.as_responses(np.ones((1, len(rows))), rows)[0],
+    )
+    weights = (
+        response.counts(rows) * trials if response.classes or response.trials else np.nan * trials
+    )
+    dots = _dots(rows, values, observed / trials, weights) if fit.has_probabilities else None
+    quantity = "probability" if response.classes or response.trials else response.expression.text
+    draw_effect(axes, values, quantity if fit.has_probabilities else "margin", dots, is_term=False)
 
 
-def _draw_points(axes: Axes, values: pd.DataFrame, quantity: str) -> None:
-    rank, are_few = np.arange(len(values)), len(values) <= _MOST_LABELS
-    axes.axvline(0, color="0.8", linewidth=0.8, zorder=0)
-    axes.hlines(rank, values["lower"], values["upper"], linewidth=2 if are_few else 0.5)
-    axes.plot(values["estimate"], rank, "o", markersize=5 if are_few else 1.5)
-    shown = slice(None, None, math.ceil(len(values) / _MOST_LABELS))
-    axes.set_yticks(rank[shown], [str(name) for name in values.index[shown]])
-    axes.locator_params(axis="x", nbins=5)
-    axes.set(xlabel=quantity, ylim=(len(values) - 0.5, -0.5))
+def _dots(table: Table, values: pd.DataFrame, y: Array, weights: Array) -> pd.DataFrame:
+    columns = [as_given(table.columns[name], table.types[name]) for name in values.index.names]
+    return pd.DataFrame(dict(zip([*values.index.names, 0, 1], [*columns, y, weights], strict=True)))

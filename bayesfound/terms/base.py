@@ -84,22 +84,6 @@ class Block:
         return tuple(shrinking) if self.transform.shape[1] else ()
 
 
-@dataclass(frozen=True, eq=False)
-class Sweep:
-    """Rows along which a term's contribution can be drawn.
-
-    `x` holds numbers, dates or labels. Rows with the same entry in `groups` form one curve.
-    With a `second` axis, the rows are a grid of shape (len(its values), len(x)).
-    """
-
-    axis: str
-    x: Array
-    inputs: Array
-    groups: Array | None = None
-    centred: bool = False
-    second: tuple[str, Array] | None = None
-
-
 class Term(Protocol):
     """A part of the predictor. Its state is learned once, from a `Training`, and then frozen."""
 
@@ -136,8 +120,9 @@ class Term(Protocol):
         products are the weighted means of products over the training rows.
         """
 
-    def sweep(self, table: Table) -> Sweep | None:
-        """Return rows to draw the term along, or None to draw its coefficients instead."""
+    @property
+    def held(self) -> Mapping[str, float]:
+        """The columns that its own curve takes at one value, as that of z·f(x) takes z at 1."""
 
 
 def options(call: Call, defaults: Mapping[str, Any], symbolic: tuple[str, ...] = ()) -> dict:
@@ -179,14 +164,3 @@ def orthogonalising(columns: Array, leading: int) -> Array:
             transform[:, j + 1 :] -= np.outer(transform[:, j], overlap)
             left[:, j + 1 :] -= np.outer(left[:, j], overlap)
     return transform
-
-
-def grid(lower: float, upper: float, points: int = 200) -> Array:
-    return np.linspace(lower, upper, points)
-
-
-def axis_values(x: Array, name: str, table: Table) -> Array:
-    """Turn days back into dates if `name` is a column of dates."""
-    if name in table.types and table.types[name].kind == "date":
-        return np.round(np.asarray(x) * 86_400_000).astype("datetime64[ms]")
-    return x

@@ -1,7 +1,7 @@
 """What ``rbf``, ``gp`` and ``nn`` share: weighted sums of functions of a point in space."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -11,12 +11,14 @@ from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
-from bayesfound.terms.base import Block, Penalty, Sweep, Training, axis_values, grid
+from bayesfound.storable import storable
+from bayesfound.terms.base import Block, Penalty, Training
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
 _FAR = 3.0  # From the median, in distances between the first decile and the ninth.
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Space:
     """Some columns as points: (values − `centre`)/`unit`. `sd` is in the data's units."""
@@ -46,26 +48,9 @@ class Space:
         sd[is_constant] = 1
         return cls(columns_in(call), encodings, centre, sd, sd)
 
-    @property
-    def names(self) -> list[str]:
-        return [name for encoding in self.encodings for name in encoding.names]
-
     def points(self, table: Table) -> Array:
         values = side_by_side(self.encodings, table)
         return (values - self.centre[None]) / self.unit[None]
-
-    def sweep(self, table: Table) -> Sweep:
-        """Cover the first two columns, with any others at their means."""
-        points = self.points(table)[:, :2]
-        count = 200 if len(self.centre) == 1 else 50
-        lines = [grid(own.min(), own.max(), count) for own in points.T]
-        inputs = np.zeros((count ** len(lines), len(self.centre)))
-        inputs[:, :2] = np.column_stack([values.ravel() for values in np.meshgrid(*lines)])
-        first, *second = (
-            (name, axis_values(self.centre[j] + self.unit[j] * line, name, table))
-            for j, (name, line) in enumerate(zip(self.names, lines, strict=False))
-        )
-        return Sweep(*first, inputs, second=second[0] if second else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +62,7 @@ class Dictionary(ABC):
     lam: float | None
 
     names: ClassVar[tuple[str, ...]] = ()
+    held: ClassVar[Mapping[str, float]] = {}
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -89,6 +75,10 @@ class Dictionary(ABC):
     @property
     @abstractmethod
     def description(self) -> str: ...
+
+    def copies_rows(self, table: Table) -> bool:
+        """Whether it is made of training points, which a saved fit then gives away."""
+        return False
 
     @property
     def basis(self) -> Callable[[AnyArray], AnyArray]:
@@ -104,9 +94,6 @@ class Dictionary(ABC):
         return [
             Block(self.label, np.eye(self.width), (Penalty(self.label, self.lam),), is_raw=True)
         ]
-
-    def sweep(self, table: Table) -> Sweep:
-        return self.space.sweep(table)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,11 +21,13 @@ from bayesfound.data.expressions import (
 from bayesfound.data.functions import CONTRASTS
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.storable import storable
 from bayesfound.terms.base import Training
 
 _FEWEST_ROWS_OF_AN_IDENTIFIER = 50
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Levels:
     """The levels that a categorical expression took in training, in order."""
@@ -81,6 +83,7 @@ class Levels:
         return codes
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """The columns of one factor. `coding` has a row for each level."""

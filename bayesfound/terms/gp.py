@@ -18,6 +18,7 @@ from bayesfound.data.table import Table
 from bayesfound.errors import require_integer
 from bayesfound.numerics.kernels import candidates, gaussian_kernel, kernel_times, pivoted_root
 from bayesfound.numerics.triangular import invert
+from bayesfound.storable import storable
 from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import Kernel, Space, with_widths
 
@@ -30,6 +31,7 @@ _TOLERANCE = 1e-14
 _RIDGE = 1e-11
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Process(Kernel):
     """Until it is `placed` it has one column, which costs nothing."""
@@ -59,6 +61,9 @@ class Process(Kernel):
         waves = self._waves(points) - known @ (self.whitening.T @ self._waves(centres))
         share = xp.where(is_left, left, 1) / (xp.square(waves).sum(axis=1, keepdims=True) + 1e-12)
         return xp.hstack([known, is_left * xp.sqrt(share) * waves])
+
+    def copies_rows(self, table: Table) -> bool:
+        return True
 
     def _waves(self, points: AnyArray) -> AnyArray:
         xp, phases = namespace(points), points @ self.frequencies.copy()

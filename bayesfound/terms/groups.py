@@ -10,13 +10,15 @@ import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
-from bayesfound.data.table import Table, hashed
+from bayesfound.data.table import Table, as_given, hashed
 from bayesfound.errors import BayesfoundError, counted, listing, warn
-from bayesfound.terms.base import Training, axis_values
+from bayesfound.storable import storable
+from bayesfound.terms.base import Training
 from bayesfound.terms.encoding import Levels
 from bayesfound.terms.linear import Linear, learn_linear
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Grouping:
     """`cells` numbers the combinations of the factors' levels that training had, in order."""
@@ -99,7 +101,7 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
         call.text,
         given["written"].value,
         factors,
-        tuple(pd.Index(axis_values(f.values, f.expression.text, training.table)) for f in factors),
+        tuple(_labels(levels, training.table) for levels in factors),
         cells,
         intercept,
         tuple(slopes),
@@ -111,6 +113,11 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
             f"{counted(len(cells), 'group')} and {counted(len(term.effects), 'effect')}. Remove it."
         )
     return term
+
+
+def _labels(levels: Levels, table: Table) -> pd.Index:
+    own = table.types.get(levels.expression.text)
+    return as_given(levels.values.to_numpy(), own) if own and own.kind == "date" else levels.values
 
 
 def _cells(factors: tuple[Levels, ...], table: Table) -> Array:

@@ -14,19 +14,22 @@ from bayesfound.arrays import AnyArray
 from bayesfound.data.expressions import Call
 from bayesfound.errors import BayesfoundError
 from bayesfound.priors import Prior, default_prior
+from bayesfound.storable import storable
 from bayesfound.terms.base import Training, options
 from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 
 _SLAB_WIDTH = 2.0
 
 
-def _slab(validate_args: bool) -> dist.Distribution:
+@storable
+def slab_prior(validate_args: bool) -> dist.Distribution:
     """c² is inverse-gamma(2, 2), so the largest coefficients are Student-t with 4 degrees."""
     precision = dist.Gamma(2.0, 2.0, validate_args=validate_args)
     root = transforms.PowerTransform(-0.5)
     return dist.TransformedDistribution(precision, root, validate_args=validate_args)
 
 
+@storable
 @dataclass(frozen=True)
 class Horseshoe:
     expected: float | None
@@ -44,7 +47,7 @@ class Horseshoe:
         )
         return {
             "tau": default_prior(dist.HalfCauchy, 1.0, unit=size, text=f"HalfCauchy({size:.4g})"),
-            "slab": default_prior(_slab, unit=slab, text=f"{slab:.4g}·√InverseGamma(2, 2)"),
+            "slab": default_prior(slab_prior, unit=slab, text=f"{slab:.4g}·√InverseGamma(2, 2)"),
         }
 
     def local_prior(self) -> dist.Distribution:

@@ -9,10 +9,12 @@ import numpyro.distributions as dist
 from bayesfound.arrays import AnyArray
 from bayesfound.data.expressions import Call
 from bayesfound.priors import Prior, half_t
+from bayesfound.storable import storable
 from bayesfound.terms.base import Training, options
 from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 
 
+@storable
 @dataclass(frozen=True)
 class Lasso:
     """A normal with an exponential variance is a Laplace (Park and Casella 2008)."""

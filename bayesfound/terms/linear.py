@@ -1,24 +1,26 @@
 """Unpenalised terms: numbers, factors, transforms and their interactions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
 from bayesfound.data.formula import Product, full_rank_codings
-from bayesfound.data.table import Table, Values
+from bayesfound.data.table import Table
 from bayesfound.errors import counted
-from bayesfound.terms.base import Block, Sweep, Training, axis_values, grid
+from bayesfound.storable import storable
+from bayesfound.terms.base import Block, Training
 from bayesfound.terms.encoding import Encoding, encode, is_categorical
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Linear:
     """Each entry of `groups` gives the products of its encodings' columns, the first fastest."""
@@ -27,7 +29,9 @@ class Linear:
     variables: tuple[str, ...]
     names: tuple[str, ...]
     groups: tuple[tuple[Encoding, ...], ...]
-    basis: None = None
+
+    basis: ClassVar[None] = None
+    held: ClassVar[Mapping[str, float]] = {}
 
     @property
     def width(self) -> int:
@@ -43,24 +47,6 @@ class Linear:
 
     def blocks(self, root: Array, ones: Array) -> list[Block]:
         return [Block(self.label, np.eye(self.width))]
-
-    def sweep(self, table: Table) -> Sweep | None:
-        if len(self.variables) != 1:
-            return None
-        (name,) = self.variables
-        values: Values = table.columns[name]
-        discrete = table.types[name].kind == "boolean" or any(
-            encoding.levels for group in self.groups for encoding in group
-        )
-        if discrete or isinstance(values, pd.Categorical):
-            _, first = np.unique(pd.Categorical(values).codes, return_index=True)
-            rows = table.take(first)
-            labels = [f"{v:g}" if isinstance(v, float) else v for v in rows.columns[name]]
-            return Sweep(name, np.array(labels), self.inputs(rows))
-        # Observed values, since a transform such as 1/x may be undefined between them.
-        x = np.unique(np.quantile(values, grid(0, 1), method="nearest"))
-        rows = Table({name: x}, table.types, pd.RangeIndex(len(x)))
-        return Sweep(name, axis_values(x, name, table), self.inputs(rows), centred=True)
 
 
 def learn_linear(products: Sequence[Product], intercept: bool, training: Training) -> list[Linear]:

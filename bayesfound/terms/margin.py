@@ -9,12 +9,13 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, Expression, numbers
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted, require_integer
-from bayesfound.terms.base import axis_values
+from bayesfound.storable import storable
 
 # As a share of the range. Closer knots would lose the slope between them to rounding.
 _LEAST_KNOT_GAP = 1e-9
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Margin:
     """`knots` are values of u = (x − lower) / span, which runs from 0 to 1."""
@@ -52,10 +53,6 @@ class Margin:
     def to_unit(self, table: Table) -> Array:
         u = (numbers(self.x, table) - self.lower) / self.span
         return u % 1 if self.cyclic else u
-
-    def axis(self, u: Array, table: Table) -> tuple[str, Array]:
-        """Return the name and values for a plot's axis."""
-        return self.x.text, axis_values(self.lower + self.span * u, self.x.text, table)
 
 
 def _period(call: Call, period: object) -> tuple[float, float]:

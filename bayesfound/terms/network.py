@@ -12,12 +12,14 @@ from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.data.expressions import Call
 from bayesfound.errors import BayesfoundError, counted, require_integer
+from bayesfound.storable import storable
 from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import Nonlinear, Space
 
 DEFAULT_HIDDEN = 8
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Network(Nonlinear):
     hidden: int

@@ -3,12 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted, require_integer
-from bayesfound.numerics.kernels import candidates, cluster_centres, gaussian_kernel
+from bayesfound.numerics.kernels import candidates, cluster_centres, gaussian_kernel, row_hashes
+from bayesfound.storable import storable
 from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import Radial, Space, with_widths
 
@@ -16,6 +19,7 @@ _CENTRES_PER_COLUMN = 25
 _MOST_DEFAULT_CENTRES = 100
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class RadialBasis(Radial):
     centres: Array
@@ -30,6 +34,9 @@ class RadialBasis(Radial):
 
     def columns(self, points: AnyArray) -> AnyArray:
         return gaussian_kernel(points / self.reach, self.centres.copy() / self.reach)
+
+    def copies_rows(self, table: Table) -> bool:
+        return bool(np.isin(row_hashes(self.centres), row_hashes(self.inputs(table))).all())
 
     def at(self, reach: AnyArray) -> Self:
         return replace(self, reach=reach)

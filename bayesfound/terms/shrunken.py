@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted
+from bayesfound.storable import storable
 from bayesfound.terms.base import Block, Penalty, Sparsity, Training, check_lam, label_of, options
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Shrunken:
     """With `standardize`, J is of each coefficient times its column's standard deviation."""
@@ -25,7 +28,9 @@ class Shrunken:
     lam: float | None
     standardize: bool
     sparsity: Sparsity | None
-    basis: None = None
+
+    basis: ClassVar[None] = None
+    held: ClassVar[Mapping[str, float]] = {}
 
     @property
     def width(self) -> int:
@@ -46,9 +51,6 @@ class Shrunken:
         return [
             Block(self.label, np.diag(1 / spread), (Penalty(self.label, self.lam),), self.sparsity)
         ]
-
-    def sweep(self, table: Table) -> None:
-        return None
 
 
 def learn_ridge(call: Call, training: Training) -> Shrunken:

@@ -1,22 +1,23 @@
 """``s(x)``: a cubic spline whose roughness, J = ∫ f''² dx, is penalised."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Expression, columns_in, numbers
+from bayesfound.data.expressions import Call, Column, Expression, columns_in, numbers
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, warn
 from bayesfound.numerics.splines import SplineBasis, cardinal_basis, roughness_basis
+from bayesfound.storable import storable
 from bayesfound.terms.base import (
     Block,
     Penalty,
-    Sweep,
     Training,
     check_lam,
-    grid,
     options,
     orthogonalising,
 )
@@ -28,6 +29,7 @@ DEFAULT_KNOTS_AMONG_MANY = 20
 _MANY_SMOOTHS = 5
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Smooth:
     """A natural or cyclic cubic spline in the margin's u, which runs from 0 to 1.
@@ -41,7 +43,8 @@ class Smooth:
     by: Expression | Levels | None
     lam: float | None
     basis: SplineBasis
-    names: tuple[str, ...] = ()
+
+    names: ClassVar[tuple[str, ...]] = ()
 
     @property
     def knots(self) -> Array:
@@ -85,18 +88,12 @@ class Smooth:
         straight = embedded[:, int(not offers_constant) : unpenalised]
         return [Block(label, straight), Block(label, curved, (Penalty(label, self.lam),))]
 
-    def sweep(self, table: Table) -> Sweep:
-        if isinstance(self.by, Levels):
-            u, codes = self.inputs(table).T
-            seen = [u[codes == level] for level in range(self.basis.levels)]
-            ranges = [(0, 1) if self.margin.cyclic else (part.min(), part.max()) for part in seen]
-            u = np.concatenate([grid(*ends) for ends in ranges])
-            by = np.repeat(np.arange(len(seen)), len(u) // len(seen))
-            groups = self.by.values.astype(str).to_numpy()[by]
-        else:
-            u, groups = grid(0, 1), None
-            by = np.ones_like(u, int)
-        return Sweep(*self.margin.axis(u, table), np.column_stack([u, by]), groups)
+    @property
+    def held(self) -> Mapping[str, float]:
+        is_multiplier = isinstance(self.by, Column) and self.by.text not in columns_in(
+            self.margin.x
+        )
+        return {self.by.text: 1.0} if isinstance(self.by, Column) and is_multiplier else {}
 
 
 def learn_smooth(call: Call, training: Training) -> Smooth:

@@ -6,8 +6,10 @@ products diagonalise them all.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -19,13 +21,12 @@ from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.runtime import slices
 from bayesfound.numerics.splines import SplineBasis, roughness_basis
+from bayesfound.storable import storable
 from bayesfound.terms.base import (
     Block,
     Penalty,
-    Sweep,
     Training,
     check_lam,
-    grid,
     label_of,
     options,
     orthogonalising,
@@ -36,6 +37,7 @@ DEFAULT_KNOTS = {1: 10, 2: 8, 3: 5}
 _DEFAULT_KNOTS_BEYOND = 4
 
 
+@storable
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class TensorBasis:
@@ -47,6 +49,7 @@ class TensorBasis:
         return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), parts)
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Tensor:
     label: str
@@ -55,7 +58,9 @@ class Tensor:
     lams: tuple[float | None, ...]
     roughness: Array  # (margins, width): each column's J under each margin's penalty.
     basis: TensorBasis
-    names: tuple[str, ...] = ()
+
+    names: ClassVar[tuple[str, ...]] = ()
+    held: ClassVar[Mapping[str, float]] = {}
 
     @property
     def width(self) -> int:
@@ -81,15 +86,6 @@ class Tensor:
         )
         straight, curved = np.hsplit(transform, [len(free)])
         return [Block(self.label, straight), Block(self.label, curved, penalties)]
-
-    def sweep(self, table: Table) -> Sweep:
-        """Cover the first two margins, with any others at their middle knot."""
-        u = grid(0, 1, 50)
-        axes = [u] * min(2, len(self.margins))
-        axes += [np.median(margin.knots, keepdims=True) for margin in self.margins[2:]]
-        inputs = np.column_stack([values.ravel() for values in np.meshgrid(*axes)])
-        second = self.margins[1].axis(u, table) if len(self.margins) > 1 else None
-        return Sweep(*self.margins[0].axis(u, table), inputs, second=second)
 
 
 def learn_tensor(call: Call, training: Training) -> Tensor:

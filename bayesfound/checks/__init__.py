@@ -1,0 +1,1 @@
+"""Whether a fit describes its rows: tests on residuals, each with a remedy."""

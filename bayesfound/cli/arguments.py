@@ -1,0 +1,81 @@
+"""The commands' arguments."""
+
+import argparse
+from typing import NoReturn
+
+import bayesfound as bf
+from bayesfound.families import FAMILIES
+
+_DATA = "a CSV, TSV, Parquet or xlsx file"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"bayesfound: error: {message}. See '{self.prog} --help'.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="bayesfound", description="Bayesian regression and smoothing.")
+    parser.add_argument("--version", action="version", version=f"bayesfound {bf.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    fit = commands.add_parser(
+        "fit",
+        help="fit a formula to a file and print the summary",
+        description="Draw from a model's posterior and print the summary.",
+        epilog='example: bayesfound fit heights.csv "log(height) ~ sex + s(age, by=sex)"',
+    )
+    _add_model(fit, 'such as "y ~ x + s(z) + (1|g)", in quotes')
+    add = fit.add_argument
+    add("--report", metavar="OUT.html", help="write a diagnostic report")
+    add("--save", metavar="OUT.nc", help="save the fit, for predict")
+    add("--no-data", action="store_true", help="leave the training rows out of the saved fit")
+
+    predict = commands.add_parser(
+        "predict",
+        help="predict for a file's rows from a saved fit",
+        description="Write each row's estimate, sd and interval as CSV.",
+        epilog="example: bayesfound predict fit.nc new.csv --keep id --out scores.csv",
+    )
+    add = predict.add_argument
+    add("fit", metavar="FIT.nc", help="what fit --save wrote")
+    add("data", metavar="NEW", help=_DATA)
+    add("--keep", action="append", default=[], metavar="COLUMN", help="copy a column; repeatable")
+    add("--out", metavar="OUT.csv", help="write here instead of to standard output")
+    add("--kind", choices=["mean", "link", "observation"], default="mean", help="what to predict")
+    add("--prob", type=float, default=0.95, metavar="P", help="the intervals' probability (0.95)")
+    add("--groups", choices=["fitted", "zero", "new"], default="fitted", help="whose effects")
+
+    compare = commands.add_parser(
+        "compare",
+        help="rank formulas by their leave-one-out score",
+        description="Fit each formula to the same rows, and rank them by leave-one-out.",
+        epilog='example: bayesfound compare heights.csv "height ~ age" "height ~ s(age)"',
+    )
+    _add_model(compare, "two or more, with the same response")
+    compare.add_argument("--group", metavar="COLUMN", help="leave out this column's groups whole")
+
+    for command in (fit, predict, compare):
+        add = command.add_argument_group("for files that can be read in two ways").add_argument
+        add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
+        add("--dates", choices=["day-first", "month-first"], help="how to read 03/04/2024")
+        add("--sheet", metavar="NAME", help="the workbook's sheet")
+    return parser
+
+
+def _add_model(command: argparse.ArgumentParser, formulas: str) -> None:
+    add = command.add_argument
+    add("data", metavar="DATA", help=_DATA)
+    add("formula", nargs="+", metavar="FORMULA", help=formulas)
+    add("--family", default="gaussian", metavar="F", help=f"one of {', '.join(FAMILIES)}")
+    add("--quantile", type=float, metavar="Q", help="model this quantile, in place of a family")
+    add("--link", metavar="L", help="a link other than the family's usual one")
+    add("--trials", metavar="COLUMN", help="each row's number of trials, for the binomial family")
+    add("--event", metavar="LABEL", help="the outcome whose probability is modelled")
+    add("--map", action="store_true", help="find the mode instead of sampling")
+    add("--priors", choices=["flat"], help="flat priors; with --map, least squares or REML")
+    add("--seed", type=int, metavar="N", help="make the draws repeatable")
+    add("--draws", type=int, default=1000, metavar="N", help="draws in each of 4 chains (1000)")
+    add("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
+    add("--var-weights", metavar="COLUMN", help="each row's precision")
+    add("--json", action="store_true", help="print one JSON object")

@@ -1,0 +1,147 @@
+"""The commands. Each takes the options and the warnings so far, and returns its output."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import bayesfound as bf
+from bayesfound.cli.spreadsheet import as_csv
+from bayesfound.data.atomic import destination, replacing
+from bayesfound.data.formula import parse_formula
+from bayesfound.data.sources import Source, open_source
+from bayesfound.errors import counted, warn
+from bayesfound.terms import TERMS
+
+Notes = Callable[[], list[str]]
+
+
+def fit(options: argparse.Namespace, notes: Notes) -> str:
+    if options.no_data and not options.save:
+        raise bf.BayesfoundError("--no-data says how to save the fit. Add --save OUT.nc.")
+    _check_outputs([options.save, options.report], [options.data])
+    result = _fitted(_model(options.formula, _file(options), options), options)
+    if options.save:
+        result.save(options.save, data=not options.no_data)
+    if options.report:
+        result.report(options.report)
+    if not options.json:
+        return f"{result}\n"
+    run = {"engine": result.engine, "seed": result.seed} if isinstance(result, bf.Posterior) else {}
+    return _as_json(
+        formula="; ".join(options.formula),
+        rows=len(result.rows),
+        **run,
+        summary={name: _finite(row) for name, row in result.summary().iterrows()},
+        edf=_finite(result.edf),
+        lam=_finite(result.lam),
+        warnings=notes(),
+    )
+
+
+def predict(options: argparse.Namespace, notes: Notes) -> str:
+    _check_outputs([options.out], [options.fit, options.data])
+    saved, kept = bf.load(options.fit), list(dict.fromkeys(options.keep))
+    # The header is found by the columns that this prediction cannot do without.
+    source = open_source(
+        _file(options), [*saved.needed(options.kind, options.groups), *kept], saved.all_rows.types
+    )
+    source.require(kept)
+    table = saved.predict(source, kind=options.kind, prob=options.prob, groups=options.groups)
+    if isinstance(table.columns, pd.MultiIndex):
+        table.columns = [f"{name}[{label}]" for name, label in table.columns]
+    if clashes := [name for name in kept if name in table.columns]:
+        raise bf.BayesfoundError(f"The output has its own column {clashes[0]!r}. Rename yours.")
+    if gaps := int(table.iloc[:, 0].isna().sum()):
+        warn(f"There is no prediction for {counted(gaps, 'row')}, as where a value is missing.")
+    columns = [source.cells(name).set_axis(table.index) for name in kept]
+    text = as_csv(pd.concat([*columns, table], axis=1))
+    if not options.out:
+        return text.replace("\r\n", "\n")
+    with replacing(options.out) as draft:
+        draft.write_text(text, "utf-8", newline="")
+    return ""
+
+
+def compare(options: argparse.Namespace, notes: Notes) -> str:
+    formulas = list(dict.fromkeys(options.formula))
+    if len(formulas) < 2:
+        raise bf.BayesfoundError("Give two or more different formulas, each in its own quotes.")
+    parsed = [parse_formula(text, [*TERMS, "offset"]) for text in formulas]
+    named = [name for formula in parsed for name in formula.named_columns]
+    extra = options.trials, options.freq_weights, options.var_weights, options.group
+    source = open_source(_file(options), dict.fromkeys([*named, *filter(None, extra)]))
+    source = source.numbered()
+    models = {text: _model(text, source, options) for text in formulas}
+    # Scores can be compared only on the same rows.
+    frame = source.frame
+    assert isinstance(frame, pd.DataFrame)
+    shared = pd.Series(True, frame.index)
+    for model in models.values():
+        shared &= shared.index.isin(model.rows.index)
+    source = replace(source, frame=frame[shared])
+    fits = {}
+    for text, model in models.items():
+        if (dropped := len(model.rows) - shared.sum()) > 0:
+            warn(f"{text} leaves out {counted(dropped, 'row')} that another formula cannot use.")
+        fits[text] = _fitted(_model(text, source, options) if dropped else model, options)
+    group = None
+    if options.group:
+        group = source.table([options.group], [options.group]).columns[options.group]
+    table = bf.compare(fits, group)
+    if options.json:
+        rows = {text: _finite(row) for text, row in table.iterrows()}
+        return _as_json(comparison=rows, warnings=notes())
+    return table.to_string(float_format="{:.2f}".format) + "\n"
+
+
+def _check_outputs(outputs: Collection[str | None], inputs: Collection[str]) -> None:
+    """Refuse before the work is done, and never write over an input."""
+    taken = {Path(path).expanduser().resolve() for path in inputs}
+    for path in (path for path in outputs if path is not None):
+        if (target := destination(path)) in taken:
+            raise bf.BayesfoundError(f"{path} is also an input or another output. Use a new name.")
+        taken.add(target)
+
+
+def _file(options: argparse.Namespace) -> bf.File:
+    dayfirst = None if options.dates is None else options.dates == "day-first"
+    return bf.File(options.data, options.decimal, dayfirst, options.sheet)
+
+
+def _model(
+    formula: str | list[str], data: bf.File | Source, options: argparse.Namespace
+) -> bf.Model:
+    if options.quantile is not None and options.family not in ("gaussian", "quantile"):
+        raise bf.BayesfoundError("Give either --quantile or --family.")
+    return bf.Model(
+        formula,
+        data,
+        family=options.family if options.quantile is None else bf.Quantile(options.quantile),
+        link=options.link,
+        trials=options.trials,
+        event=options.event,
+        priors=options.priors,
+        freq_weights=options.freq_weights,
+        var_weights=options.var_weights,
+    )
+
+
+def _fitted(model: bf.Model, options: argparse.Namespace) -> bf.MapFit | bf.Posterior:
+    return model.map() if options.map else model.sample(options.draws, seed=options.seed)
+
+
+def _finite(values: pd.Series) -> dict[str, Any]:
+    return {
+        str(name): None if isinstance(x, float) and not math.isfinite(x) else x
+        for name, x in values.items()
+    }
+
+
+def _as_json(**fields: Any) -> str:
+    return json.dumps(fields, indent=2) + "\n"

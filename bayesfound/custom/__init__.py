@@ -1,0 +1,1 @@
+"""Users' own NumPyro programs, and a roughness prior to put in them."""

@@ -1,0 +1,230 @@
+"""A user's program with its arguments: its sites, and their values over draws."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.infer import init_to_feasible
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.errors import BayesfoundError
+from bayesfound.numerics.runtime import computing, padded, slices
+from bayesfound.priors import describe_distribution
+
+Trace = Mapping[str, dict[str, Any]]
+Samples = Mapping[str, Array]
+
+_BLOCK_VALUES = 2**25
+
+
+@dataclass(frozen=True)
+class Site:
+    """`role` is latent, observed or deterministic. `terms` is the shape of its log density."""
+
+    role: str
+    shape: tuple[int, ...]
+    terms: tuple[int, ...] = ()
+    is_positive: bool = False
+    is_discrete: bool = False
+    distribution: str = ""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Bound:
+    """Calling it runs the program on its arguments."""
+
+    def __init__(self, fn: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> None:
+        if not callable(fn):
+            raise BayesfoundError(
+                f"Program takes a NumPyro function first, not a {type(fn).__name__}. For a "
+                "formula use Model."
+            )
+        self.fn, self.name = fn, getattr(fn, "__name__", type(fn).__name__)
+        try:
+            inspect.signature(fn).bind(*args, **kwargs)
+        except TypeError as error:
+            raise BayesfoundError(f"These are not {self.name}'s arguments: {error}.") from error
+        self._arguments = jax.tree.map(_copied, (args, dict(kwargs)))
+        self.sites: dict[str, Site] = {}
+        with self.running():
+            pass
+
+    def __call__(self) -> None:
+        args, kwargs = jax.tree.map(_copied, self._arguments)
+        self.fn(*args, **kwargs)
+
+    def named(self, role: str) -> list[str]:
+        return [name for name, site in self.sites.items() if site.role == role]
+
+    @property
+    def observation_count(self) -> int:
+        """The number of terms in the log likelihood."""
+        if not (names := self.named("observed")):
+            raise BayesfoundError(
+                f"{self.name} observes nothing under these arguments. Pass the response too."
+            )
+        return sum(math.prod(self.sites[name].terms) for name in names)
+
+    @cached_property
+    def can_simulate(self) -> bool:
+        """Whether every observed distribution can be drawn from, as one's own class may not."""
+        key, function = jax.random.key(0), values_of(*self.named("observed"))
+        try:
+            with self.running():
+                jax.eval_shape(lambda: function(self._feasible(), key))
+        except NotImplementedError:
+            return False
+        return True
+
+    def observations(self, samples: Samples) -> dict[str, Array]:
+        """Return each observed site's values, flattened."""
+
+        def read(trace: Trace, _: AnyArray) -> dict[str, AnyArray]:
+            shapes = {name: self.sites[name].shape for name in self.named("observed")}
+            return {name: jnp.broadcast_to(trace[name]["value"], s) for name, s in shapes.items()}
+
+        found = self.over(read, {name: values[:1] for name, values in samples.items()}, 0)
+        return {name: np.array(found[name], float).ravel() for name in self.named("observed")}
+
+    def top_level(self, samples: Samples) -> list[str]:
+        """Return the latent sites whose prior is the same in the first draw as in the last."""
+        ends = {name: values[[0, -1]] for name, values in samples.items()}
+
+        def read(trace: Trace, _: AnyArray) -> dict[str, AnyArray]:
+            return {name: trace[name]["fn"].log_prob(ends[name][0].copy()) for name in ends}
+
+        return [name for name, own in self.over(read, ends, 0).items() if np.array_equal(*own)]
+
+    @contextmanager
+    def running(self, progress: bool = True) -> Iterator[None]:
+        """Enter float64, and learn the sites."""
+
+        def survey() -> None:
+            trace = self._feasible()
+            self.sites = {name: own for name, s in trace.items() if (own := _describe(s))}
+
+        with computing(0, progress):
+            try:
+                constants = jax.make_jaxpr(survey)().consts
+                is_stale = any(np.asarray(each).dtype == np.float32 for each in constants)
+            except TypeError:
+                is_stale = True
+            # JAX may still hold the float32 form of a NumPy array that the function closes over.
+            if is_stale:
+                jax.clear_caches()
+                jax.eval_shape(lambda: survey())
+            yield
+
+    def trace(self, values: Mapping[str, AnyArray], key: AnyArray) -> Trace:
+        return handlers.trace(
+            handlers.substitute(handlers.seed(self, key), dict(values))
+        ).get_trace()
+
+    def over(self, function: Callable[[Trace, AnyArray], Any], samples: Samples, seed: int) -> Any:
+        """Stack ``function(trace, key)`` over flat draws of the latent sites."""
+        with self.running():
+            return self._mapper(lambda trace, key, _: function(trace, key), seed)(samples, None)
+
+    def by_rows(
+        self,
+        function: Callable[[Trace, AnyArray], AnyArray],
+        samples: Samples,
+        seed: int,
+        positions: Array,
+    ) -> Iterator[Array]:
+        """Yield a vector's entries at `positions` in blocks of shape (some of them, draws).
+
+        Rows cannot be split in a program that is not ours, so it runs again for each block.
+        """
+        draws = len(next(iter(samples.values())))
+        size = max(1, min(len(positions), _BLOCK_VALUES // draws))
+        run = self._mapper(lambda trace, key, rows: function(trace, key)[rows], seed)
+        for part in slices(len(positions), size):
+            with self.running():
+                values = run(samples, padded(positions[part], size))
+            yield np.array(values[:, : part.stop - part.start].T, float, order="C")
+
+    def _feasible(self) -> Trace:
+        feasible = handlers.substitute(handlers.seed(self, 0), substitute_fn=init_to_feasible)
+        return handlers.trace(feasible).get_trace()
+
+    def _mapper(self, function: Callable[..., Any], seed: int) -> Callable[[Samples, Any], Any]:
+        @jax.jit
+        def run(samples: Samples, extra: Any) -> Any:
+            def one(pair: tuple[Any, Any]) -> Any:
+                return function(self.trace(pair[0], pair[1][0]), pair[1][1], extra)
+
+            count = len(next(iter(samples.values())))
+            return jax.lax.map(one, (samples, jax.random.split(jax.random.key(seed), (count, 2))))
+
+        return lambda samples, extra: jax.device_get(run(jax.tree.map(_copied, samples), extra))
+
+
+def _copied(leaf: Any) -> Any:
+    """JAX remembers how it converted an array, whatever the precision, so each run gets its own."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.astype(float) if leaf.dtype.kind == "f" else leaf.copy()
+    if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating):
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return leaf.astype(float)
+    return leaf
+
+
+def _describe(site: dict[str, Any]) -> Site | None:
+    if site["type"] == "deterministic":
+        return Site("deterministic", jnp.shape(site["value"]))
+    if site["type"] != "sample" or isinstance(site["fn"], dist.Unit):
+        return None
+    support = site["fn"].support
+    support = getattr(support, "base_constraint", support)
+    return Site(
+        "observed" if site["is_observed"] else "latent",
+        jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape()),
+        jnp.shape(log_density(site)),
+        isinstance(support, dist.constraints.greater_than),
+        bool(support.is_discrete),
+        describe_distribution(_unwrapped(site["fn"])),
+    )
+
+
+def _unwrapped(distribution: dist.Distribution) -> dist.Distribution:
+    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def log_density(site: dict[str, Any]) -> AnyArray:
+    values = site["fn"].log_prob(site["value"])
+    return values if site["scale"] is None else site["scale"] * values
+
+
+def likelihood_of(*sites: str) -> Callable[[Trace, AnyArray], AnyArray]:
+    return lambda trace, _: jnp.concatenate([jnp.ravel(log_density(trace[s])) for s in sites])
+
+
+def values_of(*sites: str) -> Callable[[Trace, AnyArray], AnyArray]:
+    def read(trace: Trace, key: AnyArray) -> AnyArray:
+        pairs = zip(sites, jax.random.split(key, len(sites)), strict=True)
+        return jnp.concatenate([jnp.ravel(_simulated(trace[name], own)) for name, own in pairs])
+
+    return read
+
+
+def _simulated(site: dict[str, Any], key: AnyArray) -> AnyArray:
+    """Return a site's value, drawn afresh if it was observed."""
+    if not site.get("is_observed"):
+        return site["value"]
+    shape = jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape())
+    return site["fn"].expand(shape[: len(shape) - site["fn"].event_dim]).sample(key)

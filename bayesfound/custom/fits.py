@@ -1,0 +1,385 @@
+"""The mode and the posterior of a user's program."""
+
+import math
+import os
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import jax
+import numpy as np
+import pandas as pd
+from numpyro.infer import NUTS, init_to_median
+from scipy import special
+
+from bayesfound import limits
+from bayesfound.arrays import Array
+from bayesfound.checks.distribution import check_uniform
+from bayesfound.checks.findings import Checks, check_mixing
+from bayesfound.custom.bound import (
+    Bound,
+    Samples,
+    likelihood_of,
+    log_density,
+    values_of,
+)
+from bayesfound.custom.mode import joint_mode
+from bayesfound.custom.starts import initial_states
+from bayesfound.data.table import sampled
+from bayesfound.errors import BayesfoundError, listing, require_integer, require_share
+from bayesfound.fits import psis
+from bayesfound.fits.diagnostics import Diagnostics
+from bayesfound.fits.printing import summary_text
+from bayesfound.inference.draws import Mixing, mixing_columns, slowest
+from bayesfound.names import resolve
+from bayesfound.numerics.runtime import slices
+from bayesfound.numerics.summaries import summarise
+from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from arviz_stats.utils import ELPDData
+    from matplotlib.figure import Figure
+
+_MOST_DERIVED = 100  # Entries of a deterministic site that a summary shows.
+
+
+class ProgramFit:
+    """What both have. Methods that take arguments for the program default to the fitted ones."""
+
+    heading: str
+    remarks: list[str]
+
+    def __init__(self, bound: Bound, samples: Samples, seed: int) -> None:
+        self.bound, self.seed = bound, seed
+        self._samples = {name: samples[name] for name in bound.named("latent")}
+        self._flat = {name: np.concatenate(values) for name, values in self._samples.items()}
+        self._shape = next(iter(samples.values())).shape[:2]
+        self._observed = bound.named("observed")
+
+    def samples(self, group_by_chain: bool = False) -> dict[str, Array]:
+        """Return the latent sites' draws, as NumPyro's `Predictive` takes them."""
+        return {k: v.copy() for k, v in (self._samples if group_by_chain else self._flat).items()}
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return a row for each entry of the latent sites, and of small deterministic ones."""
+        values = summarise(np.concatenate(self._series).T.copy(), require_share("prob", prob))
+        return pd.DataFrame(values, self._names, SUMMARY_COLUMNS)
+
+    def predict(
+        self,
+        /,
+        *args: Any,
+        site: str | None = None,
+        prob: float = 0.95,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> pd.DataFrame:
+        """Summarise a site under new arguments: by default the observed one, drawn afresh."""
+        (bound, site), prob = self._asked(args, kwargs, site), require_share("prob", prob)
+        shape, seed = bound.sites[site].shape, self._seed(seed)
+        blocks = bound.by_rows(values_of(site), self._flat, seed, np.arange(math.prod(shape)))
+        values = np.vstack([np.empty((0, 4)), *(summarise(block, prob) for block in blocks)])
+        index = pd.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
+        return self._at_estimate(pd.DataFrame(values, index, SUMMARY_COLUMNS), bound, site)
+
+    def predict_draws(
+        self, /, *args: Any, site: str | None = None, seed: int | None = None, **kwargs: Any
+    ) -> "xr.DataArray":
+        """Return the draws behind `predict`, with dimensions (chain, draw, row, ...)."""
+        import xarray as xr
+
+        bound, site = self._asked(args, kwargs, site)
+        shape = bound.sites[site].shape
+        size = math.prod(self._shape) * math.prod(shape)
+        limits.check_array(size, "These draws", "Ask for fewer rows, or use predict().")
+        values = bound.over(values_of(site), self._flat, self._seed(seed))
+        dims = ["chain", "draw", "row", *(f"{site}_dim_{i}" for i in range(1, len(shape)))]
+        return xr.DataArray(
+            values.reshape(*self._shape, *shape), dims=dims[: 2 + len(shape)], name=site
+        )
+
+    def log_density(self, /, *args: Any, **kwargs: Any) -> pd.Series:
+        """Return the log predictive density of each observation that the arguments hold."""
+        bound = self._rebound(args, kwargs)
+        blocks = bound.by_rows(
+            likelihood_of(*bound.named("observed")),
+            self._flat,
+            self.seed,
+            np.arange(bound.observation_count),
+        )
+        values = [special.logsumexp(block, axis=1) - np.log(block.shape[1]) for block in blocks]
+        return pd.Series(np.concatenate(values), name="log_density")
+
+    def loo(self) -> "ELPDData":
+        """Return ArviZ's Pareto-smoothed result. Each term of the likelihood is an observation."""
+        import xarray as xr
+
+        count = self.bound.observation_count
+        found = self.some_left_out if count <= psis.SAMPLED_ROWS else None
+        found = found or self._leave_out(np.arange(count))
+        scores = xr.DataArray(found.scores, {"row": found.positions}, "row")
+        return psis.psis_result(scores, found.fitted.sum(), found.pareto_k, found.draws)
+
+    @cached_property
+    def some_left_out(self) -> psis.LeftOut | None:
+        if not self._observed or math.prod(self._shape) < psis.FEWEST_DRAWS:
+            return None
+        return self._leave_out(sampled(self.bound.observation_count, psis.SAMPLED_ROWS))
+
+    def plot(self, *, prob: float = 0.95) -> "Figure":
+        """Draw the estimates and intervals of each site in the summary."""
+        from bayesfound.report.plots import plot_sites
+
+        return plot_sites(self.summary(prob), prob)
+
+    def report(self, path: str | os.PathLike[str], data: object = None) -> Path:
+        """Write one self-contained HTML page. `data` holds the arguments for held-out rows."""
+        from bayesfound.report.page import write_report
+
+        return write_report(self, path, data)
+
+    def to_arviz(self) -> "xr.DataTree":
+        """Return the draws, data, log likelihood and predictive draws, each site flattened."""
+        from bayesfound.custom.export import to_tree
+
+        shown = {
+            name: values.reshape(*self._shape, *values.shape[1:])
+            for name, values in self._shown.items()
+        }
+        return to_tree(self.bound, shown, self._flat, self.seed, *self._sampling())
+
+    def save(self, path: object = None, data: bool = True) -> NoReturn:
+        raise BayesfoundError(
+            "A saved fit holds no code, and this one needs your program's. Keep its draws with "
+            "fit.to_arviz().to_netcdf(path)."
+        )
+
+    def replicates(self, most: int, count: int) -> list[tuple[str, Array, Array]]:
+        """Return each observed site's name, some of its values, and `count` simulations of them."""
+        kept = np.linspace(0, math.prod(self._shape) - 1, count).astype(int)
+        few, found = {name: values[kept] for name, values in self._flat.items()}, []
+        for name, observed in self.bound.observations(self._flat).items():
+            rows = sampled(len(observed), most)
+            (values,) = self.bound.by_rows(values_of(name), few, self.seed, rows)
+            found.append((name, observed[rows], values.T))
+        return found
+
+    def __repr__(self) -> str:
+        table = summary_text(self.summary()).to_string(max_rows=60)
+        return "\n\n".join([f"{self.heading}: {self.bound.name}", table, *self.remarks])
+
+    @cached_property
+    def _derived(self) -> list[str]:
+        """The deterministic sites that are parameters rather than a value for each row."""
+        sites = self.bound.sites
+        rows = {sites[name].shape[:1] for name in self._observed}
+        return [
+            name
+            for name in self.bound.named("deterministic")
+            if 0 < sites[name].size <= _MOST_DERIVED and sites[name].shape[:1] not in rows - {()}
+        ]
+
+    def _with_derived(self, flat: Samples) -> dict[str, Array]:
+        found = dict(flat)
+        if self._derived:
+            found |= self.bound.over(
+                lambda t, _: {n: t[n]["value"] for n in self._derived}, flat, 0
+            )
+        return {name: found[name] for name in self.bound.sites if name in found}
+
+    @cached_property
+    def _shown(self) -> dict[str, Array]:
+        return self._with_derived(self._flat)
+
+    @cached_property
+    def _series(self) -> Array:
+        return np.concatenate(
+            [v.reshape(*self._shape, -1) for v in self._shown.values()], 2, dtype=float
+        )
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(
+            [
+                f"{name}[{', '.join(map(str, place))}]" if place else name
+                for name, values in self._shown.items()
+                for place in np.ndindex(values.shape[1:])
+            ]
+        )
+
+    def _entries_of(self, sites: list[str]) -> list[str]:
+        owners = np.repeat(list(self._shown), [values[0].size for values in self._shown.values()])
+        return self._names[np.isin(owners, sites)].tolist()
+
+    @property
+    def scales(self) -> list[str]:
+        """The summary's rows that must be positive."""
+        return self._entries_of([n for n, site in self.bound.sites.items() if site.is_positive])
+
+    def _rebound(self, args: tuple, kwargs: dict[str, Any]) -> Bound:
+        if not args and not kwargs:
+            return self.bound
+        bound = Bound(self.bound.fn, args, kwargs)
+        for name, values in self._flat.items():
+            if name in bound.sites and bound.sites[name].shape != values.shape[1:]:
+                raise BayesfoundError(
+                    f"Under these arguments {name} has shape {bound.sites[name].shape}, and it was "
+                    f"fitted with {values.shape[1:]}. Keep its size fixed, or give new entries a "
+                    "site of their own, which is then drawn from its prior."
+                )
+        return bound
+
+    def _asked(self, args: tuple, kwargs: dict[str, Any], site: str | None) -> tuple[Bound, str]:
+        bound = self._rebound(args, kwargs)
+        if site is None and len(self._observed) != 1:
+            raise BayesfoundError(f"Say what to predict: site= one of {listing(bound.sites, 20)}.")
+        known = {name: name for name in bound.sites}
+        return bound, resolve(site or self._observed[0], known, "site")
+
+    def _seed(self, seed: int | None) -> int:
+        return self.seed if seed is None else require_integer("seed", seed, 0)
+
+    def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
+        return table
+
+    def _sampling(self) -> tuple[Samples, Array | None]:
+        """Return the sampler's statistics, and each draw's log prior."""
+        return {}, None
+
+    def _efficiency(self) -> float:
+        return 1.0
+
+    def _leave_out(self, positions: Array) -> psis.LeftOut:
+        bound, sites = self.bound, [self.bound.sites[name] for name in self._observed]
+        run = partial(bound.by_rows, samples=self._flat, seed=self.seed, positions=positions)
+        has_ranks = all(site.shape == site.terms for site in sites) and bound.can_simulate
+        copies = run(values_of(*self._observed)) if has_ranks else None
+        observed = np.concatenate([*bound.observations(self._flat).values()])[positions]
+        parts, totals, efficiency = [], 0.0, self._efficiency()
+        for block in run(likelihood_of(*bound.named("observed"))):
+            own, observed = np.split(observed, [len(block)])
+            drawn = next(copies) if copies else np.full((len(block), 1), np.nan)
+            totals += block.sum(axis=0)
+            for rows in slices(len(block), 256):
+                log_weights, pareto_k = psis.smooth_weights(block[rows], efficiency)
+                weights, gaps = np.exp(log_weights), drawn[rows] - own[rows, None]
+                below = [
+                    (weights * side).sum(axis=1) + 0 * gaps[:, 0] for side in (gaps < 0, gaps <= 0)
+                ]
+                means = (weights * drawn[rows]).sum(axis=1)
+                parts.append(
+                    np.vstack([*psis.scored(block[rows], log_weights), pareto_k, *below, means])
+                )
+        whole = np.asarray(totals) if len(positions) == bound.observation_count else None
+        return psis.LeftOut.of(positions, np.hstack(parts), math.prod(self._shape), whole)
+
+
+class ProgramMode(ProgramFit):
+    """The joint mode. Its intervals and draws are normal in the unconstrained coordinates.
+
+    Attributes
+    ----------
+    collapsed
+        The positive sites that ran to 0.
+    """
+
+    def __init__(self, bound: Bound) -> None:
+        with bound.running():
+            kernel = NUTS(bound, init_strategy=init_to_median(num_samples=101))
+            (state,) = initial_states(bound, kernel, [jax.random.key(0)], 0)
+            self._mode = mode = joint_mode(bound, state.z)
+        draws = {name: values[None] for name, values in (mode.draws or mode.values).items()}
+        super().__init__(bound, draws, 0)
+        self.heading, self.collapsed, self.remarks = "Joint mode", tuple(mode.collapsed), []
+        if mode.collapsed:
+            self.remarks.append(
+                f"The scale {listing(mode.collapsed)} has collapsed to 0, as the joint mode of a "
+                "hierarchy does, and what it governs has collapsed with it. Use sample()."
+            )
+        elif mode.draws is None:
+            self.remarks.append(
+                "The search ended where the density is flat, has a corner or still rises, so there "
+                "are no intervals. Use proper priors, or sample()."
+            )
+
+    @property
+    def values(self) -> dict[str, Array]:
+        """Each latent site at the mode."""
+        return {name: self._mode.values[name][0].copy() for name in self._flat}
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        modes = self._with_derived(self._mode.values).values()
+        table = super().summary(prob).assign(estimate=np.concatenate([v.ravel() for v in modes]))
+        lost = self._entries_of(self._mode.collapsed) if self._mode.draws else table.index
+        table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
+        return table
+
+    def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
+        if site not in self._observed and (
+            site in self._flat or bound.sites[site].role != "latent"
+        ):
+            table["estimate"] = bound.over(values_of(site), self._mode.values, 0)[0]
+        elif self._mode.draws is None:
+            raise BayesfoundError("This mode has no draws to simulate from. Use sample().")
+        if self._mode.draws is None:
+            table[SUMMARY_COLUMNS[1:]] = np.nan
+        return table
+
+
+class ProgramPosterior(ProgramFit):
+    """Draws from the posterior, with a `Posterior`'s `engine`, `problems`, `verdict`, `seed`."""
+
+    def __init__(
+        self, bound: Bound, samples: Samples, statistics: Samples, seed: int, engine: str
+    ) -> None:
+        super().__init__(bound, samples, seed)
+        self.engine, self._statistics = engine, statistics
+        latent = np.flatnonzero(self._names.isin(self._entries_of(list(self._flat))))
+        series = self._series[..., latent]
+        # A constant entry, such as a Cholesky factor's zero, has no R-hat.
+        latent = latent[np.ptp(series, axis=(0, 1)) > 0] if np.ptp(series, axis=1).any() else latent
+        watched = latent[slowest(self._series[..., latent], 256)]
+        self._mixing = Mixing.of(
+            statistics["diverging"], {self._names[j]: self._series[..., j] for j in watched}
+        )
+        self.problems, self.verdict = tuple(self._mixing.problems), self._mixing.verdict
+        self.heading = f"Posterior ({self._shape[0]} × {self._shape[1]:,} draws, {engine})"
+        self.remarks = [self.verdict]
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        return super().summary(prob).assign(**self._mixing_columns)
+
+    def check(self) -> Checks:
+        """Check the chains, and that the observations' leave-one-out ranks are uniform."""
+        found, left_out = check_mixing(self._mixing), self.some_left_out
+        has_ranks = left_out is not None and np.isfinite(left_out.ranks).all()
+        return Checks(
+            [*found, check_uniform(left_out.ranks)] if left_out and has_ranks else found, None
+        )
+
+    def diagnostics(self) -> Diagnostics:
+        series = dict(zip(self._names, np.moveaxis(self._series, 2, 0), strict=True))
+        return Diagnostics(series, self.scales, *self._sampling(), self.some_left_out)
+
+    def refit_mode(self) -> ProgramMode:
+        """Return the joint mode of the same program."""
+        return ProgramMode(self.bound)
+
+    @cached_property
+    def _mixing_columns(self) -> dict[str, Array]:
+        return mixing_columns(self._series)
+
+    def _efficiency(self) -> float:
+        sizes = self._mixing_columns["ess_bulk"]
+        return (
+            float(np.nanmean(sizes)) / math.prod(self._shape) if np.isfinite(sizes).any() else 1.0
+        )
+
+    def _sampling(self) -> tuple[Samples, Array | None]:
+        """As for a model, the prior leaves out the sites that other parameters govern."""
+        names = self.bound.top_level(self._flat)
+        total = self.bound.over(
+            lambda trace, _: sum(log_density(trace[name]).sum() for name in names), self._flat, 0
+        )
+        return self._statistics, np.reshape(total, self._shape)

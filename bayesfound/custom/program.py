@@ -1,0 +1,133 @@
+"""`Program`: the mode, NUTS, predictions and the report for a user's own NumPyro program."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.infer import MCMC, NUTS, init_to_median
+from numpyro.infer.util import constrain_fn
+
+from bayesfound import limits
+from bayesfound.custom.bound import Bound
+from bayesfound.custom.fits import ProgramMode, ProgramPosterior
+from bayesfound.custom.starts import initial_states
+from bayesfound.errors import (
+    BayesfoundError,
+    chosen_seed,
+    listing,
+    require_integer,
+    require_share,
+    warn,
+)
+from bayesfound.inference.nuts import run_chains
+
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "accept_prob": "acceptance_rate",
+    "num_steps": "n_steps",
+}
+
+
+class Program:
+    """A NumPyro function, with the arguments under which it conditions on the data.
+
+    It runs in float64, whatever JAX's setting is, and leaves that setting alone.
+    """
+
+    def __init__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self._bound = bound = Bound(fn, args, kwargs)
+        if not (latent := bound.named("latent")):
+            raise BayesfoundError(f"{bound.name} has no parameter. Add a numpyro.sample site.")
+        if discrete := [name for name in latent if bound.sites[name].is_discrete]:
+            raise BayesfoundError(
+                f"{listing(discrete)} is discrete and not observed, and NUTS needs continuous "
+                "parameters. If it is the response, pass its values; otherwise sum it out, as "
+                "MixtureSameFamily does."
+            )
+
+    @classmethod
+    def from_mcmc(cls, mcmc: MCMC, /, *args: Any, **kwargs: Any) -> ProgramPosterior:
+        """Return the posterior of a finished run. The arguments default to those of that run."""
+        fn = getattr(getattr(mcmc, "sampler", None), "model", None)
+        if not isinstance(mcmc, MCMC) or fn is None or mcmc.last_state is None:
+            raise BayesfoundError(
+                "from_mcmc takes a numpyro.infer.MCMC whose kernel was given a model, after its "
+                "run(). Pass MCMC(NUTS(model), ...)."
+            )
+        if not args and not kwargs:  # NumPyro has no public name for these; ArviZ reads them too.
+            args, kwargs = mcmc._args, mcmc._kwargs
+        bound, found = cls(fn, *args, **kwargs)._bound, mcmc.get_samples(group_by_chain=True)
+        sites = {name: bound.sites[name] for name in bound.named("latent")}
+        if wrong := [
+            n for n, s in sites.items() if n not in found or found[n].shape[2:] != s.shape
+        ]:
+            raise BayesfoundError(
+                f"The run has no draws that suit {listing(wrong)}. Pass the arguments that it had."
+            )
+        samples = {name: np.array(found[name], float) for name in sites}
+        extra = mcmc.get_extra_fields(group_by_chain=True)
+        statistics = {
+            ours: np.array(extra[name]) for name, ours in _STATISTICS.items() if name in extra
+        }
+        statistics.setdefault("diverging", np.zeros(next(iter(samples.values())).shape[:2], bool))
+        engine = type(mcmc.sampler).__name__.lower()
+        return _checked(ProgramPosterior(bound, samples, statistics, 0, engine))
+
+    def map(self) -> ProgramMode:
+        """Return the joint mode of the sites as written, and warn if a scale has collapsed."""
+        mode = ProgramMode(self._bound)
+        for remark in mode.remarks:
+            warn(remark)
+        return mode
+
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        seed: int | None = None,
+        warmup: int = 1000,
+        target_accept: float = 0.9,
+        progress: bool = True,
+        **nuts: Any,
+    ) -> ProgramPosterior:
+        """Run NUTS with a chain on each core, and warn if the draws cannot be trusted.
+
+        Other keywords, such as `max_tree_depth`, `dense_mass` and `init_strategy`, go to NumPyro's
+        ``NUTS``.
+        """
+        draws, chains = require_integer("draws", draws, 1), require_integer("chains", chains, 1)
+        bound, seed, warmup = self._bound, chosen_seed(seed), require_integer("warmup", warmup, 0)
+        size = sum(bound.sites[name].size for name in bound.named("latent"))
+        limits.check_array((warmup + draws) * chains * size, "The draws", "Take fewer.")
+        settings = {"target_accept_prob": require_share("target_accept", target_accept)}
+        try:
+            kernel = NUTS(
+                bound, **{**settings, "init_strategy": init_to_median(num_samples=3), **nuts}
+            )
+        except TypeError as error:
+            raise BayesfoundError(
+                f"{error}. sample() takes draws, chains, seed, warmup, target_accept, and the "
+                "keywords of NumPyro's NUTS."
+            ) from error
+        with bound.running(progress):
+            keys = jax.random.split(
+                jax.random.key(np.random.default_rng(seed).integers(2**32)), chains
+            )
+            states = initial_states(bound, kernel, keys, warmup)
+            samples, statistics = run_chains(
+                kernel, states, lambda free: constrain_fn(bound, (), {}, free), draws, warmup
+            )
+        return _checked(ProgramPosterior(bound, samples, statistics, seed, "nuts"))
+
+    def __repr__(self) -> str:
+        lines = [f"  {name:<20} {s.role}, shape {s.shape}" for name, s in self._bound.sites.items()]
+        return "\n".join([f"Program: {self._bound.name}", *lines])
+
+
+def _checked(posterior: ProgramPosterior) -> ProgramPosterior:
+    if posterior.problems:
+        warn(posterior.verdict)
+    return posterior

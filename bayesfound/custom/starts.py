@@ -1,0 +1,39 @@
+"""Where a user's program starts, with the cause named if it cannot."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer import NUTS
+from numpyro.infer.util import constrain_fn
+
+from bayesfound.arrays import AnyArray
+from bayesfound.custom.bound import Bound, log_density
+from bayesfound.errors import BayesfoundError, listing
+
+
+def initial_states(bound: Bound, kernel: NUTS, keys: AnyArray, warmup: int) -> list[Any]:
+    begin = jax.jit(lambda key: kernel.init(key, warmup, None, (), {}))
+    states = [begin(key) for key in keys]
+    for state in states:
+        if not all(
+            np.isfinite(x).all() for x in jax.tree.leaves((state.potential_energy, state.z_grad))
+        ):
+            raise BayesfoundError(
+                f"{bound.name} has no finite density where it starts{_culprits(bound, state.z)}. "
+                "Check the data for missing values and for values outside the distribution's "
+                "support, or give sample() an init_strategy."
+            )
+    return states
+
+
+def _culprits(bound: Bound, position: dict[str, Any]) -> str:
+    @jax.jit
+    def finite(free: dict[str, Any]) -> dict[str, Any]:
+        trace = bound.trace(constrain_fn(bound, (), {}, free), jax.random.key(0))
+        sampled = (name for name, site in trace.items() if site["type"] == "sample")
+        return {name: jnp.isfinite(log_density(trace[name])).all() for name in sampled}
+
+    names = [name for name, is_finite in finite(position).items() if not is_finite]
+    return f", at {listing(names)}" if names else ""

@@ -1,0 +1,139 @@
+"""A model's residuals, a block of rows at a time."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.checks.residuals import MOST_SQUARE, Basis
+from bayesfound.families.base import Family
+from bayesfound.numerics.runtime import padded, slices
+from bayesfound.predictive.mixture import Mixture
+from bayesfound.predictive.quantity import Quantity
+from bayesfound.predictive.rows import RowBlock, Rows
+from bayesfound.spec import Spec
+from bayesfound.terms.dictionary import Nonlinear
+
+_TILE_ROWS = 1024
+_SIMULATED = 10**6
+
+
+def residual_columns(mixture: Mixture, rows: Rows, is_fitted: bool) -> list[Array]:
+    """Return the fitted means, scores, information, ranks and `Counts`, each (any, rows).
+
+    Rows that were fitted are judged at the draws' mean, since the draws have seen them already.
+    """
+    spec, quantity = mixture.spec, Quantity(mixture.spec, "mean")
+    family, response = spec.family, spec.response
+    has_counts = family.response in ("count", "successes") and not response.var_weights
+    classes = 1 if quantity.classes is None else len(quantity.classes)
+    sizes = [classes, len(spec.parts), len(spec.parts), 2, 4 * has_counts]
+    repeats = int(np.clip(_SIMULATED // len(rows.table), 4, 200))
+    typical = np.median(mixture.parameters, axis=1, keepdims=True)
+
+    def run(block: RowBlock) -> Array:
+        predictors, parameters = mixture.predictors(block), mixture.parameters
+        centre = predictors.mean(axis=2, keepdims=True)
+        if is_fitted:
+            predictors, parameters = centre, typical
+        observed, precision = response.observed(block.table), response.precisions(block.table)
+        score, information = np.split(
+            _by_tiles(_slopes, family, centre, typical, precision, observed)[..., 0], 2
+        )
+        with np.errstate(all="ignore"):
+            powers = response.powers(block.table)
+            parts = [
+                response.as_responses(quantity.of(predictors).mean(axis=2), block.table),
+                np.nan_to_num(score * np.sqrt(powers / information), posinf=0, neginf=0),
+                information * powers,
+                family.ranks(observed, predictors, parameters, precision),
+            ]
+            if has_counts:
+                rng = np.random.default_rng([mixture.seed, block.positions[0]])
+                parts += [
+                    _counts(family, predictors, parameters, precision, observed, repeats, rng)
+                ]
+        return np.vstack(parts).T
+
+    values = rows.map(run, sum(sizes), max(len(mixture), repeats * has_counts))
+    return np.split(values.T, np.cumsum(sizes)[:-1])
+
+
+def bases_of(spec: Spec, edf: Array) -> list[Basis]:
+    """List the terms that are made of a basis, given each latent coordinate's edf."""
+    found = []
+    for k, predictor in enumerate(spec.predictors):
+        for term in predictor.design.terms:
+            if term.names or term.width < 2:
+                continue
+            blocks = [block for owner, block in predictor.blocks if owner is term]
+            is_own = np.isin(spec.labels, [predictor.named(block.label) for block in blocks])
+            remedy = "Raise hidden." if isinstance(term, Nonlinear) else "Raise k; try doubling it."
+            if any(penalty.lam for block in blocks for penalty in block.penalties):
+                remedy += " Its lam may be too large as well: leave that out to have it learned."
+            label, size = predictor.named(term.label), int(is_own.sum())
+            found.append(Basis(label, k, term.variables, size, float(edf[is_own].sum()), remedy))
+    return found
+
+
+def _counts(
+    family: Family,
+    predictors: Array,
+    parameters: Array,
+    precision: Array,
+    observed: Array,
+    repeats: int,
+    rng: np.random.Generator,
+) -> Array:
+    means, variances = _by_tiles(_moments, family, predictors, parameters, precision, observed)
+    mean = means.mean(axis=1, keepdims=True)
+    variance = variances.mean(axis=1, keepdims=True) + means.var(axis=1, keepdims=True) + 1e-300
+    draws = np.tile(np.arange(repeats) % predictors.shape[2], len(observed))
+    rows = np.repeat(np.arange(len(observed)), repeats)
+    eta, values = family.unpack(predictors[:, rows, draws], parameters[:, draws])
+    simulated = family.simulate(rng, eta, values, precision[rows]).reshape(-1, repeats)
+    capped = np.minimum((simulated - mean) ** 2 / variance, MOST_SQUARE)
+    return np.array(
+        [
+            ((observed[:, None] - mean) ** 2 / variance)[:, 0],
+            capped.mean(axis=1),
+            capped.var(axis=1, ddof=1) * (1 + 1 / repeats),
+            family.ranks(0 * observed, predictors, parameters, precision)[1],
+        ]
+    )
+
+
+def _by_tiles(
+    kernel: AnyArray, family: Family, predictors: Array, parameters: Array, *by_row: Array
+) -> Array:
+    """Apply a kernel to each row in each draw, giving shape (outputs, rows, draws)."""
+    shape = predictors.shape[1:]
+    parts = [predictors, parameters[:, None], *(values[None, :, None] for values in by_row)]
+    flat = [np.broadcast_to(x, (len(x), *shape)).reshape(len(x), np.prod(shape)).T for x in parts]
+    pending = [
+        kernel(family, *(padded(x[tile], _TILE_ROWS) for x in flat))
+        for tile in slices(len(flat[0]), _TILE_ROWS)
+    ]
+    return np.concatenate([np.asarray(x) for x in pending])[: len(flat[0])].T.reshape(-1, *shape)
+
+
+@partial(jax.jit, static_argnums=0)
+def _slopes(family: Family, *arrays: AnyArray) -> AnyArray:
+    def row(eta: AnyArray, free: AnyArray, precision: AnyArray, y: AnyArray) -> AnyArray:
+        score = jax.grad(lambda at: family.at(at, free, precision[0]).log_prob(y[0]))(eta)
+        own = jnp.atleast_2d(family.information(*family.unpack(eta, free), precision[0]))
+        # As for a Gaussian's log σ. The tests need only its rough size.
+        return jnp.hstack([score, jnp.diag(own), jnp.full(len(family.modelled), 2.0)])
+
+    return jax.vmap(row)(*arrays)
+
+
+@partial(jax.jit, static_argnums=0)
+def _moments(family: Family, *arrays: AnyArray) -> AnyArray:
+    def row(eta: AnyArray, free: AnyArray, precision: AnyArray, y: AnyArray) -> AnyArray:
+        distribution = family.at(eta, free, precision[0])
+        return jnp.stack([distribution.mean, distribution.variance])
+
+    return jax.vmap(row)(*arrays)

@@ -1,0 +1,88 @@
+"""What a name in ``effect()`` stands for, in a model: a term or a column."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError, require_choice
+from bayesfound.fits.curves import Evaluator
+from bayesfound.predictive.effects import Curves, Subject
+from bayesfound.predictive.grid import Domain, Grid
+from bayesfound.predictive.quantity import Quantity
+from bayesfound.predictive.rows import Rows
+from bayesfound.spec import Spec
+from bayesfound.terms.dictionary import Dictionary
+from bayesfound.terms.groups import Grouping
+
+Spread = Callable[[Callable[[Evaluator], Array], bool], Curves]
+"""Runs an evaluation over a fit's uncertainty, told whether it is linear in the dense weights."""
+
+
+def column_subject(
+    spec: Spec,
+    spread: Spread,
+    name: str,
+    kind: str,
+    data: object,
+    groups: str = "fitted",
+    parameter: str | None = None,
+) -> Subject:
+    """`name` need not be a column of this model, since an average's fits differ in theirs."""
+    require_choice("groups", groups, ("fitted", "zero"))
+    quantity = Quantity(spec, kind, parameter)
+    omitted = {*quantity.unused, *(term.label for term in spec.pooled if groups == "zero")}
+    rows = Rows.read(spec, data, omitted).table
+    rows = rows if data is None else rows.complete()
+    is_exact = quantity.is_linear and all(term.label in omitted for term in spec.pooled)
+
+    def evaluate(grid: Grid) -> Curves:
+        return spread(lambda at: at.averaged(grid, rows, quantity, omitted), is_exact)
+
+    domain = Domain(rows, spec.factors)
+    return Subject(domain, (name,), spec.variables(omitted), evaluate, quantity.classes)
+
+
+def term_subject(
+    spec: Spec, spread: Spread, name: str, data: object, parameter: str | None = None
+) -> Subject:
+    labels = spec.find(f"{parameter}_{name}" if parameter else name, "effect")
+    found = [
+        (k, label)
+        for k, predictor in enumerate(spec.predictors)
+        for label in predictor.design.labels
+        if predictor.named(label) in labels
+    ]
+    design, label = spec.predictors[found[0][0]].design, found[0][1]
+    if len({own for _, own in found}) > 1 or not (columns := design.reads()[label]):
+        raise BayesfoundError(
+            f"{name} has no single curve. Name one term that has a column, or see summary()."
+        )
+    rows = Rows.read(spec, data, spec.reads.keys() - labels).table
+    domain, term = (
+        Domain(rows if data is None else rows.complete(), spec.factors),
+        design.part(label),
+    )
+    is_plain = term is not None and not isinstance(term, Grouping)
+    # A smooth is centred already, and a factor keeps its baseline.
+    is_centred = isinstance(term, Dictionary) or (
+        bool(getattr(term, "names", ())) and not any(map(domain.is_discrete, columns))
+    )
+
+    def evaluate(grid: Grid, at: Evaluator) -> Array:
+        centres = is_centred and not grid.is_difference
+        return np.array([at.term(k, label, grid.points, centres, domain.rows) for k, _ in found])
+
+    classes = None
+    if len(found) > 1 or (name != min(labels) and spec.response.many_classes is not None):
+        classes = pd.Index(spec.response.many_classes)[[k + 1 for k, _ in found]]
+    return Subject(
+        domain,
+        columns,
+        columns,
+        lambda grid: spread(partial(evaluate, grid), is_plain),
+        classes,
+        getattr(term, "held", {}),
+    )

@@ -1,0 +1,27 @@
+"""Means, standard deviations and central intervals of many rows of draws."""
+
+import numpy as np
+
+from bayesfound.arrays import Array
+
+
+def summarise(values: Array, prob: float) -> Array:
+    """Return each row's mean, sd and central interval, shape (rows, 4). Overwrites `values`."""
+    count = values.shape[1]
+    summary = np.empty((len(values), 4))
+    # np.quantile's result, by selection rather than by its much slower several-point partition.
+    position = (1 - prob) / 2 * (count - 1)
+    depth, share = int(position) + 1, position % 1
+    with np.errstate(over="ignore", invalid="ignore"):
+        for column, sign in ((2, 1), (3, -1)):
+            values.partition(min(depth, count - 1), axis=1)
+            inner, outer = values[:, min(depth, count - 1)], values[:, :depth].max(axis=1)
+            summary[:, column] = sign * np.where(
+                inner > outer, outer + share * (inner - outer), outer
+            )
+            np.negative(values, out=values)
+        # Last, since a heavy tail's mean would swallow the other values' digits.
+        summary[:, 0] = values.mean(axis=1)
+        values -= summary[:, :1]
+        summary[:, 1] = np.sqrt(np.einsum("ij,ij->i", values, values) / max(count - 1, 1))
+    return summary

@@ -1,0 +1,61 @@
+"""Pictures of `check()`: the residuals, and a classifier's calibration."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special
+
+from bayesfound.arrays import Array
+from bayesfound.checks.distribution import calibration
+from bayesfound.checks.findings import Checks
+from bayesfound.data.table import sampled
+from bayesfound.errors import BayesfoundError
+from bayesfound.report.canvas import GREY, canvas
+
+_DOTS = 2000
+
+
+def plot_checks(checks: Checks) -> Figure:
+    own = checks.examined
+    if own is None or not own.response.family.is_normalised:
+        raise BayesfoundError("This fit has no residuals to draw. See the checks' table.")
+    normal, some = own.normal, sampled(len(own.table), _DOTS)
+    style = {"s": 12 if len(some) < 300 else 5, "alpha": 0.5, "linewidths": 0}
+    with canvas(3, size=(3.7, 3.0)) as (figure, panel):
+        if own.forecasts:
+            _draw_calibration(panel("Calibration"), *own.forecasts)
+        else:
+            _draw_quantiles(panel("Against the normal"), normal)
+        for title, x, label in [
+            ("Against the fit", own.level[some], "fitted value"),
+            ("In the rows' order", some, "row"),
+        ]:
+            axes = panel(title)
+            axes.axhline(0, color=GREY, zorder=0)
+            axes.scatter(x, normal[some], **style)  # type: ignore[arg-type]
+            axes.set(xlabel=label, ylabel="quantile residual")
+    return figure
+
+
+def _draw_quantiles(axes: Axes, normal: Array) -> None:
+    ordered = np.sort(normal[np.isfinite(normal)])
+    count = len(ordered)
+    # Every point in the tails, and fewer between them.
+    ends = np.geomspace(1, max(1, count / 2), 300).astype(int)
+    ranks = np.unique(np.append(ends, count + 1 - ends))[:count]
+    expected = special.ndtri((ranks - 0.5) / max(count, 1))
+    band = [special.ndtri(special.betaincinv(ranks, count + 1 - ranks, q)) for q in (0.005, 0.995)]
+    axes.fill_between(expected, band[0], band[1], color="0.9", linewidth=0)
+    axes.plot(expected, ordered[ranks - 1], ".", markersize=4)
+    axes.set(xlabel="normal quantile", ylabel="quantile residual")
+
+
+def _draw_calibration(axes: Axes, outcomes: Array, chances: Array) -> None:
+    axes.axline((0, 0), slope=1, color=GREY, zorder=0)
+    for own in map(calibration, outcomes, chances):
+        weights, expected, seen, variances = own[own[:, 0] >= 3].T
+        errors = 2 * np.sqrt(variances) / weights
+        axes.errorbar(
+            expected / weights, seen / weights, errors, marker="o", markersize=4, linewidth=1
+        )
+    axes.set(xlabel="held-out probability", ylabel="share that happened")

@@ -1,0 +1,208 @@
+"""scikit-learn estimators, for pipelines and searches. They need the ``sklearn`` extra."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.data.expressions import Column
+from bayesfound.data.formula import parse_formula
+from bayesfound.errors import BayesfoundError, listing, require_choice
+from bayesfound.model import Model
+from bayesfound.terms import TERMS
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+    from sklearn.utils.metaestimators import available_if
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "bayesfound.sklearn needs scikit-learn. Install it, or bayesfound's 'sklearn' extra."
+    ) from error
+
+_EVERY_COLUMN = "ridge('*')"
+
+
+class _Estimator(BaseEstimator):
+    """
+    Parameters
+    ----------
+    formula
+        The terms, as in ``"s(age) + sex"``, or a whole formula, whose left side then names y. An
+        array's columns are x0, x1, and so on. By default it is a ridge on every column.
+    family, link, priors
+        As for `Model`.
+    method
+        ``"map"`` for the mode, or ``"sample"`` for the full posterior.
+    draws, chains, random_state
+        For ``"sample"``.
+
+    Attributes
+    ----------
+    model_, fit_
+        The `Model`, and its `MapFit` or `Posterior`.
+    """
+
+    def __init__(
+        self,
+        formula: str | list[str] | None = None,
+        *,
+        family: Any = None,
+        link: str | None = None,
+        priors: str | Mapping[str, object] | None = None,
+        method: str = "map",
+        draws: int = 1000,
+        chains: int = 4,
+        random_state: Any = None,
+    ) -> None:
+        self.formula, self.family, self.link, self.priors = formula, family, link, priors
+        self.method, self.draws, self.chains = method, draws, chains
+        self.random_state = random_state
+
+    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+        """A table keeps its labels and dates. Missing values are refused, as is the custom."""
+        native = nw.from_native(X, eager_only=True, pass_through=True)
+        is_named = isinstance(native, nw.DataFrame) and all(
+            isinstance(c, str) for c in native.columns
+        )
+        if is_named and not all(dtype.is_numeric() for dtype in native.schema.dtypes()):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            table = native.to_pandas().reset_index(drop=True)
+        else:
+            values = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset)
+            table = pd.DataFrame(values)
+        numbered = [f"x{j}" for j in range(self.n_features_in_)]
+        table = table.set_axis(getattr(self, "feature_names_in_", numbered), axis=1)
+        if not reset and (gaps := [c for c in self.fit_.variables if table[c].hasnans]):
+            raise BayesfoundError(f"{listing(gaps)} has missing values (NaN). Impute them first.")
+        return table
+
+    def _target(self, y: Any, **checks: Any) -> Array:
+        if y is None:
+            raise BayesfoundError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **checks), warn=True)
+
+    def _fit(self, table: pd.DataFrame, y: Array, weights: Array | None, family: Any) -> Self:
+        require_choice("method", self.method, ("map", "sample"))
+        check_consistent_length(table, y)
+        given = self.formula or _EVERY_COLUMN
+        first, *others = given if isinstance(given, list | tuple) else [given]
+        if not isinstance(first, str):
+            raise BayesfoundError("formula must be a string, such as 's(x0) + x1'.")
+        first = first if "~" in first else f"{_unused('y', table)} ~ {first}"
+        response = parse_formula(first, [*TERMS, "offset"]).response
+        if not isinstance(response, Column) or response.text in table:
+            raise BayesfoundError(
+                f"The formula's left side, {response.text}, must be a plain name that X does not "
+                "have. Leave it out; to transform y use TransformedTargetRegressor."
+            )
+        added, counts = {response.text: y}, None
+        if weights is not None:
+            added[counts := _unused("sample_weight", table)] = weights
+        self.model_ = model = Model(
+            [first, *others],
+            pd.concat([table, pd.DataFrame(added)], axis=1),
+            family=family,
+            link=self.link,
+            priors=self.priors,
+            freq_weights=counts,
+            missing="error",
+        )
+        if self.method == "map":
+            self.fit_: Any = model.map(progress=False)
+        else:
+            seed = self.random_state
+            seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+            self.fit_ = model.sample(self.draws, self.chains, seed=int(seed), progress=False)
+        return self
+
+
+class BayesRegressor(RegressorMixin, _Estimator):
+    __doc__ = f"A regression; the family is gaussian by default.\n{_Estimator.__doc__}"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` says how many observations each row stands for."""
+        table, y = self._table(X, reset=True), self._target(y, dtype=float)
+        table, y, weights = _weighed(table, y, sample_weight)
+        return self._fit(table, y, weights, self.family or "gaussian")
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return the means and, if asked, the sd of a new observation at each row."""
+        check_is_fitted(self)
+        table = self._table(X, reset=False)
+        means = self.fit_.predict(table)["estimate"].to_numpy(copy=True)
+        if not return_std:
+            return means
+        return means, self.fit_.predict(table, kind="observation")["sd"].to_numpy(copy=True)
+
+
+class BayesClassifier(ClassifierMixin, _Estimator):
+    __doc__ = f"A classifier; by default bernoulli, or categorical.\n{_Estimator.__doc__}"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` says how many observations each row stands for."""
+        table, y = self._table(X, reset=True), self._target(y, dtype=None)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        table, codes, weights = _weighed(table, codes, sample_weight)
+        self._seen, codes = np.unique(codes, return_inverse=True)
+        if len(self._seen) < 2:
+            raise BayesfoundError("The rows that count have only 1 class. Add rows of another.")
+        if len(self._seen) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
+            raise BayesfoundError(
+                f"Only binary classification is supported. The {self.family} family cannot take "
+                f"{len(self._seen)} classes: use 'categorical', or OneVsRestClassifier."
+            )
+        family = self.family or ("bernoulli" if len(self._seen) == 2 else "categorical")
+        return self._fit(table, codes, weights, family)
+
+    def predict(self, X: Any) -> Array:
+        likeliest = self._chances(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    @available_if(lambda self: self.family != "hinge")
+    def predict_proba(self, X: Any) -> Array:
+        return self._chances(X)
+
+    @available_if(lambda self: self.family == "hinge")
+    def decision_function(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.fit_.predict(self._table(X, reset=False))["estimate"].to_numpy(copy=True)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.family in (None, "categorical")
+        return tags
+
+    def _chances(self, X: Any) -> Array:
+        check_is_fitted(self)
+        table = self._table(X, reset=False)
+        chances = np.zeros((len(table), len(self.classes_)))
+        chances[:, self._seen] = self.fit_.chances(table)
+        return chances
+
+
+def _weighed(table: pd.DataFrame, y: Array, given: Any) -> tuple[pd.DataFrame, Array, Array | None]:
+    if given is None:
+        return table, y, None
+    weights = np.full(len(y), given, float) if np.isscalar(given) else np.asarray(given, float)
+    if weights.shape != (len(table),) or len(y) != len(table):
+        raise BayesfoundError(
+            f"y and sample_weight need one number for each of {len(table):,} rows."
+        )
+    if not weights.any():
+        raise BayesfoundError("Every sample weight is zero. Give some rows a positive weight.")
+    kept = weights != 0
+    return table[kept].reset_index(drop=True), y[kept], weights[kept]
+
+
+def _unused(name: str, table: pd.DataFrame) -> str:
+    return name if name not in table else _unused(f"{name}_", table)

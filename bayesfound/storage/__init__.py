@@ -1,0 +1,1 @@
+"""Fits as files: JSON and arrays inside netCDF."""

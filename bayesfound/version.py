@@ -1,0 +1,3 @@
+"""The release, where any layer can read it."""
+
+__version__ = "0.4.0"
