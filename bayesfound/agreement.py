@@ -98,6 +98,8 @@ def map_vs_mcmc(
     judged = parameters.drop(scales, errors="ignore").assign(noise=second["ess_bulk"] ** -0.5)
     reasons, caveats = _reasons(judged, curves, scores, mode)
     scored_on = "held-out rows" if data is not None else "rows left out in turn"
+    if data is None and isinstance(mode, MapFit) and (mode.spec.shrunk or mode.spec.pooled):
+        scored_on += ", which flatters the MAP: its smoothing was chosen on all of them"
     enough = not reasons and not post.problems
     return Agreement(
         parameters, curves, scores, scored_on, enough, _verdict(reasons, caveats, post)

@@ -69,7 +69,8 @@ class Residuals:
     @cached_property
     def normal(self) -> Array:
         """Dunn and Smyth's randomised quantile residuals."""
-        return special.ndtri(self.uniform.clip(1e-15, 1 - 1e-15))
+        left = self.shrinkage if self.response.family.response == "number" else 1
+        return special.ndtri(self.uniform.clip(1e-15, 1 - 1e-15)) / left**0.5
 
     @property
     def level(self) -> Array:

@@ -1,5 +1,6 @@
 """A user's program with its arguments: its sites, and their values over draws."""
 
+import gc
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +24,10 @@ from bayesfound.priors import describe_distribution
 Trace = Mapping[str, dict[str, Any]]
 Samples = Mapping[str, Array]
 
+NOTE = "bayesfound"
+"""A key of a site's `infer`. A mode's intervals take a "held" site as known, and a summary leaves
+an "internal" one out."""
+
 _BLOCK_VALUES = 2**25
 
 
@@ -36,6 +41,7 @@ class Site:
     is_positive: bool = False
     is_discrete: bool = False
     distribution: str = ""
+    note: str = ""
 
     @property
     def size(self) -> int:
@@ -58,6 +64,7 @@ class Bound:
             raise BayesfoundError(f"These are not {self.name}'s arguments: {error}.") from error
         self._arguments = jax.tree.map(_copied, (args, dict(kwargs)))
         self.sites: dict[str, Site] = {}
+        self._own_float32 = 0
         with self.running():
             pass
 
@@ -103,29 +110,34 @@ class Bound:
         ends = {name: values[[0, -1]] for name, values in samples.items()}
 
         def read(trace: Trace, _: AnyArray) -> dict[str, AnyArray]:
-            return {name: trace[name]["fn"].log_prob(ends[name][0].copy()) for name in ends}
+            return {name: trace[name]["fn"].log_prob(jnp.array(ends[name][0])) for name in ends}
 
         return [name for name, own in self.over(read, ends, 0).items() if np.array_equal(*own)]
 
     @contextmanager
     def running(self, progress: bool = True) -> Iterator[None]:
-        """Enter float64, and learn the sites."""
+        """Enter float64.
 
-        def survey() -> None:
-            trace = self._feasible()
-            self.sites = {name: own for name, s in trace.items() if (own := _describe(s))}
-
+        JAX may still hold the float32 form of a NumPy array that the function closes over, from
+        the user's own run. It would use that and fail, so then its caches are cleared.
+        """
         with computing(0, progress):
-            try:
-                constants = jax.make_jaxpr(survey)().consts
-                is_stale = any(np.asarray(each).dtype == np.float32 for each in constants)
-            except TypeError:
-                is_stale = True
-            # JAX may still hold the float32 form of a NumPy array that the function closes over.
-            if is_stale:
+            if self._survey() > self._own_float32:
                 jax.clear_caches()
-                jax.eval_shape(lambda: survey())
+                gc.collect()
+                self._own_float32 = self._survey()
             yield
+
+    def _survey(self) -> int:
+        """Learn the sites, and return how many float32 arrays the function closes over."""
+
+        def run() -> None:
+            described = {name: _describe(site) for name, site in self._feasible().items()}
+            self.sites = {name: site for name, site in described.items() if site}
+
+        return sum(
+            getattr(each, "dtype", None) == np.float32 for each in jax.make_jaxpr(run)().consts
+        )
 
     def trace(self, values: Mapping[str, AnyArray], key: AnyArray) -> Trace:
         return handlers.trace(
@@ -196,6 +208,7 @@ def _describe(site: dict[str, Any]) -> Site | None:
         isinstance(support, dist.constraints.greater_than),
         bool(support.is_discrete),
         describe_distribution(_unwrapped(site["fn"])),
+        site["infer"].get(NOTE, ""),
     )
 
 

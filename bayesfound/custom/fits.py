@@ -4,7 +4,7 @@ import math
 import os
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -44,6 +44,23 @@ if TYPE_CHECKING:
 _MOST_DERIVED = 100  # Entries of a deterministic site that a summary shows.
 
 
+class _Entries(NamedTuple):
+    """Some sites' numbers, one by one. `series` has shape (chain, draw, entries)."""
+
+    names: pd.Index
+    sites: Array
+    series: Array
+
+    @classmethod
+    def of(cls, flat: Samples, shape: tuple[int, ...]) -> "_Entries":
+        places = [
+            (name, at) for name, values in flat.items() for at in np.ndindex(values.shape[1:])
+        ]
+        names = [f"{name}[{', '.join(map(str, at))}]" if at else name for name, at in places]
+        series = np.concatenate([v.reshape(*shape, -1) for v in flat.values()], 2, dtype=float)
+        return cls(pd.Index(names), np.array([name for name, _ in places]), series)
+
+
 class ProgramFit:
     """What both have. Methods that take arguments for the program default to the fitted ones."""
 
@@ -63,8 +80,10 @@ class ProgramFit:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Return a row for each entry of the latent sites, and of small deterministic ones."""
-        values = summarise(np.concatenate(self._series).T.copy(), require_share("prob", prob))
-        return pd.DataFrame(values, self._names, SUMMARY_COLUMNS)
+        values = summarise(
+            np.concatenate(self._entries.series).T.copy(), require_share("prob", prob)
+        )
+        return pd.DataFrame(values, self._entries.names, SUMMARY_COLUMNS)
 
     def predict(
         self,
@@ -192,25 +211,15 @@ class ProgramFit:
     def _shown(self) -> dict[str, Array]:
         return self._with_derived(self._flat)
 
-    @cached_property
-    def _series(self) -> Array:
-        return np.concatenate(
-            [v.reshape(*self._shape, -1) for v in self._shown.values()], 2, dtype=float
-        )
+    def _summarised(self, sites: Samples) -> dict[str, Array]:
+        return {name: v for name, v in sites.items() if self.bound.sites[name].note != "internal"}
 
     @cached_property
-    def _names(self) -> pd.Index:
-        return pd.Index(
-            [
-                f"{name}[{', '.join(map(str, place))}]" if place else name
-                for name, values in self._shown.items()
-                for place in np.ndindex(values.shape[1:])
-            ]
-        )
+    def _entries(self) -> "_Entries":
+        return _Entries.of(self._summarised(self._shown), self._shape)
 
     def _entries_of(self, sites: list[str]) -> list[str]:
-        owners = np.repeat(list(self._shown), [values[0].size for values in self._shown.values()])
-        return self._names[np.isin(owners, sites)].tolist()
+        return self._entries.names[np.isin(self._entries.sites, sites)].tolist()
 
     @property
     def scales(self) -> list[str]:
@@ -309,9 +318,10 @@ class ProgramMode(ProgramFit):
         return {name: self._mode.values[name][0].copy() for name in self._flat}
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        modes = self._with_derived(self._mode.values).values()
+        modes = self._summarised(self._with_derived(self._mode.values)).values()
         table = super().summary(prob).assign(estimate=np.concatenate([v.ravel() for v in modes]))
-        lost = self._entries_of(self._mode.collapsed) if self._mode.draws else table.index
+        held = [name for name, site in self.bound.sites.items() if site.note == "held"]
+        lost = self._entries_of([*self.collapsed, *held]) if self._mode.draws else table.index
         table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
         return table
 
@@ -335,14 +345,11 @@ class ProgramPosterior(ProgramFit):
     ) -> None:
         super().__init__(bound, samples, seed)
         self.engine, self._statistics = engine, statistics
-        latent = np.flatnonzero(self._names.isin(self._entries_of(list(self._flat))))
-        series = self._series[..., latent]
+        names, _, series = _Entries.of(self._flat, self._shape)
         # A constant entry, such as a Cholesky factor's zero, has no R-hat.
-        latent = latent[np.ptp(series, axis=(0, 1)) > 0] if np.ptp(series, axis=1).any() else latent
-        watched = latent[slowest(self._series[..., latent], 256)]
-        self._mixing = Mixing.of(
-            statistics["diverging"], {self._names[j]: self._series[..., j] for j in watched}
-        )
+        moving = np.flatnonzero((np.ptp(series, axis=(0, 1)) > 0) | ~np.ptp(series, axis=1).any())
+        watched = {names[j]: series[..., j] for j in moving[slowest(series[..., moving], 256)]}
+        self._mixing = Mixing.of(statistics["diverging"], watched)
         self.problems, self.verdict = tuple(self._mixing.problems), self._mixing.verdict
         self.heading = f"Posterior ({self._shape[0]} × {self._shape[1]:,} draws, {engine})"
         self.remarks = [self.verdict]
@@ -359,7 +366,9 @@ class ProgramPosterior(ProgramFit):
         )
 
     def diagnostics(self) -> Diagnostics:
-        series = dict(zip(self._names, np.moveaxis(self._series, 2, 0), strict=True))
+        series = dict(
+            zip(self._entries.names, np.moveaxis(self._entries.series, 2, 0), strict=True)
+        )
         return Diagnostics(series, self.scales, *self._sampling(), self.some_left_out)
 
     def refit_mode(self) -> ProgramMode:
@@ -368,7 +377,7 @@ class ProgramPosterior(ProgramFit):
 
     @cached_property
     def _mixing_columns(self) -> dict[str, Array]:
-        return mixing_columns(self._series)
+        return mixing_columns(self._entries.series)
 
     def _efficiency(self) -> float:
         sizes = self._mixing_columns["ess_bulk"]

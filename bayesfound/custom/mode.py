@@ -1,5 +1,6 @@
 """The joint mode of a user's program, and the normal approximation around it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from scipy import linalg, optimize
 
 from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.custom.bound import Bound
+from bayesfound.custom.bound import Bound, Site
 
 _DRAWS = 4000
 
@@ -54,21 +55,22 @@ def joint_mode(bound: Bound, start: dict[str, Any]) -> JointMode:
         point = _minimise(objective, hessian, np.array(origin))
     matrix, gradient = hessian(point), objective(point)[1]
     is_settled = _root(matrix, gradient) is not None
-    # A scale that runs to 0 leaves its logarithm with no curvature, or never settles.
-    is_positive = ravel_pytree(
-        {
-            name: np.full(np.shape(v), 1.0 * bound.sites[name].is_positive)
-            for name, v in start.items()
+
+    def mask(has: Callable[[Site], bool]) -> Array:
+        marks = {
+            name: np.full(np.shape(v), 1.0 * has(bound.sites[name])) for name, v in start.items()
         }
-    )[0]
-    is_lost = (np.asarray(is_positive) > 0) & (point < np.asarray(origin) - 5)
+        return np.asarray(ravel_pytree(marks)[0]) > 0
+
+    # A scale that runs to 0 leaves its logarithm with no curvature, or never settles.
+    is_lost = mask(lambda site: site.is_positive) & (point < np.asarray(origin) - 5)
     is_lost &= (np.diag(matrix) < 0.01) | (not is_settled)
-    lost = unravel(1.0 * is_lost)
-    points, root = point[None], _root(matrix[~is_lost][:, ~is_lost], gradient[~is_lost])
+    lost, varies = unravel(1.0 * is_lost), ~is_lost & ~mask(lambda site: site.note == "held")
+    points, root = point[None], _root(matrix[varies][:, varies], gradient[varies])
     if root is not None:
         limits.check_array(_DRAWS * len(point), "The draws", "Use sample().")
         points = np.tile(point, (1 + _DRAWS, 1))
-        points[1:, ~is_lost] += _even_normals(len(root)) @ root
+        points[1:, varies] += _even_normals(len(root)) @ root
     values = jax.device_get(jax.jit(lambda every: jax.lax.map(constrained, every))(points))
     return JointMode(
         {name: own[:1] for name, own in values.items()},

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.assembly import learn_design, read_training
+from bayesfound.custom.bound import NOTE
 from bayesfound.data.expressions import Call, Constant
 from bayesfound.data.formula import parse_formula
 from bayesfound.data.sources import open_source
@@ -125,7 +126,7 @@ class Smooth:
             given = dist.TransformedDistribution(standard_half_t(), stretch)
         if isinstance(given, dist.Distribution):
             prior = given.expand([count]).to_event(1) if count > 1 else given
-            given = _outside_plates(f"{name}_tau", prior)
+            given = _outside_plates(f"{name}_tau", prior, "held")
         return list(jnp.broadcast_to(given, (count,)))
 
     def _read(self, data: object) -> Table:
@@ -154,8 +155,8 @@ def _as_table(data: object, names: Sequence[str]) -> object:
     return {names[0]: data} if is_array and len(names) == 1 else data
 
 
-def _outside_plates(name: str, prior: dist.Distribution) -> AnyArray:
-    value = numpyro.sample(name, prior)
+def _outside_plates(name: str, prior: dist.Distribution, note: str = "internal") -> AnyArray:
+    value = numpyro.sample(name, prior, infer={NOTE: note})
     if jnp.shape(value) != prior.shape():
         raise BayesfoundError(
             f"The smooth's site {name} has shape {jnp.shape(value)}, where it needs "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.checks.findings import Finding
-from bayesfound.errors import counted, listing
+from bayesfound.errors import listing
 from bayesfound.fits.psis import FEWEST_DRAWS, LeftOut
 
 _SENSITIVE = 0.05  # ArviZ's threshold.
@@ -64,18 +64,4 @@ class Diagnostics:
             f"The result for {listing(swayed, 5)} depends on the priors.",
             "If they express what you know, say so when you report it. Otherwise widen them, or "
             "check that they are in the data's units.",
-        )
-
-    def check_pareto(self) -> Finding:
-        assert self.left_out
-        good, pareto_k = self.left_out.good_k, self.left_out.pareto_k
-        high = int((pareto_k > good).sum())
-        # One or two just over the line are common in sound fits.
-        is_serious = high > max(2, 0.01 * len(pareto_k)) or (pareto_k > 1).any()
-        return Finding("Pareto k", f"{high:,} of {len(pareto_k):,} above {good:.2f}").failing(
-            is_serious,
-            f"Leave-one-out is unreliable: Pareto k is above {good:.2f} for "
-            f"{counted(high, 'observation')}, each of which sways the fit.",
-            "Check those rows for errors, or use a family with heavier tails. With very small "
-            "groups, score the model by loo(group=) or on held-out rows.",
         )

@@ -72,11 +72,13 @@ def smooth_weights(values: Array, efficiency: float) -> tuple[Array, Array]:
     # Where draws tie, as beyond a hinge's margin, no Pareto tail can be fitted.
     untied = values + 1e-11 * np.linspace(0, 1, values.shape[1])[None] * (1 + abs(values[:, :1]))
     try:
-        return array_stats.psislw(untied, r_eff=efficiency)
+        with np.errstate(all="ignore"):
+            log_weights, pareto_k = array_stats.psislw(untied, r_eff=efficiency)
     except ValueError as error:
         raise BayesfoundError(
             f"Cannot smooth the importance weights: {error}. Take more draws."
         ) from error
+    return log_weights, np.nan_to_num(pareto_k, nan=np.inf, posinf=np.inf)
 
 
 def scored(values: Array, log_weights: Array) -> list[Array]:

@@ -58,6 +58,7 @@ def write_report(fit: Forecaster | ProgramFit, path: str | os.PathLike[str], dat
         title=contents.title[0],
         subtitle=contents.title[1],
         problems=[finding for finding in contents.findings if finding.problem],
+        cautions=contents.cautions,
         checks=len(contents.findings),
         agreement=contents.agreement,
         sections=sections,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
@@ -17,7 +18,7 @@ _BAND = special.ndtri(0.9995)  # Pointwise, so that a whole curve seldom leaves 
 _MOST_TRACED = 500
 
 
-def plot_chains(series: Mapping[str, Array], diverging: Array) -> Figure:
+def plot_chains(series: Mapping[str, Array], ess: pd.Series, diverging: Array) -> Figure:
     """Draw each parameter's trace, and its chains' ranks as a difference from uniform."""
     with canvas(2 * len(series), across=2, size=(5.4, 1.45)) as (figure, panel):
         for name, values in series.items():
@@ -29,8 +30,9 @@ def plot_chains(series: Mapping[str, Array], diverging: Array) -> Figure:
                 trace.plot(np.nonzero(diverging)[1], values[diverging], "k|", markersize=7)
             trace.set_title(shortened(name, 60), loc="left", fontsize="medium")
             shares = (values.argsort(axis=None).argsort().reshape(values.shape) + 0.5) / values.size
-            # Ranks among all the chains' draws vary less than independent ones.
-            _draw_uniformity(ranks, shares, length / max(1 - 1 / chains, 1e-9))
+            # The band allows for some autocorrelation, but not so much as to excuse stuck chains.
+            size = np.clip(np.nan_to_num(ess[name]) / chains, length / 4, length)
+            _draw_uniformity(ranks, shares, size)
             ranks.set_title("ranks by chain", loc="left", fontsize="medium")
     return figure
 

@@ -43,6 +43,7 @@ class Contents:
     def __init__(self, fit: Forecaster | ProgramFit, data: object) -> None:
         self.fit, self._data = fit, data
         self.findings: list[Finding] = []
+        self.cautions: list[str] = []  # They concern a score, and not the fit.
         self.agreement: Agreement | None = None
         self._posterior = fit if isinstance(fit, Posterior | ProgramPosterior) else None
         # Here, so that rows which cannot be used are an error and not a missing section.
@@ -147,10 +148,10 @@ class Contents:
         if len(worst):
             caption = (
                 "The parameters with the smallest effective sample size. Chains should overlap, "
-                "and their ranks stay near the grey band, which is for independent draws."
+                "and their ranks stay in or near the grey band."
             ) + " Black marks are divergences." * bool(diverging.any())
             series = {name: own.series[name] for name in table.index if name in worst}
-            yield Picture.of(sampling.plot_chains(series, diverging), caption)
+            yield Picture.of(sampling.plot_chains(series, table["ess_bulk"], diverging), caption)
 
     def replicates(self) -> Blocks:
         fit, sites = self.fit, []
@@ -183,7 +184,6 @@ class Contents:
             return
         if not (found := self._diagnostics.left_out):
             raise BayesfoundError("It needs the training rows, probabilities and 100 draws.")
-        self.findings.append(self._diagnostics.check_pareto())
         counts, labels, scope = (
             np.ones(len(found.scores)),
             pd.Index(found.positions),
@@ -208,8 +208,13 @@ class Contents:
             table = pd.DataFrame(
                 {"k": found.pareto_k, "elpd": found.scores}, labels.to_flat_index()
             )
+            self.cautions.append(
+                f"Pareto k is above {found.good_k:.2f} for {counted(int(is_high.sum()), 'row')}, "
+                "which sway the fit and make the leave-one-out score less reliable. Check them for "
+                "errors. If groups are very small, score by loo(group=) or on held-out rows."
+            )
             worst = table[is_high].nlargest(10, "k").rename_axis("row")
-            yield Rows.of(worst, f"The worst of {counted(int(is_high.sum()), 'such row')}.")
+            yield Rows.of(worst, "The rows with the highest k.")
 
     def sensitivity(self) -> Blocks:
         if not self._posterior:
