@@ -103,7 +103,8 @@ def _check_zeros(residuals: Residuals, counts: Counts) -> Finding:
     excess = variance + seen - expected
     p = float(special.gammainc(excess, variance)) if excess > 0 else 1.0
     return Finding("zeros", f"{seen:,} seen, {expected:,.1f} expected", p).failing(
-        p < LEVEL and seen > 1.05 * expected,
+        # Shrunken effects expect too few.
+        p < LEVEL and seen * residuals.shrinkage > 1.05 * expected,
         f"There are excess zeros: {seen:,}, where the model expects {expected:,.0f}.",
         "If the counts are overdispersed too, deal with that first. Otherwise model whether a "
         "count is zero with family='bernoulli', and the others apart.",

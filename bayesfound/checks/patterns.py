@@ -14,6 +14,7 @@ from bayesfound.data.table import Table
 from bayesfound.errors import listing
 
 _MOST_COLUMNS = 50
+_SMALL_BASIS = 20  # Below this, dependence along a term's column is blamed on the term.
 _LEAST_CORRELATION = 0.1
 _LEAST_SPREAD_RATIO = 1.5
 
@@ -23,7 +24,7 @@ def check_patterns(residuals: Residuals) -> Iterator[Finding]:
     inputs = [name for name in residuals.inputs[:_MOST_COLUMNS] if cells.varies(name)]
     for basis in residuals.bases:
         yield (finding := _check_basis(residuals, basis, cells))
-        explained.update(basis.variables if finding.problem else ())
+        explained.update(basis.variables if finding.problem and basis.size < _SMALL_BASIS else ())
     curved = {name for b in residuals.bases if len(b.variables) <= 3 for name in b.variables}
     if straight := [name for name in inputs if name not in curved]:
         found = {name: _mean_test(residuals, cells, [name], (5, 20), 1) for name in straight}
@@ -115,6 +116,11 @@ def _check_basis(residuals: Residuals, basis: Basis, cells: _Cells) -> Finding:
     p, counts = np.nan, (2 * basis.size, 8 * basis.size)
     if len(basis.variables) <= 3:
         p = _mean_test(residuals, cells, basis.variables, counts, basis.edf, basis.predictor)
+    if len(basis.variables) == 1 and basis.size < _SMALL_BASIS:
+        # With few rows, cells are too coarse to show what neighbours do.
+        shuffled = np.random.default_rng(0).permutation(len(residuals.table))
+        order = _ordered(shuffled, residuals.table.keys(basis.variables[0]))
+        p = _least([p, _neighbour_test(residuals.scores[basis.predictor], order)[0]])
     return Finding(f"basis of {basis.label}", f"edf {basis.edf:.1f} of {basis.size}", p).failing(
         p < LEVEL,
         f"The basis of {basis.label} is too small: the residuals still follow "
@@ -153,17 +159,13 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
     else:
         orders["the rows' order"] = start
     for name in inputs[:10]:
-        order = start[np.argsort(table.keys(name)[start], kind="stable")]
-        orders[f"the order of {name}"] = order
+        orders[f"the order of {name}"] = order = _ordered(start, table.keys(name))
         if grouping is not None:
-            within = order[np.argsort(grouping[order], kind="stable")]
-            orders[f"the order of {name} within groups"] = within
-    found, scores = {}, residuals.scores[0].clip(-5, 5)
-    for name, order in orders.items():
-        products = scores[order[1:]] * scores[order[:-1]]
-        if (size := np.linalg.norm(products)) > 1e-12:
-            correlation = products.sum() / (scores @ scores)
-            found[name] = special.ndtr(-products.sum() / size), correlation
+            orders[f"the order of {name} within groups"] = _ordered(order, grouping)
+    scores = residuals.scores[0]
+    if grouping is not None and not residuals.edf:  # New rows share their group's error.
+        scores = scores - pd.Series(scores).groupby(grouping).transform("mean").to_numpy()
+    found = {name: _neighbour_test(scores, order) for name, order in orders.items()}
     if not found:
         return Finding("dependence", "the rows have no order to test")
     worst = min(found, key=lambda name: found[name][0])
@@ -175,6 +177,19 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
         "Add what the neighbours share: a group effect, a smooth of time, or the previous "
         "response as a column.",
     )
+
+
+def _ordered(start: Array, keys: Array) -> Array:
+    return start[np.argsort(keys[start], kind="stable")]
+
+
+def _neighbour_test(scores: Array, order: Array) -> tuple[float, float]:
+    """Return the p-value against a positive correlation of each with the next, and its size."""
+    values = scores[order].clip(-5, 5)
+    products = values[1:] * values[:-1]
+    if not (size := np.linalg.norm(products)) > 1e-12:
+        return 1.0, 0.0
+    return float(special.ndtr(-products.sum() / size)), float(products.sum() / (values @ values))
 
 
 def _runs_allowed(residuals: Residuals) -> int:

@@ -53,7 +53,6 @@ class Residuals:
     fitted: Array  # (classes or 1, rows)
     scores: Array  # (K, rows)
     ranks: Array  # (2, rows)
-    information: Array | None = None  # (K, rows): the variance of the scores before scaling.
     edf: float = 0.0
     inflation: float = 1.0
     bases: Collection[Basis] = ()

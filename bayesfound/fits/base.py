@@ -11,14 +11,14 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.checks.residuals import Counts, Residuals, measurements, observations
-from bayesfound.data.table import Withheld
+from bayesfound.data.table import Table, Withheld
 from bayesfound.errors import BayesfoundError, require_choice, require_integer, require_share
 from bayesfound.fits.curves import Evaluator
 from bayesfound.fits.group_loo import left_out_groups
 from bayesfound.fits.loo import by_group, group_codes
 from bayesfound.fits.printing import describe_fit
 from bayesfound.fits.psis import efficiency_of, psis_result
-from bayesfound.fits.residuals import bases_of, residual_columns
+from bayesfound.fits.residuals import bases_of, row_facts
 from bayesfound.fits.subjects import column_subject, term_subject
 from bayesfound.inference.draws import Draws
 from bayesfound.names import resolve
@@ -223,28 +223,37 @@ class Fit(Forecaster):
         if response.freq_weights:
             table = table.take(observations(response.counts(table)))
         mixture = self._centre() if is_fitted else self._few_draws()
-        fitted, scores, information, ranks, counts = residual_columns(
-            mixture, Rows(spec, table), is_fitted
-        )
+        facts = row_facts(mixture, Rows(spec, table), is_fitted)
         forecasts = None
         if response.classes and self.has_probabilities:
-            forecasts = self._forecasts() if is_fitted else (response.targets(table), fitted)
+            forecasts = self._forecasts() if is_fitted else (response.targets(table), facts.fitted)
         largest = max(spec.pooled, key=lambda term: term.run.levels, default=None)
         return Residuals(
             response,
             table,
             measurements(table, self.variables, spec.factors),
-            fitted,
-            scores,
-            ranks,
-            information,
+            facts.fitted,
+            facts.scores,
+            facts.ranks,
             float(self._edf.sum()) * is_fitted,
             1 if is_fitted else 1 + len(table) / spec.count,
             bases_of(spec, self._edf),
-            largest.term.codes(table) if largest else None,
-            Counts(*counts) if len(counts) else None,
+            pd.factorize(largest.term.keys(table))[0] if largest else None,
+            Counts(*facts.counts) if len(facts.counts) else None,
             forecasts,
         )
+
+    def working_residuals(self, rows: Table) -> tuple[Array, Array]:
+        """Return the residuals on each predictor's scale and their weights, both (K, rows).
+
+        Under an identity link they are the plain ones, which need no weights and have NaN.
+        """
+        facts = row_facts(self._centre(), Rows(self.spec, rows), is_fitted=True)
+        weights = facts.information * self.response.counts(rows)
+        residuals = np.nan_to_num(facts.slopes) / np.maximum(facts.information, 1e-300)
+        if self.spec.family.link == "identity":
+            residuals[0], weights[0] = self.response.observed(rows) - facts.fitted[0], np.nan
+        return residuals, weights
 
     def replicates(self, positions: Array, count: int) -> Array | None:
         if not self.has_probabilities:

@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from bayesfound.arrays import Array
 from bayesfound.fits.psis import smooth_weights
-from bayesfound.fits.residuals import residual_columns
+from bayesfound.fits.residuals import row_facts
 from bayesfound.numerics.runtime import computing, in_parallel, slices
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.rows import RowBlock, Rows
@@ -25,8 +25,8 @@ def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
     """Return for each group (held-out score, fitted score, Pareto k)."""
     spec = mixture.spec
     rows, counts = Rows(spec, spec.rows), spec.response.counts(spec.rows)
-    _, scores, information, *_ = residual_columns(mixture.thinned(32), rows, is_fitted=True)
-    expansion = counts * np.stack([scores * np.sqrt(information), information])
+    facts = row_facts(mixture.thinned(32), rows, is_fitted=True)
+    expansion = counts * np.stack([facts.slopes, facts.information])
     levels = [term.term.codes(spec.rows) for term in spec.pooled]
     is_own = [pd.Series(codes).groupby(own).transform("nunique").to_numpy() == 1 for own in levels]
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

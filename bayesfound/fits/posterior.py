@@ -83,8 +83,10 @@ class Sampled(Fit):
         return {"spec": self.spec, "draws": self._draws, "seed": self.seed}
 
     def _centre(self) -> Mixture:
-        # The mean of a network's weights means nothing.
-        return self._few_draws() if self.spec.flexible else super()._centre()
+        # The mean of a network's weights means nothing, and a link bends small groups' means.
+        spec = self.spec
+        is_curved = spec.flexible or (spec.pooled and not spec.family.is_quadratic)
+        return self._few_draws() if is_curved else super()._centre()
 
     def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves:
         mixture = self._mixture(self.seed)

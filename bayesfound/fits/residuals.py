@@ -1,6 +1,7 @@
 """A model's residuals, a block of rows at a time."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,34 +21,52 @@ _TILE_ROWS = 1024
 _SIMULATED = 10**6
 
 
-def residual_columns(mixture: Mixture, rows: Rows, is_fitted: bool) -> list[Array]:
-    """Return the fitted means, scores, information, ranks and `Counts`, each (any, rows).
+class RowFacts(NamedTuple):
+    """Arrays of shape (any, rows). `slopes` are the log density's, and `scores` those scaled."""
 
-    Rows that were fitted are judged at the draws' mean, since the draws have seen them already.
-    """
+    fitted: Array
+    slopes: Array
+    information: Array
+    scores: Array
+    ranks: Array
+    counts: Array
+
+
+def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
+    """Rows that were fitted are ranked at the draws' mean, since the draws have seen them."""
     spec, quantity = mixture.spec, Quantity(mixture.spec, "mean")
-    family, response = spec.family, spec.response
+    family, response, count = spec.family, spec.response, len(spec.parts)
     has_counts = family.response in ("count", "successes") and not response.var_weights
     classes = 1 if quantity.classes is None else len(quantity.classes)
-    sizes = [classes, len(spec.parts), len(spec.parts), 2, 4 * has_counts]
+    sizes = [classes, count, count, count, 2, 4 * has_counts]
     repeats = int(np.clip(_SIMULATED // len(rows.table), 4, 200))
     typical = np.median(mixture.parameters, axis=1, keepdims=True)
 
     def run(block: RowBlock) -> Array:
         predictors, parameters = mixture.predictors(block), mixture.parameters
-        centre = predictors.mean(axis=2, keepdims=True)
+        observed, precision = response.observed(block.table), response.precisions(block.table)
+        centre, powers = predictors.mean(axis=2, keepdims=True), response.powers(block.table)
+
+        def expand(at: Array, free: Array) -> list[Array]:
+            both = _by_tiles(_slopes, family, at, free, precision, observed)
+            return np.split(powers * both.mean(axis=2), 2)
+
+        # A fit balances the slopes' mean over its draws; a forecast is right at its own mean.
+        slopes, information = (
+            expand(predictors, parameters) if is_fitted else expand(centre, typical)
+        )
+        variances = information
+        if spec.pooled and is_fitted:  # A group's effect has seen the row, and must not weigh it.
+            effects = block.columns.effects(spec.size) @ mixture.latent.mean(axis=0)
+            variances = expand(centre - effects.reshape(centre.shape), typical)[1]
         if is_fitted:
             predictors, parameters = centre, typical
-        observed, precision = response.observed(block.table), response.precisions(block.table)
-        score, information = np.split(
-            _by_tiles(_slopes, family, centre, typical, precision, observed)[..., 0], 2
-        )
         with np.errstate(all="ignore"):
-            powers = response.powers(block.table)
             parts = [
                 response.as_responses(quantity.of(predictors).mean(axis=2), block.table),
-                np.nan_to_num(score * np.sqrt(powers / information), posinf=0, neginf=0),
-                information * powers,
+                slopes,
+                information,
+                np.nan_to_num(slopes / np.sqrt(variances), posinf=0, neginf=0),
                 family.ranks(observed, predictors, parameters, precision),
             ]
             if has_counts:
@@ -57,8 +76,8 @@ def residual_columns(mixture: Mixture, rows: Rows, is_fitted: bool) -> list[Arra
                 ]
         return np.vstack(parts).T
 
-    values = rows.map(run, sum(sizes), max(len(mixture), repeats * has_counts))
-    return np.split(values.T, np.cumsum(sizes)[:-1])
+    values = rows.map(run, sum(sizes), max(4 * len(mixture), repeats * has_counts))
+    return RowFacts(*np.split(values.T, np.cumsum(sizes)[:-1]))
 
 
 def bases_of(spec: Spec, edf: Array) -> list[Basis]:

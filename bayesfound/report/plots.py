@@ -90,7 +90,7 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
     spec, has_rows = fit.spec, not isinstance(fit.rows, Withheld)
     wanted = None if names is None else spec.find(names, "plot")
     effects, summary = cache(partial(fit.group_effects, prob)), cache(partial(fit.summary, prob))
-    residuals = cache(lambda: fit.examine(fit.rows.sample(_DOTS)))
+    residuals = cache(lambda: fit.working_residuals(fit.rows.sample(_DOTS)))
 
     def draw_group(name: str, axes: Axes) -> None:
         draw_points(axes, effects().loc[name].sort_values("estimate"), "effect")
@@ -99,13 +99,10 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
         draw_points(axes, summary().loc[rows], "coefficient")
 
     def draw_term(k: int, label: str, has_dots: bool, axes: Axes) -> None:
-        values, own = fit.effect(label, prob=prob, kind="term"), residuals()
-        assert own.information is not None
-        weights = own.information[k] * spec.response.counts(own.table)
-        working = own.scores[k] / np.sqrt(np.maximum(own.information[k], 1e-300))
-        if k == 0 and spec.family.link == "identity":
-            working, weights = spec.response.observed(own.table) - own.fitted[0], weights * np.nan
-        dots = _dots(own.table, values, working, weights) if has_dots else None
+        values, dots = fit.effect(label, prob=prob, kind="term"), None
+        if has_dots:
+            working, weights = residuals()
+            dots = _dots(fit.rows.sample(_DOTS), values, working[k], weights[k])
         draw_effect(axes, values, "contribution", dots, is_term=True)
 
     for k, predictor in enumerate(spec.predictors):
