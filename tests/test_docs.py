@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,18 +14,20 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_python_blocks(page, monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
+def test_python_blocks(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
+    monkeypatch.chdir(tmp_path)
 
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), {})
 
     assert "sigma" in capsys.readouterr().out
 
 
-def run_example(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.argv", [name, str(tmp_path / "picture.png")])
+def run_example(name, tmp_path, monkeypatch, suffix="png"):
+    monkeypatch.setattr("sys.argv", [name, str(output := tmp_path / f"output.{suffix}")])
     names = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+    start = {"png": b"\x89PNG", "nc": b"\x89HDF", "html": b"<!DOCTYPE"}[suffix]
+    assert output.read_bytes().lstrip().startswith(start)
     return names
 
 
@@ -67,3 +70,30 @@ def test_only_the_plug_in_intervals_undercover(tmp_path, monkeypatch):
     coverage = run_example("undercoverage", tmp_path, monkeypatch)["coverage"].mean()
 
     assert coverage.tolist() == pytest.approx([0.85, 0.95], abs=0.015)
+
+
+def test_the_draws_show_boys_overtaking_girls(tmp_path, monkeypatch):
+    gap = run_example("posterior_sampling", tmp_path, monkeypatch, "nc")["gap"]
+
+    assert gap.loc[("male", 8), "lower"] < 0 < gap.loc[("male", 16), "lower"]
+
+
+def test_only_the_small_sample_needs_mcmc(tmp_path, monkeypatch):
+    found = run_example("map_vs_mcmc", tmp_path, monkeypatch)["found"]
+
+    assert (found[3000].enough, found[60].enough) == (True, False)
+
+
+def test_the_remedies_clear_the_checks(tmp_path, monkeypatch):
+    names = run_example("diagnostic_report", tmp_path, monkeypatch, "html")
+
+    assert not names["first"].table.loc[["linearity", "spread"], "passed"].any()
+    assert names["second"]
+
+
+def test_undiagnosed_cases_raise_the_prevalence(tmp_path, monkeypatch):
+    names = run_example("custom_program", tmp_path, monkeypatch, "html")
+
+    prevalence = names["posterior"].predict(site="prevalence")["estimate"]
+    asked, said_yes = names["by_age"]["size"], names["by_age"]["sum"]
+    assert prevalence @ asked == pytest.approx(said_yes.sum() / 0.75, rel=0.03)

@@ -162,6 +162,8 @@ def test_densities_and_simulation_match_scipy(name):
     np.testing.assert_allclose(
         (drawn[:, None] <= points).mean(axis=0), exact.cdf(points), atol=0.015
     )
+    ours = family.cdf(points, *family.unpack(predictors[:, :4], parameters[:, :4]), WEIGHT)
+    np.testing.assert_allclose(ours, exact.cdf(points))
 
 
 def test_the_negative_binomial_becomes_the_poisson_without_losing_digits():

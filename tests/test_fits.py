@@ -160,6 +160,7 @@ def test_arviz_reads_the_tree(posterior, mixed):
         "observed_data",
         "log_likelihood",
         "posterior_predictive",
+        "log_prior",
     }
     assert set(tree.children) == groups
     np.testing.assert_array_equal(tree.observed_data["y"], mixed.y)

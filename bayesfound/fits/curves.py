@@ -20,6 +20,7 @@ _MOST_VALUES = 2 * 10**8  # Of points × rows × draws that pass through a link.
 _MOST_CROSSED = 10**6  # Of points × rows whose columns are formed.
 _FEWEST_ROWS = 256
 _BLOCK_VALUES = 2**20
+_CODE_BITS = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +36,12 @@ class Evaluator:
         predictor, layout, run = self.spec.parts[k]
         own, design = [predictor.named(label)], predictor.design
         with computing(self.spec.width):
-            parts = [self._each(points.take(s), own)[k] for s in slices(len(points), self._block)]
+            parts = [self.each(points.take(s), own)[k] for s in slices(len(points), self.block)]
             values, term = np.vstack(parts), design.part(label)
             if isinstance(term, Nonlinear) or own[0] in (f.label for f in self.spec.flexible):
                 if is_centred:
                     some = rows.spaced(4 * _FEWEST_ROWS)
-                    values -= self._mean(some, own, self.spec.response.counts(some))[k]
+                    values -= self.mean(some, own, self.spec.response.counts(some))[k]
             elif place := design.positions.get(label):
                 level = -predictor.root[0, place] if is_centred else design.origin[place]
                 values += level @ layout.to_weights[place] @ self.latent[run]
@@ -51,84 +52,57 @@ class Evaluator:
         """Return the quantity's mean over `rows` at each point: (classes or 1, points, draws)."""
         spec, counts, points = self.spec, self.spec.response.counts(rows), grid.points
         reads = {name: own for name, own in spec.reads.items() if name not in omitted}
-        moving = [name for name, own in reads.items() if not points.columns.keys().isdisjoint(own)]
-        still = [name for name in reads if name not in moving]
-        shared = {name: None for label in moving for name in reads[label]}
-        shared = {name: None for name in shared if name not in points.columns}
+        others = {
+            label: tuple(name for name in own if name not in points.columns)
+            for label, own in reads.items()
+            if not points.columns.keys().isdisjoint(own)
+        }
+        moving, still = list(others), [label for label in reads if label not in others]
+        shared = list(dict.fromkeys(name for names in others.values() for name in names))
         is_flexible = bool(shared) and any(each.label in moving for each in spec.flexible)
         with computing(spec.width):
             if is_flexible or not quantity.is_linear:
-                budget = _MOST_VALUES // (len(points) * self.latent.shape[1] * len(spec.parts))
-                most = max(_FEWEST_ROWS, budget // (16 if is_flexible else 1))
-                return self._through_link(points, rows, quantity, moving, still, shared, most)
-            kinds, homes = rows.distinct(shared)
-            shares, most = np.bincount(homes, counts), _MOST_CROSSED // len(points)
-            if len(kinds) > (most := max(most, _FEWEST_ROWS)):
-                kinds, shares = _stand_ins(kinds, shares, [kinds.keys(n) for n in shared], most)
+                average = _Average(points, rows, quantity, moving, still, shared)
+                return average.over(self, 16 if is_flexible else 1)
+            # A sum's mean needs only each term's own columns, which stand-ins follow closely.
+            total = np.zeros(1) if grid.is_difference else self.mean(rows, still, counts)
+            for names in dict.fromkeys(others.values() or [()]):
+                labels = [label for label in moving if others[label] == names]
+                total = total + self._crossed_mean(points, rows, labels, names)
+            return quantity.of(total)
 
-            def run(part: slice) -> Array:
-                return self._mean(crossed(points.take(part), kinds), moving, shares)
-
-            tasks = slices(len(points), max(1, self._block // len(kinds)))
-            total = np.concatenate(list(in_parallel(run, tasks, "Averaging")), axis=1)
-            return quantity.of(
-                total + (0 if grid.is_difference else self._mean(rows, still, counts))
-            )
-
-    def _through_link(
-        self,
-        points: Table,
-        rows: Table,
-        quantity: Quantity,
-        moving: list[str],
-        still: list[str],
-        shared: Collection[str],
-        most: int,
+    def _crossed_mean(
+        self, points: Table, rows: Table, labels: list[str], shared: Collection[str]
     ) -> Array:
-        counts = self.spec.response.counts(rows)
-        read = {name for label in still for name in self.spec.reads[label]}
-        some, homes = rows.distinct(sorted(read.union(shared)))
-        shares, correction = np.bincount(homes, counts), np.zeros(1)
-        if len(some) > most:
-            centre = replace(self, latent=self.latent[:, :1], scales=self.scales[:, :1])
-            blocks = slices(len(some), centre._block)
-            levels = np.concatenate([centre._each(some.take(s), still)[0, :, 0] for s in blocks])
-            some, shares = _stand_ins(some, shares, [levels, *map(some.keys, shared)], most)
-            # In every draw, the stand-ins get the mean predictor of all the rows.
-            fixed = [name for name in still if name not in (f.label for f in self.spec.flexible)]
-            correction = self._mean(rows, fixed, counts) - self._mean(some, fixed, shares)
-        shares, steps = shares / shares.sum(), slices(len(points), 8)
-        alike = [] if shared else [self._each(points.take(part), moving) for part in steps]
+        kinds, homes = rows.distinct(shared)
+        shares = np.bincount(homes, self.spec.response.counts(rows))
+        if len(kinds) > (most := max(_MOST_CROSSED // len(points), _FEWEST_ROWS)):
+            kinds, shares = _stand_ins(kinds, shares, [kinds.keys(n) for n in shared], most)
 
-        def run(block: slice) -> Array:
-            own, means = some.take(block), []
-            base = self._each(own, still) + correction
-            for i, part in enumerate(steps):
-                added = self._each(crossed(points.take(part), own), moving) if shared else alike[i]
-                added = added.reshape(len(base), part.stop - part.start, -1, base.shape[2])
-                means += [shares[block] @ quantity.of(base + at) for at in added.swapaxes(0, 1)]
-            return np.stack(means, axis=1)
+        def run(part: slice) -> Array:
+            return self.mean(crossed(points.take(part), kinds), labels, shares)
 
-        return reduce(np.add, in_parallel(run, slices(len(some), 32), "Averaging"))
+        tasks = slices(len(points), max(1, self.block // len(kinds)))
+        return np.concatenate(list(in_parallel(run, tasks, "Averaging")), axis=1)
 
     @property
-    def _block(self) -> int:
+    def block(self) -> int:
         draws = self.latent.shape[1] if self.spec.flexible else 0
         return max(16, _BLOCK_VALUES // max(draws, self.spec.width, 256))
 
-    def _each(self, table: Table, labels: Collection[str]) -> Array:
+    def each(self, table: Table, labels: Collection[str]) -> Array:
         """Return the sum of some terms, each about its origin, shape (K, rows, draws)."""
         values = self.spec.only(table, labels).predictors(self.latent)
         flexible = (each for each in self.spec.flexible if each.label in labels)
         add_flexible(values, flexible, table, self.latent, self.scales)
         return values
 
-    def _mean(self, table: Table, labels: Collection[str], weights: Array) -> Array:
-        """Average `_each` over every run of len(weights) rows, without forming it."""
+    def mean(self, table: Table, labels: Collection[str], weights: Array) -> Array:
+        """Average `each` over every run of len(weights) rows, without forming it."""
         runs = sparse.eye_array(len(table) // len(weights))
         pool = sparse.kron(runs, (weights / weights.sum())[None], format="csc")
         flexible = [each for each in self.spec.flexible if each.label in labels]
-        blocks = slices(len(table), self._block)
+        blocks = slices(len(table), self.block)
         offset, matrix = self.spec.only(table.take(blocks[0]), labels).pooled(
             pool[:, blocks[0]], self.spec.size
         )
@@ -145,9 +119,72 @@ class Evaluator:
         return values
 
 
+@dataclass(frozen=True, eq=False)
+class _Average:
+    """A mean over `rows` that is not linear in the weights, at each of some points.
+
+    The `moving` terms change with the points, and also read the rows' `shared` columns.
+    """
+
+    points: Table
+    rows: Table
+    quantity: Quantity
+    moving: list[str]
+    still: list[str]
+    shared: list[str]
+
+    def over(self, at: Evaluator, cost: int) -> Array:
+        """Where rows × draws are too many, use stand-ins and correct them on one draw."""
+        spec, counts = at.spec, at.spec.response.counts(self.rows)
+        read = {name for label in self.still for name in spec.reads[label]}
+        kinds, homes = self.rows.distinct(sorted(read.union(self.shared)))
+        shares = np.bincount(homes, counts)
+        budget = _MOST_VALUES // (len(self.points) * len(spec.parts) * cost)
+        if len(kinds) <= (most := max(_FEWEST_ROWS, budget // at.latent.shape[1])):
+            return self._weighted(at, kinds, shares, np.zeros(1))
+
+        one = replace(at, latent=at.latent[:, :1], scales=at.scales[:, :1])
+        blocks = slices(len(kinds), one.block)
+        levels = np.hstack([one.each(kinds.take(block), self.still)[..., 0] for block in blocks])
+        keys = [*levels, *map(kinds.keys, self.shared)]
+        some, weights = _stand_ins(kinds, shares, keys, most)
+        # In every draw, the stand-ins get the mean predictor of all the rows.
+        fixed = [name for name in self.still if name not in (f.label for f in spec.flexible)]
+        shift = at.mean(self.rows, fixed, counts) - at.mean(some, fixed, weights)
+        rough = self._weighted(at, some, weights, shift)
+        more = max(4 * most, budget // (100 if self.shared else 4), len(kinds) // (8 * cost))
+        if len(kinds) > more:
+            kinds, shares = _stand_ins(kinds, shares, keys, more)
+        fine = self._weighted(one, kinds, shares, np.zeros(1))
+        return self.quantity.moved(rough, rough[..., :1], fine)
+
+    def _weighted(self, at: Evaluator, rows: Table, weights: Array, shift: Array) -> Array:
+        shares, steps = weights / weights.sum(), slices(len(self.points), 8)
+        alike = [] if self.shared else [at.each(self.points.take(s), self.moving) for s in steps]
+
+        def run(block: slice) -> Array:
+            own, means = rows.take(block), []
+            base = at.each(own, self.still) + shift
+            for i, part in enumerate(steps):
+                points = self.points.take(part)
+                added = alike[i] if alike else at.each(crossed(points, own), self.moving)
+                added = added.reshape(len(base), part.stop - part.start, -1, base.shape[2])
+                means += [shares[block] @ self.quantity.of(base + x) for x in added.swapaxes(0, 1)]
+            return np.stack(means, axis=1)
+
+        size = max(32, min(2**17 // at.latent.shape[1], at.block // (1 if alike else 2)))
+        return reduce(np.add, in_parallel(run, slices(len(rows), size), "Averaging"))
+
+
 def _stand_ins(rows: Table, counts: Array, keys: list[Array], most: int) -> tuple[Table, Array]:
-    """Return rows at even steps of weight through the order of `keys`, and their weights."""
-    order = np.lexsort(keys)
+    """Return rows at even steps of weight along a Z-order curve through the ranks of `keys`."""
+    keys, code = keys[:_CODE_BITS], np.zeros(len(rows), np.int64)
+    bits = min(20, _CODE_BITS // len(keys))
+    ranks = [(np.searchsorted(np.sort(key), key) << bits) // len(key) for key in keys]
+    for bit in reversed(range(bits)):
+        for rank in ranks:
+            code = code << 1 | rank >> bit & 1
+    order = np.argsort(code, kind="stable")
     totals = np.cumsum(counts[order])
     picked = order[np.searchsorted(totals, (np.arange(most) + 0.5) / most * totals[-1])]
     return rows.take(picked), np.ones(most)

@@ -94,7 +94,7 @@ class Columns:
 
     def pooled(self, pool: Any, size: int) -> tuple[Array, sparse.csr_array]:
         """Return (b, M) with `pool` @ ηₖ = b[k] + (M @ latent).reshape(K, sums)[k]."""
-        dense = sparse.block_diag([pool @ own for own in self.dense], format="csr")
+        dense = sparse.block_diag([sparse.csr_array(pool @ own) for own in self.dense], "csr")
         dense.resize(dense.shape[0], size)
         each = sparse.block_diag([pool] * len(self.dense), format="csr")
         return (pool @ self.offset).T, dense + each @ self.effects(size)

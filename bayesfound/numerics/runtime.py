@@ -58,10 +58,17 @@ _serial_blas = _SerialBlas()
 @contextmanager
 def computing(width: int, progress: bool = True) -> Iterator[None]:
     """Enter float64, with BLAS threads to suit matrices of this width."""
-    token = _show_progress.set(progress and _show_progress.get())
+    blas = _serial_blas if width < _THREADED_BLAS_WIDTH else nullcontext()
+    with jax.enable_x64(True), blas, nullcontext() if progress else quietly():
+        yield
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Show no progress bar for the work inside."""
+    token = _show_progress.set(False)
     try:
-        with jax.enable_x64(True), _serial_blas if width < _THREADED_BLAS_WIDTH else nullcontext():
-            yield
+        yield
     finally:
         _show_progress.reset(token)
 

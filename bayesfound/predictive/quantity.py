@@ -67,3 +67,13 @@ class Quantity:
         if self.kind == "link":
             return np.concatenate([np.zeros_like(predictors[:1]), predictors])
         return self.spec.family.mean(predictors)
+
+    def moved(self, values: Array, start: Array, end: Array) -> Array:
+        """Apply the change that takes `start` to `end`, on a scale that keeps values in range."""
+        is_simplex = self.classes is not None and self.kind != "link"
+        link = LINKS["log"] if is_simplex else self.link
+        with np.errstate(divide="ignore", invalid="ignore"):
+            step = np.nan_to_num(link.forward(end) - link.forward(start), posinf=0, neginf=0)
+            result = link.inverse(link.forward(values) + step)
+        result = np.where(np.isnan(result), values, result)  # A mean of ones may round above 1.
+        return result / result.sum(axis=0) if is_simplex else result

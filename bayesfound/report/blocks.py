@@ -70,7 +70,11 @@ class Rows:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return (
-            "" if value != value else f"{value:,.1f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+            ""
+            if value != value
+            else f"{value:,.1f}"
+            if 1e3 <= abs(value) < 1e9
+            else f"{value:z.4g}"
         )
     return str(value)
 

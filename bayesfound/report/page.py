@@ -9,7 +9,7 @@ import jinja2
 from bayesfound.custom.fits import ProgramFit
 from bayesfound.data.atomic import destination, replacing
 from bayesfound.errors import BayesfoundError, BayesfoundWarning
-from bayesfound.numerics.runtime import progress_bar
+from bayesfound.numerics.runtime import progress_bar, quietly
 from bayesfound.predictive.forecaster import Forecaster
 from bayesfound.report.blocks import Section, Text
 from bayesfound.report.canvas import detached
@@ -40,7 +40,8 @@ def write_report(fit: Forecaster | ProgramFit, path: str | os.PathLike[str], dat
         "Prior sensitivity": contents.sensitivity,
         "MAP against MCMC": contents.map_against_mcmc,
     }
-    with warnings.catch_warnings(), detached(), progress_bar(len(parts), "Reporting") as bar:
+    bar = progress_bar(len(parts), "Reporting")
+    with warnings.catch_warnings(), detached(), bar, quietly():
         # The page itself says what these would, and its tables hold the names that a font lacks.
         warnings.simplefilter("ignore", BayesfoundWarning)
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

@@ -75,7 +75,7 @@ class Contents:
             yield from map(Text, [*fit.spec.notes, *remarks])
         elif isinstance(fit, ProgramFit):
             sites = fit.bound.sites.items()
-            lines = [(name, f"{s.role} {s.distribution}, shape {s.shape}") for name, s in sites]
+            lines = [(name, f"{s.role}, shape {s.shape} {s.distribution}") for name, s in sites]
             yield _pairs(lines, "site", "description")
         elif isinstance(fit, Average):
             lines = [(name, repr(own).partition("\n")[0]) for name, own in fit.fits.items()]
@@ -209,9 +209,9 @@ class Contents:
                 {"k": found.pareto_k, "elpd": found.scores}, labels.to_flat_index()
             )
             self.cautions.append(
-                f"Pareto k is above {found.good_k:.2f} for {counted(int(is_high.sum()), 'row')}, "
-                "which sway the fit and make the leave-one-out score less reliable. Check them for "
-                "errors. If groups are very small, score by loo(group=) or on held-out rows."
+                f"Pareto k is above {found.good_k:.2f} for {counted(int(is_high.sum()), 'row')}. "
+                "Such rows sway the fit and make the leave-one-out score less reliable: check them "
+                "for errors. If groups are very small, score by loo(group=) or on held-out rows."
             )
             worst = table[is_high].nlargest(10, "k").rename_axis("row")
             yield Rows.of(worst, "The rows with the highest k.")

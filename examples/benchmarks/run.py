@@ -16,8 +16,10 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import arviz_plots
 import arviz_stats
 import jax.monitoring
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -314,6 +316,38 @@ def local(options, folder):
     report(f"{label}, statsmodels {peer:.1f} s", peer / mine, 10)
 
 
+def arviz_by_hand(fit, folder):
+    """The diagnostics in a report, by ArviZ's own calls, with its pictures written to files."""
+    tree, names = fit.to_arviz().load(), ["coef", "sigma", "tau"]
+    arviz_stats.summary(tree, var_names=names)
+    loo = arviz_stats.loo(tree, pointwise=True)
+    arviz_stats.loo_pit(tree)
+    arviz_stats.psense_summary(tree, var_names=names)
+    for draw in (
+        partial(arviz_plots.plot_trace, tree, var_names=names),
+        partial(arviz_plots.plot_rank, tree, var_names=names),
+        partial(arviz_plots.plot_ppc_dist, tree),
+        partial(arviz_plots.plot_khat, loo),
+    ):
+        draw(backend="matplotlib").savefig(folder / "picture.png", dpi=110)
+        plt.close("all")
+
+
+def html_report(options, folder):
+    model = bf.Model(ADDITIVE, additive(5000))
+    # A fit keeps what it has computed, so each call gets a new one.
+    mine, peer = (
+        [timed(partial(work, model.sample(seed=seed)))[0] for seed in range(4)]
+        for work in (
+            lambda fit: fit.report(folder / "report.html"),
+            partial(arviz_by_hand, folder=folder),
+        )
+    )
+    first, mine, peer = mine[0], np.median(mine[1:]), np.median(peer[1:])
+    label = f"\nReport, 5,000 rows: {mine:.2f} s (first call {first:.2f} s), ArviZ {peer:.2f} s"
+    report(label, peer / mine, 0.77)
+
+
 def command(options, folder):
     def process(*parts):
         return typical(lambda: subprocess.run(parts, check=True, capture_output=True), 3)
@@ -340,7 +374,7 @@ SECTIONS = {
     f.__name__: f
     for f in (
         *(posterior, families, own_program, mode, least_squares, predict),
-        *(neighbours, machine, local, command, scaling),
+        *(neighbours, machine, local, html_report, command, scaling),
     )
 }
 
