@@ -68,15 +68,9 @@ class Rows:
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return (
-            ""
-            if value != value
-            else f"{value:,.1f}"
-            if 1e3 <= abs(value) < 1e9
-            else f"{value:z.4g}"
-        )
-    return str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return "" if value != value else format(value, ",.1f" if 1e3 <= abs(value) < 1e9 else "z.4g")
 
 
 @dataclass(frozen=True)
