@@ -134,7 +134,7 @@ def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.Da
         require_alike({"the mode": mode, "the posterior": post})
     elif data is None:
         raise BayesfoundError("A fit was saved without its rows. Pass held-out rows as data.")
-    rows = Rows.read(spec, data, noise=True, response=True).table.complete()
+    rows = Rows.read(spec, data, noise=True, response=True, counts=True).table.complete()
     some, curves = rows.sample(_ROWS), {}
     smooths = [p.named(t.label) for p in spec.predictors for t in p.design.terms if not t.names]
     for label in smooths[:_MOST_CURVES] if has_rows else ():
@@ -167,9 +167,13 @@ def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.Da
 def _of_programs(mode: ProgramMode, post: ProgramPosterior, data: Any) -> tuple[dict, pd.DataFrame]:
     if mode.bound.sites != post.bound.sites:
         raise BayesfoundError("The two fits have different sites. Take both from one Program.")
+    pairs = zip(mode.observations.values(), post.observations.values(), strict=True)
+    if not all(np.allclose(*pair, rtol=1e-6, atol=0, equal_nan=True) for pair in pairs):
+        raise BayesfoundError("The two fits observed different data. Take both from one Program.")
     if data is None:
         first, second = mode.some_left_out, post.some_left_out
-        if not (first and second):
+        # Draws around a joint mode can be too far from the posterior to leave rows out of.
+        if not (first and second) or np.mean(first.pareto_k > first.good_k) > 0.05:
             return {}, pd.DataFrame()
         densities = [first.scores, second.scores]
     elif isinstance(data, Mapping | tuple):

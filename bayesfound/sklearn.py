@@ -1,5 +1,6 @@
 """scikit-learn estimators, for pipelines and searches. They need the ``sklearn`` extra."""
 
+import math
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
@@ -7,7 +8,9 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Column
 from bayesfound.data.formula import parse_formula
@@ -65,17 +68,31 @@ class _Estimator(BaseEstimator):
         self.method, self.draws, self.chains = method, draws, chains
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
+
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
-        """A table keeps its labels and dates. Missing values are refused, as is the custom."""
+        """A table keeps its columns' types. Missing values are refused, as is the custom."""
+        if reset and hasattr(self, "fit_"):  # A fit that fails must not leave the last one.
+            del self.fit_
         native = nw.from_native(X, eager_only=True, pass_through=True)
         is_named = isinstance(native, nw.DataFrame) and all(
             isinstance(c, str) for c in native.columns
         )
-        if is_named and not all(dtype.is_numeric() for dtype in native.schema.dtypes()):
+        if is_named:
             validate_data(self, X, reset=reset, skip_check_array=True)
             table = native.to_pandas().reset_index(drop=True)
         else:
-            values = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset)
+            checks = {"accept_sparse": "csr", "ensure_min_samples": 1 + reset}
+            values = validate_data(self, X, reset=reset, **checks)
+            if sparse.issparse(values):
+                limits.check_array(math.prod(values.shape), "X, made dense,", "Use fewer columns.")
+                values = values.toarray()
             table = pd.DataFrame(values)
         numbered = [f"x{j}" for j in range(self.n_features_in_)]
         table = table.set_axis(getattr(self, "feature_names_in_", numbered), axis=1)
@@ -90,7 +107,7 @@ class _Estimator(BaseEstimator):
             )
         return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **checks), warn=True)
 
-    def _fit(self, table: pd.DataFrame, y: Array, weights: Array | None, family: Any) -> Self:
+    def _fit(self, table: pd.DataFrame, y: Any, weights: Array | None, **options: Any) -> Self:
         require_choice("method", self.method, ("map", "sample"))
         check_consistent_length(table, y)
         given = self.formula or _EVERY_COLUMN
@@ -110,11 +127,11 @@ class _Estimator(BaseEstimator):
         self.model_ = model = Model(
             [first, *others],
             pd.concat([table, pd.DataFrame(added)], axis=1),
-            family=family,
             link=self.link,
             priors=self.priors,
             freq_weights=counts,
             missing="error",
+            **options,
         )
         if self.method == "map":
             self.fit_: Any = model.map(progress=False)
@@ -132,7 +149,9 @@ class BayesRegressor(RegressorMixin, _Estimator):
         """`sample_weight` says how many observations each row stands for."""
         table, y = self._table(X, reset=True), self._target(y, dtype=float)
         table, y, weights = _weighed(table, y, sample_weight)
-        return self._fit(table, y, weights, self.family or "gaussian")
+        if self.family in ("categorical", "hinge"):
+            raise BayesfoundError(f"The {self.family} family is for classes. Use BayesClassifier.")
+        return self._fit(table, y, weights, family=self.family or "gaussian")
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the means and, if asked, the sd of a new observation at each row."""
@@ -141,7 +160,10 @@ class BayesRegressor(RegressorMixin, _Estimator):
         means = self.fit_.predict(table)["estimate"].to_numpy(copy=True)
         if not return_std:
             return means
-        return means, self.fit_.predict(table, kind="observation")["sd"].to_numpy(copy=True)
+        sd = self.fit_.predict(table, kind="observation")["sd"].to_numpy(copy=True)
+        if np.isnan(sd).any():
+            raise BayesfoundError("This mode has no standard deviation. Use method='sample'.")
+        return means, sd
 
 
 class BayesClassifier(ClassifierMixin, _Estimator):
@@ -162,7 +184,11 @@ class BayesClassifier(ClassifierMixin, _Estimator):
                 f"{len(self._seen)} classes: use 'categorical', or OneVsRestClassifier."
             )
         family = self.family or ("bernoulli" if len(self._seen) == 2 else "categorical")
-        return self._fit(table, codes, weights, family)
+        require_choice("family", family, ("bernoulli", "categorical", "hinge"))
+        self._names = [str(label) for label in self.classes_[self._seen]]
+        event = None if family == "categorical" else self._names[1]
+        labels = pd.Categorical.from_codes(codes, self._names)
+        return self._fit(table, labels, weights, family=family, event=event)
 
     def predict(self, X: Any) -> Array:
         likeliest = self._chances(X).argmax(axis=1)
@@ -171,6 +197,11 @@ class BayesClassifier(ClassifierMixin, _Estimator):
     @available_if(lambda self: self.family != "hinge")
     def predict_proba(self, X: Any) -> Array:
         return self._chances(X)
+
+    @available_if(lambda self: self.family != "hinge")
+    def predict_log_proba(self, X: Any) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self._chances(X))
 
     @available_if(lambda self: self.family == "hinge")
     def decision_function(self, X: Any) -> Array:
@@ -186,7 +217,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         check_is_fitted(self)
         table = self._table(X, reset=False)
         chances = np.zeros((len(table), len(self.classes_)))
-        chances[:, self._seen] = self.fit_.chances(table)
+        chances[:, self._seen] = self.fit_.chances(table)[self._names]
         return chances
 
 
@@ -201,6 +232,8 @@ def _weighed(table: pd.DataFrame, y: Array, given: Any) -> tuple[pd.DataFrame, A
     if not weights.any():
         raise BayesfoundError("Every sample weight is zero. Give some rows a positive weight.")
     kept = weights != 0
+    if np.isclose(weights.sum(), 1):  # Shares of the sample, as boosting gives them.
+        weights = weights * kept.sum()
     return table[kept].reset_index(drop=True), y[kept], weights[kept]
 
 

@@ -110,7 +110,9 @@ def test_new_rows_pass_until_they_differ():
     fit, new = bf.Model("y ~ s(x) + z", simulated(0)).sample(seed=0), simulated(1)
 
     assert fit.check(new)
-    assert not fit.check(new.assign(y=new["y"] + 0.7)).table.loc["coverage", "passed"]
+    shifted = fit.check(new.assign(y=new["y"] + 0.7))
+    assert shifted.table.query("not passed").index.tolist() == ["level", "coverage"]
+    assert "too low" in shifted.problems[0]
 
 
 def test_a_table_sorted_by_its_response_is_not_called_dependent():
@@ -135,3 +137,25 @@ def test_smoothers_and_averages_are_checked_too():
     assert good.check()
     assert not stiff.check()
     assert bf.average({"good": good, "stiff": stiff}).check()
+
+
+def test_a_noisy_level_is_found():
+    table = simulated(0).assign(f=lambda rows: np.where(rows["g"] < 5, "loud", "quiet"))
+    table["y"] += (table["f"] == "loud") * np.random.default_rng(0).normal(0, 2, len(table))
+
+    assert "along f" in bf.Model("y ~ s(x) + z + f", table).map().check().problems[0]
+
+
+def test_tallied_rows_are_checked_as_the_observations_they_stand_for():
+    rows = simulated(0, 5000).assign(z=lambda table: table["z"].round())
+    tally = rows.groupby(["z", "event"]).size().reset_index(name="n")
+    fit = bf.Model("event ~ C(z)", tally, family="bernoulli", freq_weights="n").map()
+
+    for each in (fit, bf.average({"one": fit, "twin": fit}, weights="equal")):
+        assert each.check(tally)
+        assert len(each.check(tally).residuals) == 5000
+
+
+@pytest.mark.filterwarnings("ignore::bayesfound.BayesfoundWarning")
+def test_a_fit_through_every_row_does_not_pass(line):
+    assert "every row" in bf.Model("y ~ x", line.head(2), priors="flat").map().check().problems[0]

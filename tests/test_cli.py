@@ -170,3 +170,20 @@ def test_compare_scores_every_formula_on_the_same_rows(mixed, tmp_path, capsys):
     assert "5 rows" in " ".join(found["warnings"])
     assert main(["compare", path, "y ~ x", "y ~ a", "--map", "--group", "f"]) == 0
     assert "elpd_diff" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["compare", "train.csv", "y ~ x", "y ~ xx"], "no column 'xx'"),
+        (["predict", "fit.nc", "train.csv", "--out", "out.xlsx"], "writes CSV"),
+        (["predict", "train.csv", "train.csv"], "not a saved fit"),
+        (["predict", "fit.nc", "lost_zeros.csv"], "leading zeros"),
+    ],
+)
+def test_slips_are_named(regions, capsys, arguments, message):
+    Path("lost_zeros.csv").write_text("region,x\n1,4\n")
+
+    main(arguments)
+
+    assert message in capsys.readouterr().err

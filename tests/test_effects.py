@@ -169,3 +169,39 @@ def test_simultaneous_bands_hold_whole_curves_as_often_as_they_say(family):
 def test_bad_requests_are_named(curved, name, options, message):
     with pytest.raises(bf.BayesfoundError, match=message):
         curved.effect(name, **options)
+
+
+def test_rows_that_carry_the_mean_are_not_missed():
+    rng, n = np.random.default_rng(1), 3000
+    table = pd.DataFrame(rng.normal(size=(n, 3)), columns=list("xze")).assign(g=np.arange(n) % 60)
+    log_mean = 2 * table.e + 0.3 * table.x + 0.5 * table.z + rng.normal(size=60)[table.g]
+    table["y"] = rng.poisson(np.exp(log_mean))
+    fit = bf.Model("y ~ x * z + (1|g) + offset(2 * e)", table, family="poisson").sample(seed=0)
+
+    for x, row in fit.effect("x").iloc[[10, 60]].iterrows():
+        draws = averaged(fit, table, x=x)
+        assert abs(row["estimate"] - draws.mean()) < 0.1 * draws.std()
+        assert row["sd"] == pytest.approx(draws.std(), rel=0.05)
+
+
+def test_given_rows_count_by_their_frequencies_whatever_the_column_held(mixed):
+    fit = flat("y ~ x + a", mixed, freq_weights="count")
+    listed = flat("y ~ x + a", mixed.loc[mixed.index.repeat(mixed["count"])])
+    gappy = mixed.assign(x=mixed["x"].where(mixed["a"] > 5))
+
+    pd.testing.assert_frame_equal(fit.effect("x", by="a"), listed.effect("x", by="a"))
+    for each in (fit, bf.average({"only": fit, "twin": fit}, weights="equal")):
+        found = each.effect("x", at=(x for x in [1.0]), data=gappy)
+        np.testing.assert_allclose(found["estimate"], listed.effect("x", at=1.0)["estimate"])
+
+
+def test_a_scales_formula_has_effects(responses):
+    fit = bf.Model(["fanned ~ x", "sigma ~ s(z, k=5)"], responses).map()
+
+    assert fit.effect("s(z)", parameter="sigma").equals(fit.effect("sigma_s(z)"))
+    np.testing.assert_allclose(
+        fit.effect("z", at=[0.5], parameter="sigma")["estimate"],
+        fit.predict({"z": [0.5]}, parameter="sigma")["estimate"],
+    )
+    with pytest.raises(bf.BayesfoundError, match="parameter="):
+        fit.effect("z")

@@ -86,3 +86,11 @@ def test_compare_ranks_by_groups(table):
 def test_bad_groups_are_named(table, group, message):
     with pytest.raises(bf.BayesfoundError, match=message):
         bf.Model("y ~ x", table).map().loo(group=group)
+
+
+def test_labels_may_include_the_rows_that_were_dropped(table):
+    gappy = table.assign(x=table["x"].mask(table.index < 3)).set_axis([0] * 180)
+    with pytest.warns(bf.BayesfoundWarning, match="3 "):
+        fit = bf.Model("y ~ x + (1|g)", gappy).map()
+
+    np.testing.assert_allclose(fit.loo(gappy["g"]).elpd_i, fit.loo("g").elpd_i)

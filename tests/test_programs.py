@@ -5,9 +5,11 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from helpers import assert_same_distribution
 from numpyro.infer import MCMC, NUTS
+from numpyro.infer.reparam import LocScaleReparam
 from scipy import interpolate, stats
 
 import bayesfound as bf
@@ -66,6 +68,8 @@ def test_loo_is_arvizs(fits):
     tree = fits[1].to_arviz()
 
     assert fits[1].loo().elpd == pytest.approx(arviz_stats.loo(tree).elpd, abs=0.01)
+    assert len(arviz_stats.compare({"mode": fits[0].loo(), "posterior": fits[1].loo()})) == 2
+    assert tree["posterior"]["mu"].shape == (4, 1000, 40)
 
 
 def test_the_mode_of_a_normal_posterior_is_enough(fits):
@@ -123,6 +127,10 @@ def test_bad_programs_and_requests_are_named(fits):
     for call, message in [
         (lambda: bf.Program(coin), "'side' is discrete"),
         (lambda: bf.Program(lambda: None), "no parameter"),
+        (lambda: bf.Program(ridge, X, pd.Series(Y)), "to_numpy"),
+        (lambda: bf.map_vs_mcmc(bf.Program(ridge, X, 3 * Y).map(), fits[1]), "different data"),
+        (lambda: fits[1].predict(NEW, site=np.arange(3)), "by position"),
+        (lambda: bf.compare({"own": fits[1]}), "ArviZ"),
         (lambda: bf.Program(ridge, X, Y * np.nan).map(), "'y'"),
         (lambda: bf.Program(ridge, X, Y).sample(depth=3), "depth"),
         (lambda: bf.Program.from_mcmc(MCMC(NUTS(ridge), num_warmup=1, num_samples=1)), "run"),
@@ -166,3 +174,77 @@ def test_a_smooth_in_a_program_is_the_formulas(wave):
     assert_same_distribution(
         post.samples(group_by_chain=True)["f_tau"], model.samples(group_by_chain=True)["tau[s(x)]"]
     )
+
+
+def test_arguments_keep_their_order_and_are_copied():
+    def by_name(columns, table):
+        ridge(np.column_stack(list(columns.values())), table["y"].to_numpy())
+
+    table = pd.DataFrame({"y": Y})
+    program = bf.Program(by_name, {"z": X[:, 0], 1: X[:, 1]}, table)
+    table["y"] = 0.0
+
+    np.testing.assert_allclose(program.map().values["beta"], MEAN, atol=1e-9)
+
+
+def test_a_modes_forecast_averages_over_fresh_draws():
+    def ahead(steps=0):
+        ridge(X, Y)
+        shocks = numpyro.sample("shocks", dist.Normal().expand([steps])) if steps else 0
+        numpyro.deterministic("future", 2 + shocks)
+
+    found = bf.Program(ahead).map().predict(4, site="future")
+
+    np.testing.assert_allclose(found[["estimate", "sd"]], [[2, 1]] * 4, atol=0.06)
+
+
+@jax.numpy_rank_promotion("allow")  # NumPyro's own sampler needs it here.
+@pytest.mark.parametrize("way", ["handler", "obs_mask"])
+def test_masked_rows_are_not_observations(way, tmp_path):
+    seen = np.arange(40) < 30
+
+    def gappy():
+        beta = numpyro.sample("beta", dist.Normal(0, 1).expand([2]).to_event(1))
+        noise, y = dist.Normal(X @ beta, 0.5), np.where(seen, Y, -999)
+        with numpyro.plate("row", 40):
+            if way == "handler":
+                numpyro.sample("y", noise.mask(seen), obs=y)
+            else:
+                numpyro.sample("y", noise, obs=y, obs_mask=seen)
+
+    post = bf.Program(gappy).sample(seed=0, progress=False)
+
+    expected = bf.Program(ridge, X[:30], Y[:30]).map().loo()
+    assert post.loo().n_data_points == 30
+    assert post.loo().elpd == pytest.approx(expected.elpd, abs=0.3)
+    assert post.check()
+    assert "no problem" in post.report(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_likelihood_written_as_a_factor_has_a_report(tmp_path):
+    def plain():
+        mu = numpyro.sample("mu", dist.Normal(0, 10))
+        with numpyro.plate("row", 40), numpyro.handlers.mask(mask=Y < 9):
+            numpyro.factor("fit", -0.5 * (Y - mu) ** 2)
+
+    post = bf.Program(plain).sample(seed=0, progress=False)
+
+    assert "The MAP is enough" in post.report(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_what_will_not_be_learned_is_pointed_out():
+    def stuck():
+        ridge(X * numpyro.param("gain", 1.0), Y)
+
+    with pytest.warns(bf.BayesfoundWarning, match="initial value"):
+        bf.Program(stuck)
+    with pytest.warns(bf.BayesfoundWarning, match="observes nothing"):
+        bf.Program(ridge, X)
+
+
+def test_a_reparameterised_site_stays_in_the_summary():
+    program = numpyro.handlers.reparam(schools, {"theta": LocScaleReparam(0)})
+
+    mode = bf.Program(program, SCHOOLS[0] / 5, SCHOOLS[1]).map()
+
+    assert "theta[7]" in mode.summary().index

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayesfound as bf
@@ -63,3 +64,24 @@ def test_the_standard_deviation_is_a_new_observations(line):
     sd = estimator.predict(line[["x"]], return_std=True)[1]
 
     np.testing.assert_allclose(sd, bf.Model("y ~ x", line).map().predict(kind="observation").sd)
+
+
+def test_sparse_columns_and_boosting(responses):
+    encoded = make_pipeline(OneHotEncoder(), BayesRegressor()).fit(responses[["g"]], responses["y"])
+    boosted = AdaBoostClassifier(BayesClassifier(), n_estimators=3)
+
+    assert encoded.score(responses[["g"]], responses["y"]) > 0
+    x, y = responses[["x", "v0"]], responses["event"]
+    assert boosted.fit(x, y).score(x, y) > 0.55
+
+
+def test_levels_and_classes_keep_their_names_and_order(responses):
+    x, y = responses[["x", "g"]], responses["kind"].map({"p": 9, "q": 10, "r": 11})
+
+    many = BayesClassifier("x + C(g)").fit(x, y)
+    two = BayesClassifier("x", family="hinge").fit(x, y.clip(upper=10))
+
+    assert "C(g)[T.1][10]" in many.fit_.coef
+    np.testing.assert_array_equal(two.predict(x), np.where(two.decision_function(x) > 0, 10, 9))
+    with pytest.raises(bf.BayesfoundError, match="family"):
+        BayesClassifier(family="gaussian").fit(x, y.clip(upper=10))

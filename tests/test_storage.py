@@ -137,6 +137,7 @@ def test_without_data_no_training_value_is_in_the_file(mixed, path):
 def test_fits_that_are_made_of_rows_refuse_to_leave_them_out(saved, mixed, path):
     fits = [saved[1]["machine"], saved[1]["average"], bf.knn("y ~ x", mixed)]
     fits += [bf.local("y ~ x", mixed), bf.Model("y ~ gp(x, width=1)", mixed).map()]
+    fits += [bf.Model("y ~ rbf(x, z, width=1)", mixed).map()]  # Some clusters are single rows.
 
     for fit in fits:
         with pytest.raises(bf.BayesfoundError, match="rows"):

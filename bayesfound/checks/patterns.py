@@ -1,6 +1,7 @@
 """Structure that is left in the residuals: along a column, in their size, or from row to row."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,14 +14,26 @@ from bayesfound.checks.residuals import Basis, Residuals
 from bayesfound.data.table import Table
 from bayesfound.errors import listing
 
-_MOST_COLUMNS = 50
+_MOST_COLUMNS, _MOST_LEVELS = 50, 12
 _SMALL_BASIS = 20  # Below this, dependence along a term's column is blamed on the term.
+_LEAST_BIAS = 0.25
 _LEAST_CORRELATION = 0.1
 _LEAST_SPREAD_RATIO = 1.5
 
 
 def check_patterns(residuals: Residuals) -> Iterator[Finding]:
     cells, explained = _Cells(residuals.table), set[str]()
+    if residuals.response.family.response == "number" and residuals.shrinkage <= 0.01:
+        yield Finding("residuals", "none are left").failing(
+            True,
+            "The fit passes through every row, which leaves nothing to check it by.",
+            "Use fewer terms or more rows, or check it on held-out rows.",
+        )
+        return
+    if not residuals.edf:  # New rows may be off as a whole, which is no pattern along a column.
+        yield _check_level(residuals)
+        centred = residuals.scores - residuals.scores.mean(axis=1, keepdims=True)
+        residuals = replace(residuals, scores=centred)
     inputs = [name for name in residuals.inputs[:_MOST_COLUMNS] if cells.varies(name)]
     for basis in residuals.bases:
         yield (finding := _check_basis(residuals, basis, cells))
@@ -53,6 +66,10 @@ class _Cells:
 
     def varies(self, name: str) -> bool:
         return bool(np.count_nonzero(np.diff(self._sorted(name))) > 1)
+
+    def few_levelled(self) -> list[str]:
+        types = ((name, self.table.types[name]) for name in self.table.columns)
+        return [n for n, t in types if t.kind == "boolean" or 0 < len(t.labels) <= _MOST_LEVELS]
 
     def of(self, names: Sequence[str], count: int) -> Array:
         labels = [name for name in names if self.table.types[name].kind in ("label", "boolean")]
@@ -111,6 +128,20 @@ def _least(p_values: Collection[float]) -> float:
     return min(1.0, len(p_values) * min(p_values))
 
 
+def _check_level(residuals: Residuals) -> Finding:
+    scores, response = residuals.scores[0], residuals.response
+    if response.family.is_believed and response.family.is_normalised:
+        # Under a link, only these have mean 0 exactly.
+        scores = np.nan_to_num(response.targets(residuals.table) - residuals.fitted)[-1]
+    bias = scores.mean() / (np.sqrt(np.mean(scores**2)) or 1)
+    p = float(2 * special.ndtr(-abs(bias) * np.sqrt(len(scores) / residuals.inflation)))
+    return Finding("level", f"the mean residual is {bias:z.2f} of their size", p).failing(
+        p < LEVEL and abs(bias) > _LEAST_BIAS,
+        f"The predictions are too {'low' if bias > 0 else 'high'} as a whole.",
+        "These rows differ from the training rows. Refit with rows like these.",
+    )
+
+
 def _check_basis(residuals: Residuals, basis: Basis, cells: _Cells) -> Finding:
     """Look for structure on scales finer than the term can follow."""
     p, counts = np.nan, (2 * basis.size, 8 * basis.size)
@@ -132,7 +163,7 @@ def _check_basis(residuals: Residuals, basis: Basis, cells: _Cells) -> Finding:
 def _check_spread(residuals: Residuals, cells: _Cells, inputs: list[str]) -> Finding:
     sizes, level = np.abs(residuals.normal).clip(max=4), residuals.level
     splits = {"the fitted value": _binned(level, np.sort(level), 4)}
-    splits |= {name: cells.of([name], 4) for name in inputs}
+    splits |= {name: cells.of([name], 4) for name in [*inputs, *cells.few_levelled()]}
     found = {}
     for name, own in splits.items():
         means = pd.Series(sizes).groupby(own).mean()

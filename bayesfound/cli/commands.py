@@ -46,6 +46,8 @@ def fit(options: argparse.Namespace, notes: Notes) -> str:
 
 def predict(options: argparse.Namespace, notes: Notes) -> str:
     _check_outputs([options.out], [options.fit, options.data])
+    if options.out and Path(options.out).suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        raise bf.BayesfoundError(f"predict writes CSV, which {options.out} is not. Name it .csv.")
     saved, kept = bf.load(options.fit), list(dict.fromkeys(options.keep))
     # The header is found by the columns that this prediction cannot do without.
     source = open_source(
@@ -75,8 +77,9 @@ def compare(options: argparse.Namespace, notes: Notes) -> str:
     parsed = [parse_formula(text, [*TERMS, "offset"]) for text in formulas]
     named = [name for formula in parsed for name in formula.named_columns]
     extra = options.trials, options.freq_weights, options.var_weights, options.group
-    source = open_source(_file(options), dict.fromkeys([*named, *filter(None, extra)]))
-    source = source.numbered()
+    wanted = dict.fromkeys([*named, *filter(None, extra)])
+    source = open_source(_file(options), wanted).numbered()
+    source.require(wanted)
     models = {text: _model(text, source, options) for text in formulas}
     # Scores can be compared only on the same rows.
     frame = source.frame

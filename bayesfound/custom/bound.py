@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
@@ -26,14 +27,14 @@ Samples = Mapping[str, Array]
 
 NOTE = "bayesfound"
 """A key of a site's `infer`. A mode's intervals take a "held" site as known, and a summary leaves
-an "internal" one out."""
+an "internal" or "idle" one out. The latter's chains are not judged either."""
 
 _BLOCK_VALUES = 2**25
 
 
 @dataclass(frozen=True)
 class Site:
-    """`role` is latent, observed or deterministic. `terms` is the shape of its log density."""
+    """`role` is latent, observed, deterministic, factor or param. `terms` shapes its density."""
 
     role: str
     shape: tuple[int, ...]
@@ -62,14 +63,14 @@ class Bound:
             inspect.signature(fn).bind(*args, **kwargs)
         except TypeError as error:
             raise BayesfoundError(f"These are not {self.name}'s arguments: {error}.") from error
-        self._arguments = jax.tree.map(_copied, (args, dict(kwargs)))
+        self._arguments = _copied((args, dict(kwargs)))
         self.sites: dict[str, Site] = {}
         self._own_float32 = 0
         with self.running():
             pass
 
     def __call__(self) -> None:
-        args, kwargs = jax.tree.map(_copied, self._arguments)
+        args, kwargs = _copied(self._arguments)
         self.fn(*args, **kwargs)
 
     def named(self, role: str) -> list[str]:
@@ -80,7 +81,8 @@ class Bound:
         """The number of terms in the log likelihood."""
         if not (names := self.named("observed")):
             raise BayesfoundError(
-                f"{self.name} observes nothing under these arguments. Pass the response too."
+                f"{self.name} observes nothing under these arguments. Pass the response too, to a "
+                "site with obs=."
             )
         return sum(math.prod(self.sites[name].terms) for name in names)
 
@@ -88,6 +90,8 @@ class Bound:
     def can_simulate(self) -> bool:
         """Whether every observed distribution can be drawn from, as one's own class may not."""
         key, function = jax.random.key(0), values_of(*self.named("observed"))
+        if not self.named("observed"):
+            return False
         try:
             with self.running():
                 jax.eval_shape(lambda: function(self._feasible(), key))
@@ -104,6 +108,13 @@ class Bound:
 
         found = self.over(read, {name: values[:1] for name, values in samples.items()}, 0)
         return {name: np.array(found[name], float).ravel() for name in self.named("observed")}
+
+    def unmasked(self, samples: Samples) -> dict[str, Array]:
+        """Return for each observed site a flat mask of the terms that count: a masked one is 0."""
+        ends = {name: values[[0, -1]] for name, values in samples.items()}
+        names = self.named("observed")
+        found = self.over(lambda trace, _: {n: log_density(trace[n]) for n in names}, ends, 0)
+        return {name: found[name].any(axis=0).ravel() for name in names}
 
     def top_level(self, samples: Samples) -> list[str]:
         """Return the latent sites whose prior is the same in the first draw as in the last."""
@@ -135,9 +146,15 @@ class Bound:
             described = {name: _describe(site) for name, site in self._feasible().items()}
             self.sites = {name: site for name, site in described.items() if site}
 
-        return sum(
-            getattr(each, "dtype", None) == np.float32 for each in jax.make_jaxpr(run)().consts
-        )
+        try:
+            constants = jax.make_jaxpr(run)().consts
+        except jax.errors.TracerArrayConversionError as error:
+            raise BayesfoundError(
+                f"{self.name} hands a value that JAX traces to NumPy or pandas. Pass a Series as "
+                ".to_numpy(), compute with jax.numpy, and inside the function wrap an array in "
+                "jnp.asarray before scan or a parameter indexes it."
+            ) from error
+        return sum(getattr(each, "dtype", None) == np.float32 for each in constants)
 
     def trace(self, values: Mapping[str, AnyArray], key: AnyArray) -> Trace:
         return handlers.trace(
@@ -181,11 +198,19 @@ class Bound:
             count = len(next(iter(samples.values())))
             return jax.lax.map(one, (samples, jax.random.split(jax.random.key(seed), (count, 2))))
 
-        return lambda samples, extra: jax.device_get(run(jax.tree.map(_copied, samples), extra))
+        return lambda samples, extra: jax.device_get(run(_copied(samples), extra))
 
 
-def _copied(leaf: Any) -> Any:
+def _copied(tree: Any) -> Any:
     """JAX remembers how it converted an array, whatever the precision, so each run gets its own."""
+    return jax.tree.map(_copied_leaf, tree, is_leaf=lambda node: type(node) is dict)
+
+
+def _copied_leaf(leaf: Any) -> Any:
+    if type(leaf) is dict:  # JAX would sort its keys.
+        return {key: _copied(value) for key, value in leaf.items()}
+    if isinstance(leaf, pd.DataFrame | pd.Series):
+        return leaf.copy()
     if isinstance(leaf, np.ndarray):
         return leaf.astype(float) if leaf.dtype.kind == "f" else leaf.copy()
     if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating):
@@ -195,10 +220,14 @@ def _copied(leaf: Any) -> Any:
 
 
 def _describe(site: dict[str, Any]) -> Site | None:
-    if site["type"] == "deterministic":
-        return Site("deterministic", jnp.shape(site["value"]))
-    if site["type"] != "sample" or isinstance(site["fn"], dist.Unit):
+    if site["type"] in ("deterministic", "param"):
+        return Site(site["type"], tuple(getattr(site["value"], "shape", ())))
+    if site["type"] != "sample":
         return None
+    if isinstance(_unwrapped(site["fn"]), dist.Unit):
+        return Site("factor", site["fn"].batch_shape)
+    # Under obs_mask, NumPyro keeps an idle entry, with no prior, for each value that was observed.
+    note = "idle" if site["name"].endswith("_unobserved") else site["infer"].get(NOTE, "")
     support = site["fn"].support
     support = getattr(support, "base_constraint", support)
     return Site(
@@ -208,12 +237,13 @@ def _describe(site: dict[str, Any]) -> Site | None:
         isinstance(support, dist.constraints.greater_than),
         bool(support.is_discrete),
         describe_distribution(_unwrapped(site["fn"])),
-        site["infer"].get(NOTE, ""),
+        note,
     )
 
 
 def _unwrapped(distribution: dist.Distribution) -> dist.Distribution:
-    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
+    wrappers = dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution
+    while isinstance(distribution, wrappers):
         distribution = distribution.base_dist
     return distribution
 

@@ -26,7 +26,7 @@ from bayesfound.custom.bound import (
 from bayesfound.custom.mode import joint_mode
 from bayesfound.custom.starts import initial_states
 from bayesfound.data.table import sampled
-from bayesfound.errors import BayesfoundError, listing, require_integer, require_share
+from bayesfound.errors import BayesfoundError, listing, require_integer, require_share, warn
 from bayesfound.fits import psis
 from bayesfound.fits.diagnostics import Diagnostics
 from bayesfound.fits.printing import summary_text
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_DERIVED = 100  # Entries of a deterministic site that a summary shows.
+_MOST_EXPORTED = 2**22  # Its values over all the draws, for ArviZ.
 
 
 class _Entries(NamedTuple):
@@ -131,12 +132,13 @@ class ProgramFit:
         return pd.Series(np.concatenate(values), name="log_density")
 
     def loo(self) -> "ELPDData":
-        """Return ArviZ's Pareto-smoothed result. Each term of the likelihood is an observation."""
+        """Return ArviZ's Pareto-smoothed result. Each unmasked term is an observation."""
         import xarray as xr
 
-        count = self.bound.observation_count
-        found = self.some_left_out if count <= psis.SAMPLED_ROWS else None
-        found = found or self._leave_out(np.arange(count))
+        if factors := self.bound.named("factor"):
+            warn(f"The score leaves out the factor {listing(factors)}: only sites with obs= count.")
+        found = self.some_left_out if len(self._counted) <= psis.SAMPLED_ROWS else None
+        found = found or self._leave_out(self._counted)
         scores = xr.DataArray(found.scores, {"row": found.positions}, "row")
         return psis.psis_result(scores, found.fitted.sum(), found.pareto_k, found.draws)
 
@@ -144,7 +146,20 @@ class ProgramFit:
     def some_left_out(self) -> psis.LeftOut | None:
         if not self._observed or math.prod(self._shape) < psis.FEWEST_DRAWS:
             return None
-        return self._leave_out(sampled(self.bound.observation_count, psis.SAMPLED_ROWS))
+        return self._leave_out(self._counted[sampled(len(self._counted), psis.SAMPLED_ROWS)])
+
+    @cached_property
+    def _unmasked(self) -> dict[str, Array]:
+        return self.bound.unmasked(self._flat)
+
+    @property
+    def _counted(self) -> Array:
+        return np.arange(self.bound.observation_count)[np.hstack([*self._unmasked.values()])]
+
+    @property
+    def observations(self) -> dict[str, Array]:
+        """Each observed site's values, flattened."""
+        return self.bound.observations(self._flat)
 
     def plot(self, *, prob: float = 0.95) -> "Figure":
         """Draw the estimates and intervals of each site in the summary."""
@@ -162,9 +177,11 @@ class ProgramFit:
         """Return the draws, data, log likelihood and predictive draws, each site flattened."""
         from bayesfound.custom.export import to_tree
 
+        most = max(_MOST_DERIVED, _MOST_EXPORTED // math.prod(self._shape))
+        names = [n for n in self.bound.named("deterministic") if self.bound.sites[n].size <= most]
         shown = {
             name: values.reshape(*self._shape, *values.shape[1:])
-            for name, values in self._shown.items()
+            for name, values in self._with_derived(self._flat, names).items()
         }
         return to_tree(self.bound, shown, self._flat, self.seed, *self._sampling())
 
@@ -178,8 +195,10 @@ class ProgramFit:
         """Return each observed site's name, some of its values, and `count` simulations of them."""
         kept = np.linspace(0, math.prod(self._shape) - 1, count).astype(int)
         few, found = {name: values[kept] for name, values in self._flat.items()}, []
-        for name, observed in self.bound.observations(self._flat).items():
-            rows = sampled(len(observed), most)
+        for name, observed in self.observations.items():
+            counts = self._unmasked[name]
+            rows = np.flatnonzero(np.repeat(counts, len(observed) // len(counts)))
+            rows = rows[sampled(len(rows), most)]
             (values,) = self.bound.by_rows(values_of(name), few, self.seed, rows)
             found.append((name, observed[rows], values.T))
         return found
@@ -192,19 +211,19 @@ class ProgramFit:
     def _derived(self) -> list[str]:
         """The deterministic sites that are parameters rather than a value for each row."""
         sites = self.bound.sites
-        rows = {sites[name].shape[:1] for name in self._observed}
-        return [
-            name
-            for name in self.bound.named("deterministic")
-            if 0 < sites[name].size <= _MOST_DERIVED and sites[name].shape[:1] not in rows - {()}
-        ]
+        rows = {sites[name].shape[:1] for name in self._observed} - {()}
 
-    def _with_derived(self, flat: Samples) -> dict[str, Array]:
-        found = dict(flat)
-        if self._derived:
-            found |= self.bound.over(
-                lambda t, _: {n: t[n]["value"] for n in self._derived}, flat, 0
-            )
+        def is_parameter(name: str) -> bool:
+            bases = (sites.get(f"{name}_{suffix}") for suffix in ("decentered", "base"))
+            return any(bases) or sites[name].shape[:1] not in rows  # A reparameterised site is one.
+
+        names = self.bound.named("deterministic")
+        return [n for n in names if 0 < sites[n].size <= _MOST_DERIVED and is_parameter(n)]
+
+    def _with_derived(self, flat: Samples, names: list[str] | None = None) -> dict[str, Array]:
+        found, wanted = dict(flat), self._derived if names is None else names
+        if wanted:
+            found |= self.bound.over(lambda t, _: {n: t[n]["value"] for n in wanted}, flat, 0)
         return {name: found[name] for name in self.bound.sites if name in found}
 
     @cached_property
@@ -212,7 +231,8 @@ class ProgramFit:
         return self._with_derived(self._flat)
 
     def _summarised(self, sites: Samples) -> dict[str, Array]:
-        return {name: v for name, v in sites.items() if self.bound.sites[name].note != "internal"}
+        hidden = "internal", "idle"
+        return {name: v for name, v in sites.items() if self.bound.sites[name].note not in hidden}
 
     @cached_property
     def _entries(self) -> "_Entries":
@@ -240,6 +260,11 @@ class ProgramFit:
         return bound
 
     def _asked(self, args: tuple, kwargs: dict[str, Any], site: str | None) -> tuple[Bound, str]:
+        if not isinstance(site, str | None):
+            raise BayesfoundError(
+                "site names what to predict. If your program has its own argument site, prob or "
+                "seed, pass that by position."
+            )
         bound = self._rebound(args, kwargs)
         if site is None and len(self._observed) != 1:
             raise BayesfoundError(f"Say what to predict: site= one of {listing(bound.sites, 20)}.")
@@ -264,7 +289,7 @@ class ProgramFit:
         run = partial(bound.by_rows, samples=self._flat, seed=self.seed, positions=positions)
         has_ranks = all(site.shape == site.terms for site in sites) and bound.can_simulate
         copies = run(values_of(*self._observed)) if has_ranks else None
-        observed = np.concatenate([*bound.observations(self._flat).values()])[positions]
+        observed = np.concatenate([*self.observations.values()])[positions]
         parts, totals, efficiency = [], 0.0, self._efficiency()
         for block in run(likelihood_of(*bound.named("observed"))):
             own, observed = np.split(observed, [len(block)])
@@ -280,7 +305,7 @@ class ProgramFit:
                 parts.append(
                     np.vstack([*psis.scored(block[rows], log_weights), pareto_k, *below, means])
                 )
-        whole = np.asarray(totals) if len(positions) == bound.observation_count else None
+        whole = np.asarray(totals) if len(positions) == len(self._counted) else None
         return psis.LeftOut.of(positions, np.hstack(parts), math.prod(self._shape), whole)
 
 
@@ -326,10 +351,12 @@ class ProgramMode(ProgramFit):
         return table
 
     def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
-        if site not in self._observed and (
-            site in self._flat or bound.sites[site].role != "latent"
-        ):
-            table["estimate"] = bound.over(values_of(site), self._mode.values, 0)[0]
+        # A site that rests on fresh draws has no value at the mode, only a mean.
+        copies = {name: values[[0] * 16] for name, values in self._mode.values.items()}
+        first, *others = bound.over(values_of(site), copies, 0)
+        is_drawn = site in self._observed or not all(np.array_equal(first, x, True) for x in others)
+        if not is_drawn:
+            table["estimate"] = first
         elif self._mode.draws is None:
             raise BayesfoundError("This mode has no draws to simulate from. Use sample().")
         if self._mode.draws is None:
@@ -345,7 +372,8 @@ class ProgramPosterior(ProgramFit):
     ) -> None:
         super().__init__(bound, samples, seed)
         self.engine, self._statistics = engine, statistics
-        names, _, series = _Entries.of(self._flat, self._shape)
+        judged = {name: v for name, v in self._flat.items() if bound.sites[name].note != "idle"}
+        names, _, series = _Entries.of(judged, self._shape)
         # A constant entry, such as a Cholesky factor's zero, has no R-hat.
         moving = np.flatnonzero((np.ptp(series, axis=(0, 1)) > 0) | ~np.ptp(series, axis=1).any())
         watched = {names[j]: series[..., j] for j in moving[slowest(series[..., moving], 256)]}

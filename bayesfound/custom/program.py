@@ -46,6 +46,13 @@ class Program:
                 "parameters. If it is the response, pass its values; otherwise sum it out, as "
                 "MixtureSameFamily does."
             )
+        if fixed := bound.named("param"):
+            warn(
+                f"{listing(fixed)} is a numpyro.param, which stays at its initial value. To "
+                "estimate it, make it a numpyro.sample site with a prior."
+            )
+        if not bound.named("observed") and not bound.named("factor"):
+            warn(f"{bound.name} observes nothing under these arguments, so this is its prior.")
 
     @classmethod
     def from_mcmc(cls, mcmc: MCMC, /, *args: Any, **kwargs: Any) -> ProgramPosterior:

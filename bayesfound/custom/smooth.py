@@ -127,6 +127,8 @@ class Smooth:
         if isinstance(given, dist.Distribution):
             prior = given.expand([count]).to_event(1) if count > 1 else given
             given = _outside_plates(f"{name}_tau", prior, "held")
+        if jnp.shape(given) not in ((), (1,), (count,)):
+            raise BayesfoundError(f"tau has shape {jnp.shape(given)}. Give one value, or {count}.")
         return list(jnp.broadcast_to(given, (count,)))
 
     def _read(self, data: object) -> Table:

@@ -1,5 +1,7 @@
 """Which rows of a training table count, and for how much."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesfound.arrays import Array
@@ -48,4 +50,5 @@ def usable_rows(table: Table, weights: list[str], missing: str) -> tuple[Table, 
         for reason, rows in reasons.items()
         if rows.any()
     ]
-    return (table.take(~(incomplete | weightless)) if notes else table), notes
+    used = ~(incomplete | weightless)
+    return (replace(table.take(used), used=used) if notes else table), notes

@@ -38,6 +38,7 @@ class Table:
     index: pd.Index
     # Columns may be views of these Series. While they live, pandas copies before it writes.
     sources: object = field(default=None, repr=False)
+    used: Array | None = None  # For training rows, a mask of the given rows, if some were dropped.
 
     def __len__(self) -> int:
         return len(self.index)
@@ -53,9 +54,9 @@ class Table:
     def sample(self, most: int) -> "Table":
         return self if len(self) <= most else self.take(sampled(len(self), most))
 
-    def complete(self) -> "Table":
-        """Return the rows that have no missing value, of which there must be one."""
-        incomplete, gaps = self.missing(self.columns)
+    def complete(self, but: str | None = None) -> "Table":
+        """Return the rows with no missing value, `but` in one column. There must be some."""
+        incomplete, gaps = self.missing(name for name in self.columns if name != but)
         if incomplete.all():
             raise BayesfoundError("No row has all the values that are needed. Pass complete rows.")
         return self.take(~incomplete) if gaps else self
@@ -73,7 +74,12 @@ class Table:
         return self.take(first), homes
 
     def stored(self) -> dict[str, object]:
-        return {"columns": self.columns, "types": self.types, "index": self.index}
+        return {
+            "columns": self.columns,
+            "types": self.types,
+            "index": self.index,
+            "used": self.used,
+        }
 
     def missing(self, names: Iterable[str]) -> tuple[Array, dict[str, int]]:
         """Return a mask of the rows with a gap in these columns, and each column's count."""

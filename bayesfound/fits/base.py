@@ -12,7 +12,13 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.checks.residuals import Counts, Residuals, measurements, observations
 from bayesfound.data.table import Table, Withheld
-from bayesfound.errors import BayesfoundError, require_choice, require_integer, require_share
+from bayesfound.errors import (
+    BayesfoundError,
+    listing,
+    require_choice,
+    require_integer,
+    require_share,
+)
 from bayesfound.fits.curves import Evaluator
 from bayesfound.fits.group_loo import left_out_groups
 from bayesfound.fits.loo import by_group, group_codes
@@ -219,7 +225,7 @@ class Fit(Forecaster):
 
     def examine(self, data: object = None) -> Residuals:
         spec, response, is_fitted = self.spec, self.response, data is None
-        table = Rows.read(spec, data, noise=True, response=True).table.complete()
+        table = Rows.read(spec, data, noise=True, response=True, counts=True).table.complete()
         if response.freq_weights:
             table = table.take(observations(response.counts(table)))
         mixture = self._centre() if is_fitted else self._few_draws()
@@ -275,8 +281,8 @@ class Fit(Forecaster):
         for term in () if isinstance(self.rows, Withheld) else terms:
             if isinstance(term, Dictionary) and term.copies_rows(self.rows):
                 raise BayesfoundError(
-                    f"{term.label} is made of training rows, so the fit cannot be saved without "
-                    "them. Save it with its data, or use s(), te() or a smaller rbf()."
+                    f"{term.label} is centred on training rows, so the fit cannot be saved without "
+                    "them. Save it with its data, or use s(), te() or an rbf() with a smaller k."
                 )
 
     def request(self, data: object, kind: str, **options: Any) -> Request:
@@ -341,13 +347,21 @@ class Fit(Forecaster):
     def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
         columns = {} if kind == "term" else {each: each for each in self.variables}
         terms = {} if kind == "mean" else {each: each for each in self.spec.spellings}
+        if (parameter := options.get("parameter")) is not None:
+            own = f"{Quantity(self.spec, 'mean', parameter).parameter}_"
+            terms = {key: t for t in terms if t.startswith(own) for key in (t, t.removeprefix(own))}
         found = resolve(name, terms | columns, "effect")
         is_column = found in columns
         for option in options.keys() - {"parameter", *["groups"] * is_column}:
             raise BayesfoundError(f"The effect of {found} takes no {option}. Remove it.")
-        if is_column:
-            return self.along(found, kind or "mean", data, **options)
-        return term_subject(self.spec, self._curves, found, data, **options)
+        if not is_column:
+            return term_subject(self.spec, self._curves, found, data)
+        if found not in self.spec.variables(Quantity(self.spec, "mean", parameter).unused):
+            raise BayesfoundError(
+                f"{found} is not in the formula for {parameter or 'the mean'}. Choose the formula "
+                f"with parameter=, from None and {listing(self.spec.family.modelled)}."
+            )
+        return self.along(found, kind or "mean", data, **options)
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         from bayesfound.fits.export import plain_groups

@@ -77,7 +77,8 @@ class Evaluator:
         kinds, homes = rows.distinct(shared)
         shares = np.bincount(homes, self.spec.response.counts(rows))
         if len(kinds) > (most := max(_MOST_CROSSED // len(points), _FEWEST_ROWS)):
-            kinds, shares = _stand_ins(kinds, shares, [kinds.keys(n) for n in shared], most)
+            picked, shares = _even_picks(shares, [kinds.keys(name) for name in shared], most)
+            kinds = kinds.take(picked)
 
         def run(part: slice) -> Array:
             return self.mean(crossed(points.take(part), kinds), labels, shares)
@@ -145,18 +146,34 @@ class _Average:
 
         one = replace(at, latent=at.latent[:, :1], scales=at.scales[:, :1])
         blocks = slices(len(kinds), one.block)
-        levels = np.hstack([one.each(kinds.take(block), self.still)[..., 0] for block in blocks])
-        keys = [*levels, *map(kinds.keys, self.shared)]
-        some, weights = _stand_ins(kinds, shares, keys, most)
-        # In every draw, the stand-ins get the mean predictor of all the rows.
+        levels = np.hstack([one.each(kinds.take(block), self.still) for block in blocks])
+        keys = [*levels[..., 0], *map(kinds.keys, self.shared)]
+        # Under a log link a few rows can carry the mean, so rows are picked by their sway.
+        sway = np.hstack([self._sway(one, kinds.take(b), levels[:, b]) for b in blocks])
+        with np.errstate(all="ignore"):
+            sway = np.nan_to_num(sway / (sway @ shares)[:, None]).mean(axis=0) + 0.1 / shares.sum()
+
+        def stand_ins(count: int) -> tuple[Table, Array, Array]:
+            picked, times = _even_picks(shares * sway, keys, count)
+            return kinds.take(picked), times, times / sway[picked]
+
+        some, times, weights = stand_ins(most)
+        # In every draw, they get the same mean predictor as all the rows.
         fixed = [name for name in self.still if name not in (f.label for f in spec.flexible)]
-        shift = at.mean(self.rows, fixed, counts) - at.mean(some, fixed, weights)
+        shift = at.mean(kinds, fixed, shares * sway) - at.mean(some, fixed, times)
         rough = self._weighted(at, some, weights, shift)
         more = max(4 * most, budget // (100 if self.shared else 4), len(kinds) // (8 * cost))
-        if len(kinds) > more:
-            kinds, shares = _stand_ins(kinds, shares, keys, more)
-        fine = self._weighted(one, kinds, shares, np.zeros(1))
+        some, _, weights = stand_ins(more) if len(kinds) > more else (kinds, None, shares)
+        fine = self._weighted(one, some, weights, np.zeros(1))
         return self.quantity.moved(rough, rough[..., :1], fine)
+
+    def _sway(self, one: Evaluator, rows: Table, levels: Array) -> Array:
+        """Return how fast the quantity moves with the predictors, shape (a few points, rows)."""
+        found = []
+        for place in np.linspace(0, len(self.points) - 1, 3).astype(int):
+            own = levels + one.each(crossed(self.points.take(np.r_[place]), rows), self.moving)
+            found.append(np.abs(self.quantity.of(own + 0.01) - self.quantity.of(own)).sum((0, 2)))
+        return np.array(found)
 
     def _weighted(self, at: Evaluator, rows: Table, weights: Array, shift: Array) -> Array:
         shares, steps = weights / weights.sum(), slices(len(self.points), 8)
@@ -176,15 +193,18 @@ class _Average:
         return reduce(np.add, in_parallel(run, slices(len(rows), size), "Averaging"))
 
 
-def _stand_ins(rows: Table, counts: Array, keys: list[Array], most: int) -> tuple[Table, Array]:
-    """Return rows at even steps of weight along a Z-order curve through the ranks of `keys`."""
-    keys, code = keys[:_CODE_BITS], np.zeros(len(rows), np.int64)
+def _even_picks(weights: Array, keys: list[Array], count: int) -> tuple[Array, Array]:
+    """Step evenly by weight along a Z-order curve through the ranks of `keys`.
+
+    Returns the rows that are met, and how often.
+    """
+    keys, code = keys[:_CODE_BITS], np.zeros(len(weights), np.int64)
     bits = min(20, _CODE_BITS // len(keys))
     ranks = [(np.searchsorted(np.sort(key), key) << bits) // len(key) for key in keys]
     for bit in reversed(range(bits)):
         for rank in ranks:
             code = code << 1 | rank >> bit & 1
     order = np.argsort(code, kind="stable")
-    totals = np.cumsum(counts[order])
-    picked = order[np.searchsorted(totals, (np.arange(most) + 0.5) / most * totals[-1])]
-    return rows.take(picked), np.ones(most)
+    totals = np.cumsum(weights[order])
+    steps = np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])
+    return np.unique(order[steps], return_counts=True)

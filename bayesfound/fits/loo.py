@@ -108,10 +108,12 @@ def group_codes(rows: Table, group: object) -> tuple[Array, pd.Index]:
         labels = pd.Index(group.loc[rows.index])
     else:
         labels = pd.Index(np.ravel(np.asarray(group)))
+    if rows.used is not None and len(labels) == len(rows.used):
+        labels = labels[rows.used]
     if len(labels) != len(rows) or labels.hasnans:
         raise BayesfoundError(
-            f"group needs a label for each of the {len(rows):,} rows that were fitted. Pass a "
-            "column's name, or a Series with the table's index and no missing value."
+            f"group needs a label for each of the {len(rows):,} rows that were fitted, with none "
+            "missing. Fill in the labels, or fit without those rows."
         )
     codes, groups = pd.factorize(labels, sort=True)
     if len(groups) < 2:

@@ -34,21 +34,19 @@ def column_subject(
     require_choice("groups", groups, ("fitted", "zero"))
     quantity = Quantity(spec, kind, parameter)
     omitted = {*quantity.unused, *(term.label for term in spec.pooled if groups == "zero")}
-    rows = Rows.read(spec, data, omitted).table
-    rows = rows if data is None else rows.complete()
+    given = Rows.read(spec, data, omitted, counts=True).table
+    rows = given if data is None else given.complete(but=name)
     is_exact = quantity.is_linear and all(term.label in omitted for term in spec.pooled)
 
     def evaluate(grid: Grid) -> Curves:
         return spread(lambda at: at.averaged(grid, rows, quantity, omitted), is_exact)
 
-    domain = Domain(rows, spec.factors)
+    domain = Domain.of(rows, spec.factors, spec.response.freq_weights)
     return Subject(domain, (name,), spec.variables(omitted), evaluate, quantity.classes)
 
 
-def term_subject(
-    spec: Spec, spread: Spread, name: str, data: object, parameter: str | None = None
-) -> Subject:
-    labels = spec.find(f"{parameter}_{name}" if parameter else name, "effect")
+def term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subject:
+    labels = spec.find(name, "effect")
     found = [
         (k, label)
         for k, predictor in enumerate(spec.predictors)
@@ -60,11 +58,8 @@ def term_subject(
         raise BayesfoundError(
             f"{name} has no single curve. Name one term that has a column, or see summary()."
         )
-    rows = Rows.read(spec, data, spec.reads.keys() - labels).table
-    domain, term = (
-        Domain(rows if data is None else rows.complete(), spec.factors),
-        design.part(label),
-    )
+    rows = Rows.read(spec, data, spec.reads.keys() - labels, counts=True).table
+    domain, term = Domain.of(rows, spec.factors, spec.response.freq_weights), design.part(label)
     is_plain = term is not None and not isinstance(term, Grouping)
     # A smooth is centred already, and a factor keeps its baseline.
     is_centred = isinstance(term, Dictionary) or (

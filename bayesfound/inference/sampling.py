@@ -119,8 +119,13 @@ def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:
     # The collapsed engine's coefficients are exact given the scales, and mix at least as well.
     elif draws.engine != "collapsed" or not watched:
         for j in slowest(draws.latent, {"nuts": 64, "whitened": 6}.get(draws.engine, 1)):
-            watched[f"{spec.labels[j]} ({j + 1})"] = draws.latent[..., j]
+            watched[_coordinate_name(spec, j)] = draws.latent[..., j]
     return draws, Mixing.of(draws.statistics["diverging"], watched)
+
+
+def _coordinate_name(spec: Spec, j: int) -> str:
+    is_alike = np.asarray(spec.labels) == spec.labels[j]
+    return spec.labels[j] + f" (its part {is_alike[: j + 1].sum()})" * int(is_alike.sum() > 1)
 
 
 def _predictions(spec: Spec, draws: Draws) -> dict[str, Array]:

@@ -191,7 +191,7 @@ class Average(Forecaster):
 
     def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
         self._check_kind(kind)
-        rows = self.all_rows if data is None else self._read(data, self.variables)
+        rows = self.all_rows if data is None else self._read(data, self.variables).complete(name)
         parts = [
             fit.along(name, kind, None if data is None else rows, **options)
             for fit in self._used.values()
@@ -204,16 +204,17 @@ class Average(Forecaster):
             grid = replace(grid, is_difference=grid.is_difference and not is_restated)
             return mixed_curves([own.evaluate(grid) for own in parts], self._shares, restaters)
 
-        domain = Domain(rows, {column for own in parts for column in own.domain.factors})
+        factors = {column for own in parts for column in own.domain.factors}
+        domain = Domain.of(rows, factors, self.response.freq_weights)
         return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
 
     def examine(self, data: object = None) -> Residuals:
         """A mixture's probabilities, and so its residuals' ranks, are the weighted sums."""
         names = [*self.variables, *columns_in(self.response.expression)]
-        table = self.all_rows if data is None else self._read(data, names)
+        table = self.all_rows if data is None else self._read(data, names).complete()
+        parts = [fit.examine(None if data is None else table) for fit in self._used.values()]
         if self.response.freq_weights:
             table = table.take(observations(self.response.counts(table)))
-        parts = [fit.examine(None if data is None else table) for fit in self._used.values()]
         pairs = zip(self._used.values(), parts, strict=True)
         fitted = np.tensordot(self._shares, [self._restaters[f](r.fitted) for f, r in pairs], 1)
         targets, forecasts = self.response.targets(table), None
@@ -298,9 +299,10 @@ class Average(Forecaster):
         return f"{heading}, {len(self.rows):,} rows; weights {self._method}\n\n{table}"
 
     def _read(self, data: object, names: Sequence[str]) -> Table:
-        source, own = open_source(data, names), self.response.precision_column
-        wanted = dict.fromkeys([*names, *[own] * (own in source.names)])
-        return source.table(wanted, trained=self.all_rows.types).complete()  # type: ignore[arg-type]
+        weights = [w for w in (self.response.precision_column, self.response.freq_weights) if w]
+        source = open_source(data, names, weights)
+        wanted = dict.fromkeys([*names, *(name for name in weights if name in source.names)])
+        return source.table(wanted, trained=self.all_rows.types)
 
     def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
         return self._restaters[fit](values) if kind == "mean" else values

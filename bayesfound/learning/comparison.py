@@ -51,9 +51,8 @@ def loo_scores(fits: Fits, group: object = None) -> tuple[list[Any], Array]:
         try:
             results.append(fit.loo(group))
         except BayesfoundError as error:
-            raise BayesfoundError(
-                f"{name!r} has no leave-one-out score. {error} To stack it, give average() a loss."
-            ) from error
+            hint = " To stack it, give average() a loss." * (group is None)
+            raise BayesfoundError(f"{name!r} has no leave-one-out score. {error}{hint}") from error
         if not np.isfinite(results[-1].elpd):
             raise BayesfoundError(
                 f"{name!r} cannot predict some rows from the others, so its leave-one-out score is "
@@ -85,7 +84,8 @@ def require_alike(fits: Fits) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, Forecaster):
             raise BayesfoundError(
-                f"{name!r} is a {type(fit).__name__}, not a fit. Call its map() or sample() first."
+                f"{name!r} is a {type(fit).__name__}, not a fit of a formula. Call a Model's map() "
+                "or sample() first. To rank programs, give their loo() results to ArviZ's compare."
             )
     (first, fit), *others = fits.items()
     for name, other in others:

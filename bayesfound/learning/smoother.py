@@ -140,7 +140,7 @@ class Smoother(Forecaster):
     def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
         require_choice("kind", kind, ("mean",))
         _check_request(kind, options)
-        rows = self._sample.table(self.rows if data is None else data)[0].complete()
+        rows = self._sample.table(self.rows if data is None else data)[0].complete(but=name)
 
         def predict(table: Table) -> tuple[Array, Array]:
             estimate, squares = self._at(table, np.ones(len(table), bool), self._targets)
@@ -150,7 +150,7 @@ class Smoother(Forecaster):
             )[None]
 
         evaluate = partial(smoothed_curves, predict, rows=rows, freedom=self._freedom)
-        domain = Domain(rows, self._sample.factors)
+        domain = Domain.of(rows, self._sample.factors, None)
         return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
 
     def examine(self, data: object = None) -> Residuals:

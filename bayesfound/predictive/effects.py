@@ -66,7 +66,7 @@ def build_grid(subject: Subject, at: Any, by: Any, derivative: int, relative_to:
     grid = Grid.over(domain, columns, across, subject.held, given)
 
     if relative_to is not None:
-        others = across or [name for name in columns[1:] if domain.is_discrete(name)]
+        others = across or [n for n in [*columns, *given] if n != first and domain.is_discrete(n)]
         if not isinstance(relative_to, Mapping):
             relative_to = {others[0] if others else first: relative_to}
         reference = _reference(domain, relative_to, grid.index.names)

@@ -1,7 +1,7 @@
 """The points at which an effect is wanted, and the differences that are taken among them."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bayesfound import limits
 from bayesfound.arrays import Array
+from bayesfound.data.selection import read_weights
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table, Values, Withheld, as_given
 from bayesfound.errors import BayesfoundError, listing
@@ -24,13 +25,18 @@ class Domain:
 
     rows: Table
     factors: Collection[str]
+    freq_weights: str | None = None
+
+    @classmethod
+    def of(cls, rows: Table, factors: Collection[str], freq_weights: str | None) -> "Domain":
+        return cls(rows if isinstance(rows, Withheld) else rows.complete(), factors, freq_weights)
 
     def is_discrete(self, name: str) -> bool:
         return name in self.factors or self.rows.types[name].kind in ("label", "boolean")
 
     def read(self, name: str, given: Any, argument: str) -> Values:
         listed = given if pd.api.types.is_list_like(given) else [given]
-        listed = list(listed) if isinstance(listed, set | range) else listed
+        listed = list(listed) if isinstance(listed, set | range | Iterator) else listed
         values = open_source({name: listed}, ()).table([name], trained=self.rows.types)
         if not len(values) or values.missing([name])[1]:
             raise BayesfoundError(f"{argument} needs values of {name}, with none missing.")
@@ -58,7 +64,9 @@ class Domain:
             return np.unique(values)
         if count > 3:
             return np.linspace(low, high, count)
-        return np.unique(np.quantile(values, np.arange(1, count + 1) / (count + 1), method="lower"))
+        shares = np.arange(1, count + 1) / (count + 1)
+        counts = read_weights(self.freq_weights, self.rows)
+        return np.unique(np.quantile(values, shares, method="inverted_cdf", weights=counts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +166,8 @@ def crossed(points: Table, rows: Table) -> Table:
     """Return all the rows for each point in turn, with the point's values put in."""
     outer, inner = np.divmod(np.arange(len(points) * len(rows)), len(rows))
     own = rows.take(inner)
-    return replace(own, columns={**own.columns, **points.take(outer).columns})
+    # An error about these rows concerns the point, and not the row's own value.
+    return Table({**own.columns, **points.take(outer).columns}, own.types, pd.Index(outer))
 
 
 def _joined(*tables: Table) -> Table:

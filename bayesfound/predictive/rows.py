@@ -73,8 +73,9 @@ class Rows:
         groups: str = "fitted",
         noise: bool = False,
         response: bool = False,
+        counts: bool = False,
     ) -> "Rows":
-        """Read what the predictors need; also the precisions, or the response, if asked."""
+        """Read what the predictors need, and if asked the precisions, response or frequencies."""
         labels, own = frozenset(exclude), spec.response
         if data is None:
             return cls(spec, spec.rows, labels, groups)
@@ -83,6 +84,7 @@ class Rows:
         names += [own.trials] if noise and own.trials else []
         optional = list(spec.variables(labels)) if groups == "new" else []
         optional += [own.precision_column] if noise and own.precision_column else []
+        optional += [own.freq_weights] if counts and own.freq_weights else []
         source = open_source(data, names or optional, optional)
         naming = set(names) - set(spec.variables(labels, levels=False)) - set(source.names)
         if absent := [name for name in spec.variables(labels) if name in naming]:

@@ -42,7 +42,7 @@ def plot_fit(
         target = response if link == "identity" else f"{response} on the {link} scale"
         title = f"Contributions to {target}, with {100 * prob:g}% intervals"
     else:
-        known = {name: name for name in fit.variables}
+        known = {name: name for name in fit.needed("mean", "fitted")}
         listed = known if names is None else [names] if isinstance(names, str) else names
         columns = [resolve(name, known, "plot") for name in listed]
         panels = [(name, partial(_draw_mean, fit, name, prob)) for name in columns]
@@ -103,7 +103,7 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
         if has_dots:
             working, weights = residuals()
             dots = _dots(fit.rows.sample(_DOTS), values, working[k], weights[k])
-        draw_effect(axes, values, "contribution", dots, is_term=True)
+        draw_effect(axes, _levels_as_text(fit, values), "contribution", dots, is_term=True)
 
     for k, predictor in enumerate(spec.predictors):
         for term in predictor.design.parts:
@@ -121,7 +121,7 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
 
 def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
     values, rows, response = (
-        fit.effect(name, prob=prob, kind="mean"),
+        _levels_as_text(fit, fit.effect(name, prob=prob, kind="mean")),
         fit.all_rows.sample(_DOTS),
         fit.response,
     )
@@ -141,6 +141,11 @@ def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
     dots = _dots(rows, values, observed / trials, weights) if fit.has_probabilities else None
     quantity = "probability" if response.classes or response.trials else response.expression.text
     draw_effect(axes, values, quantity if fit.has_probabilities else "margin", dots, is_term=False)
+
+
+def _levels_as_text(fit: Forecaster, values: pd.DataFrame) -> pd.DataFrame:
+    """Groups that are numbered must not be joined by a curve."""
+    return values if _measured(fit, values.index.names[-1:]) else values.rename(index=str)
 
 
 def _dots(table: Table, values: pd.DataFrame, y: Array, weights: Array) -> pd.DataFrame:

@@ -67,17 +67,20 @@ class Grouping:
         return cells if len(self.factors) == 1 else self.cells.get_indexer(cells)
 
     def warn_of_misspellings(self, table: Table) -> None:
-        """A label that differs from a known one only in case or spaces is seldom a new group."""
+        """A label that differs from a known one only in how it is typed is seldom a new group."""
         for levels in self.factors:
             given = table.columns.get(levels.expression.text)
             if isinstance(given, pd.Categorical) and len(
                 new := given.categories.difference(levels.values)
             ):
-                near, known = (labels.str.strip().str.casefold() for labels in (new, levels.values))
+                near, known = (
+                    x.str.strip().str.casefold().str.lstrip("0") for x in (new, levels.values)
+                )
                 if (is_near := near.isin(known)).any():
                     warn(
                         f"{levels.expression.text} has {listing(new[is_near])}, taken as new "
-                        "groups though only letter case or spaces set them apart from known ones."
+                        "groups though only letter case, spaces or leading zeros set them apart "
+                        "from known ones."
                     )
 
     def keys(self, table: Table) -> Array:

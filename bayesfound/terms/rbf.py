@@ -36,7 +36,7 @@ class RadialBasis(Radial):
         return gaussian_kernel(points / self.reach, self.centres.copy() / self.reach)
 
     def copies_rows(self, table: Table) -> bool:
-        return bool(np.isin(row_hashes(self.centres), row_hashes(self.inputs(table))).all())
+        return bool(np.isin(row_hashes(self.centres), row_hashes(self.inputs(table))).any())
 
     def at(self, reach: AnyArray) -> Self:
         return replace(self, reach=reach)
