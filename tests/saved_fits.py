@@ -5,6 +5,7 @@
 
 import json
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pandas as pd
 from scipy import special
 
 import bayesfound as bf
+from bayesfound.data.table import Withheld
 from bayesfound.storage.netcdf import FORMAT
 
 FOLDER = Path(__file__).parent / "saved"
@@ -28,6 +30,7 @@ def training():
             **{"x": x, "z": z, "u": u, "v": v, "g": np.arange(n) % 6, "n": rng.integers(1, 4, n)},
             "f": rng.choice(["01", "é/b", "c"], n),
             "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.permutation(n), "D"),
+            "gappy": np.where(np.arange(n) == 20, np.nan, x),
             "y": eta + 0.3 * noise,
             "count": rng.poisson(np.exp(1 + 0.5 * eta)),
             "hits": rng.binomial(1, special.expit(eta)),
@@ -60,16 +63,23 @@ def build(name):
         }
         return bf.average(fits, weights="equal")
 
+    def withheld():
+        with tempfile.TemporaryDirectory() as folder:
+            posterior("y ~ f + s(z, k=5)").save(path := Path(folder) / "fit.nc", data=False)
+            return bf.load(path)
+
     sparse = "y ~ s(x, k=5) + horseshoe(u, v)"
     makers = {
         "average": averaged,
+        "withheld": withheld,
+        "width": lambda: posterior("y ~ rbf(z, k=4)", priors={"sigma": dist.Normal(0, 1)}),
         "prior": lambda: bf.Model(sparse, table).sample_prior(10, 1, seed=0),
         "scale": lambda: mode(["y ~ scale(x)", "sigma ~ z"], priors="flat", freq_weights="n"),
         "quantile": lambda: mode("y ~ C(f, contr.sum) + x", family=bf.Quantile(0.8)),
         "poisson": lambda: posterior("count ~ x + offset(log(n)) + (1|g/f)", family="poisson"),
-        "bursts": lambda: mode("count ~ bs(x, df=4)", family="negative_binomial"),
+        "bursts": lambda: mode("count ~ bs(gappy, df=4)", family="negative_binomial"),
         "binomial": lambda: mode("hits ~ s(z, period=(-3, 3), k=5)", family="binomial", trials="n"),
-        "gamma": lambda: mode("share ~ x", family="gamma", priors={"shape": "jeffreys"}),
+        "gamma": lambda: posterior("share ~ x", family="gamma", priors={"shape": "jeffreys"}),
         "beta": lambda: mode("share ~ x", family="beta", priors={"x": dist.HalfNormal(2)}),
         "classes": lambda: mode("kind ~ x + z", family="categorical"),
         "event": lambda: mode("event ~ x + z", family="bernoulli", link="probit"),
@@ -80,14 +90,18 @@ def build(name):
         return makers[name]()
 
 
-NAMES = "average prior scale quantile poisson bursts binomial gamma beta classes event machine"
+NAMES = [
+    *("average", "withheld", "width", "prior", "scale", "quantile", "poisson", "bursts"),
+    *("binomial", "gamma", "beta", "classes", "event", "machine"),
+]
 
 
 def answers(fit):
     """Return numbers that involve no fresh random draws."""
     new = training().head(5).assign(z=lambda rows: 0.9 * rows["z"])
-    found = {"predict": fit.predict(new), "training": fit.predict()["estimate"]}
-    found |= {"summary": fit.summary()}
+    found = {"predict": fit.predict(new), "summary": fit.summary()}
+    if not isinstance(fit.rows, Withheld):
+        found["training"] = fit.predict()["estimate"]
     if fit.has_probabilities:
         found["log_density"] = fit.log_density(new)
     if hasattr(fit, "edf"):
@@ -99,7 +113,7 @@ if __name__ == "__main__":
     if (folder := FOLDER / f"format-{FORMAT}").exists():
         sys.exit(f"{folder} holds a released format's files, which must stay as they are.")
     folder.mkdir()
-    fits = {name: build(name) for name in NAMES.split()}
+    fits = {name: build(name) for name in NAMES}
     for name, fit in fits.items():
         fit.save(folder / f"{name}.nc")
     expected = {name: answers(fit) for name, fit in fits.items()}

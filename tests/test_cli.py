@@ -187,3 +187,13 @@ def test_slips_are_named(regions, capsys, arguments, message):
     main(arguments)
 
     assert message in capsys.readouterr().err
+
+
+def test_output_is_utf8_whatever_the_locale(regions, tmp_path):
+    Path("new.csv").write_text("name,region,x\nZoë 蓝,01,4\n", "utf-8")
+    command = [sys.executable, "-m", "bayesfound", "predict", "fit.nc", "new.csv", "--keep", "name"]
+    settings = {"PYTHONIOENCODING": "ascii", "XDG_CACHE_HOME": str(tmp_path)}
+
+    done = subprocess.run(command, capture_output=True, check=True, env=os.environ | settings)
+
+    assert "Zoë 蓝" in done.stdout.decode()

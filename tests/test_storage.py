@@ -19,12 +19,10 @@ from scipy import linalg
 import bayesfound as bf
 from bayesfound.storage import netcdf
 
-KINDS = NAMES.split()
-
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    folder, fits = tmp_path_factory.mktemp("saved"), {name: build(name) for name in KINDS}
+    folder, fits = tmp_path_factory.mktemp("saved"), {name: build(name) for name in NAMES}
     for name, fit in fits.items():
         fit.save(folder / f"{name}.nc")
     return folder, fits
@@ -79,7 +77,7 @@ def test_files_of_every_released_format_open(path, tmp_path):
 def test_the_current_format_has_its_files():
     found = FOLDER.glob(f"format-{netcdf.FORMAT}/*.nc")
 
-    assert sorted(path.stem for path in found) == sorted(KINDS)
+    assert sorted(path.stem for path in found) == sorted(NAMES)
 
 
 def test_loading_factorises_nothing_that_could_flip_a_sign(wave, path, monkeypatch):

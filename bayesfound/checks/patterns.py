@@ -96,7 +96,7 @@ def cell_test(scores: Array, cells: Array, edf: float, inflation: float) -> floa
     variances. Its reference is the chi-squared distribution with the same skewness.
     """
     sizes = np.bincount(cells).clip(1)
-    first, second, fourth = (np.bincount(cells, scores**power) for power in (1, 2, 4))
+    first, second, fourth = (np.bincount(cells, x) for x in (scores, scores**2, (scores**2) ** 2))
     variances = np.maximum(second**2 - fourth, 0) / sizes**2
     if not variances.sum() > 1e-30:
         return 1.0

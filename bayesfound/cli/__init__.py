@@ -17,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     if arguments is None:  # Only then is the process ours to configure.
         _cache_compiled_code()
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
 
     def notes() -> list[str]:
         own = (str(w.message) for w in caught if issubclass(w.category, bf.BayesfoundWarning))

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import pandas as pd
 from numpyro.infer import NUTS, init_to_median
-from scipy import special
 
 from bayesfound import limits
 from bayesfound.arrays import Array
@@ -33,7 +32,7 @@ from bayesfound.fits.printing import summary_text
 from bayesfound.inference.draws import Mixing, mixing_columns, slowest
 from bayesfound.names import resolve
 from bayesfound.numerics.runtime import slices
-from bayesfound.numerics.summaries import summarise
+from bayesfound.numerics.summaries import log_mean_exp, summarise
 from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 
 if TYPE_CHECKING:
@@ -128,8 +127,7 @@ class ProgramFit:
             self.seed,
             np.arange(bound.observation_count),
         )
-        values = [special.logsumexp(block, axis=1) - np.log(block.shape[1]) for block in blocks]
-        return pd.Series(np.concatenate(values), name="log_density")
+        return pd.Series(np.concatenate([*map(log_mean_exp, blocks)]), name="log_density")
 
     def loo(self) -> "ELPDData":
         """Return ArviZ's Pareto-smoothed result. Each unmasked term is an observation."""

@@ -8,12 +8,13 @@ over the draw's own u and a few from q, whose reciprocal still has the right pos
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from bayesfound.arrays import Array
 from bayesfound.fits.psis import smooth_weights
 from bayesfound.fits.residuals import row_facts
 from bayesfound.numerics.runtime import computing, in_parallel, slices
+from bayesfound.numerics.summaries import log_mean_exp
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.rows import RowBlock, Rows
 
@@ -40,8 +41,8 @@ def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
             group
         )
         log_weights, pareto_k = smooth_weights(values[None], efficiency)
-        total = special.logsumexp([values + log_weights[0], fitted - np.log(len(fitted))], axis=1)
-        return np.append(total, pareto_k)
+        held_out = log_mean_exp(values[None] + log_weights)[0] + np.log(len(values))
+        return np.array([held_out, log_mean_exp(fitted[None])[0], pareto_k[0]])
 
     with computing(spec.width):
         return np.array(list(in_parallel(run, range(len(members)), "Leaving out groups")))
@@ -67,7 +68,7 @@ class _Group:
         """Return its log likelihood in each draw, with its own effects integrated and as drawn."""
         mixture, size = self._mixture, len(self._places)
         fitted, slope, curvature = np.zeros(len(mixture)), 0.0, 0.0
-        for part, block, loadings in self._blocks():
+        for part, block, loadings in (blocks := self._blocks()):
             predictors = mixture.predictors(block)
             fitted += self._total(block, predictors)
             score, weight = (values[:, part].reshape(-1, 1) for values in self._expansion)
@@ -95,12 +96,12 @@ class _Group:
                 noise[part],
             )
         ratios[:, 0] += fitted
-        for _, block, loadings in self._blocks() if count else ():
+        for _, block, loadings in blocks if count else ():
             predictors = mixture.predictors(block)
             for j in range(count):
                 moved = (loadings @ (fresh[..., j] - drawn).T).reshape(predictors.shape)
                 ratios[:, 1 + j] += self._total(block, predictors + moved)
-        return special.logsumexp(np.nan_to_num(ratios, nan=-np.inf), 1, 1 / (1 + count)), fitted
+        return log_mean_exp(np.nan_to_num(ratios, nan=-np.inf)), fitted
 
     def _blocks(self) -> list[tuple[slice, RowBlock, sparse.csr_array]]:
         spec, found = self._mixture.spec, []

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
 
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, counted, warn
 from bayesfound.fits.loo import summed
 from bayesfound.fits.observations import shares_of
 from bayesfound.inference.draws import Draws
+from bayesfound.numerics.summaries import log_mean_exp
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
@@ -83,8 +83,7 @@ def smooth_weights(values: Array, efficiency: float) -> tuple[Array, Array]:
 
 def scored(values: Array, log_weights: Array) -> list[Array]:
     """Return each row's log score when it is left out, and when it is left in."""
-    fitted = special.logsumexp(values, axis=1) - np.log(values.shape[1])
-    return [special.logsumexp(values + log_weights, axis=1), fitted]
+    return [log_mean_exp(values + log_weights) + np.log(values.shape[1]), log_mean_exp(values)]
 
 
 def pareto_smoothed(mixture: Mixture, efficiency: float, positions: Array) -> LeftOut:

@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
-from scipy import special
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family
 from bayesfound.numerics.runtime import padded, slices
-from bayesfound.numerics.summaries import summarise
+from bayesfound.numerics.summaries import log_mean_exp, summarise
 from bayesfound.predictive.atoms import EvenGenerator
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
@@ -72,7 +71,7 @@ class Mixture:
         return self._by_rows(_log_likelihood, predictors, block, observed)
 
     def log_density(self, block: RowBlock, observed: Array | None = None) -> Array:
-        return special.logsumexp(self.log_likelihood(block, observed), axis=1) - np.log(len(self))
+        return log_mean_exp(self.log_likelihood(block, observed))
 
     def observations(self, block: RowBlock, keys: Array | None) -> Array:
         """Draw new responses. Each row's noise depends only on its key and the seed.
