@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.custom.fits import ProgramMode, ProgramPosterior
+from bayesfound.custom.mode_fit import ProgramMode
+from bayesfound.custom.posterior import ProgramPosterior
 from bayesfound.data.table import Withheld
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.fits.map_fit import MapFit

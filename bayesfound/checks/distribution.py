@@ -48,7 +48,7 @@ def _check_shape(residuals: Residuals) -> Finding:
     is_heavy = stats.kurtosistest(values, alternative="greater").pvalue, tails > 1
     failed = [2 * p < LEVEL and is_large for p, is_large in (is_skewed, is_heavy)]
     p = min(1.0, 2 * min(is_skewed[0], is_heavy[0]))
-    return Finding("shape", f"skewness {skew:.2f}, excess kurtosis {tails:.2f}", p).failing(
+    return Finding("shape", f"skewness {skew:z.2f}, excess kurtosis {tails:z.2f}", p).failing(
         any(failed),
         f"The residuals are {' and '.join(np.compress(failed, ['skewed', 'heavy-tailed']))}, so "
         "intervals for new observations will miss.",

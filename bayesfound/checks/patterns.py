@@ -201,7 +201,7 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
         return Finding("dependence", "the rows have no order to test")
     worst = min(found, key=lambda name: found[name][0])
     p, correlation = _least([p for p, _ in found.values()]), found[worst][1]
-    return Finding("dependence", f"lag-1 correlation {correlation:.2f} in {worst}", p).failing(
+    return Finding("dependence", f"lag-1 correlation {correlation:z.2f} in {worst}", p).failing(
         p < LEVEL and correlation > _LEAST_CORRELATION,
         f"Neighbouring residuals are dependent (autocorrelation {correlation:.2f} in {worst}), so "
         "intervals are too narrow and curves may follow the noise.",

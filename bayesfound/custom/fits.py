@@ -1,4 +1,4 @@
-"""The mode and the posterior of a user's program."""
+"""What the mode and the posterior of a user's program both have."""
 
 import math
 import os
@@ -6,30 +6,21 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-import jax
 import numpy as np
 import pandas as pd
-from numpyro.infer import NUTS, init_to_median
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.checks.distribution import check_uniform
-from bayesfound.checks.findings import Checks, check_mixing
 from bayesfound.custom.bound import (
     Bound,
     Samples,
     likelihood_of,
-    log_density,
     values_of,
 )
-from bayesfound.custom.mode import joint_mode
-from bayesfound.custom.starts import initial_states
 from bayesfound.data.table import sampled
 from bayesfound.errors import BayesfoundError, listing, require_integer, require_share, warn
 from bayesfound.fits import psis
-from bayesfound.fits.diagnostics import Diagnostics
 from bayesfound.fits.printing import summary_text
-from bayesfound.inference.draws import Mixing, mixing_columns, slowest
 from bayesfound.names import resolve
 from bayesfound.numerics.runtime import slices
 from bayesfound.numerics.summaries import log_mean_exp, summarise
@@ -44,7 +35,7 @@ _MOST_DERIVED = 100  # Entries of a deterministic site that a summary shows.
 _MOST_EXPORTED = 2**22  # Its values over all the draws, for ArviZ.
 
 
-class _Entries(NamedTuple):
+class Entries(NamedTuple):
     """Some sites' numbers, one by one. `series` has shape (chain, draw, entries)."""
 
     names: pd.Index
@@ -52,7 +43,7 @@ class _Entries(NamedTuple):
     series: Array
 
     @classmethod
-    def of(cls, flat: Samples, shape: tuple[int, ...]) -> "_Entries":
+    def of(cls, flat: Samples, shape: tuple[int, ...]) -> "Entries":
         places = [
             (name, at) for name, values in flat.items() for at in np.ndindex(values.shape[1:])
         ]
@@ -233,8 +224,8 @@ class ProgramFit:
         return {name: v for name, v in sites.items() if self.bound.sites[name].note not in hidden}
 
     @cached_property
-    def _entries(self) -> "_Entries":
-        return _Entries.of(self._summarised(self._shown), self._shape)
+    def _entries(self) -> "Entries":
+        return Entries.of(self._summarised(self._shown), self._shape)
 
     def _entries_of(self, sites: list[str]) -> list[str]:
         return self._entries.names[np.isin(self._entries.sites, sites)].tolist()
@@ -305,116 +296,3 @@ class ProgramFit:
                 )
         whole = np.asarray(totals) if len(positions) == len(self._counted) else None
         return psis.LeftOut.of(positions, np.hstack(parts), math.prod(self._shape), whole)
-
-
-class ProgramMode(ProgramFit):
-    """The joint mode. Its intervals and draws are normal in the unconstrained coordinates.
-
-    Attributes
-    ----------
-    collapsed
-        The positive sites that ran to 0.
-    """
-
-    def __init__(self, bound: Bound) -> None:
-        with bound.running():
-            kernel = NUTS(bound, init_strategy=init_to_median(num_samples=101))
-            (state,) = initial_states(bound, kernel, [jax.random.key(0)], 0)
-            self._mode = mode = joint_mode(bound, state.z)
-        draws = {name: values[None] for name, values in (mode.draws or mode.values).items()}
-        super().__init__(bound, draws, 0)
-        self.heading, self.collapsed, self.remarks = "Joint mode", tuple(mode.collapsed), []
-        if mode.collapsed:
-            self.remarks.append(
-                f"The scale {listing(mode.collapsed)} has collapsed to 0, as the joint mode of a "
-                "hierarchy does, and what it governs has collapsed with it. Use sample()."
-            )
-        elif mode.draws is None:
-            self.remarks.append(
-                "The search ended where the density is flat, has a corner or still rises, so there "
-                "are no intervals. Use proper priors, or sample()."
-            )
-
-    @property
-    def values(self) -> dict[str, Array]:
-        """Each latent site at the mode."""
-        return {name: self._mode.values[name][0].copy() for name in self._flat}
-
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        modes = self._summarised(self._with_derived(self._mode.values)).values()
-        table = super().summary(prob).assign(estimate=np.concatenate([v.ravel() for v in modes]))
-        held = [name for name, site in self.bound.sites.items() if site.note == "held"]
-        lost = self._entries_of([*self.collapsed, *held]) if self._mode.draws else table.index
-        table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
-        return table
-
-    def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
-        # A site that rests on fresh draws has no value at the mode, only a mean.
-        copies = {name: values[[0] * 16] for name, values in self._mode.values.items()}
-        first, *others = bound.over(values_of(site), copies, 0)
-        is_drawn = site in self._observed or not all(np.array_equal(first, x, True) for x in others)
-        if not is_drawn:
-            table["estimate"] = first
-        elif self._mode.draws is None:
-            raise BayesfoundError("This mode has no draws to simulate from. Use sample().")
-        if self._mode.draws is None:
-            table[SUMMARY_COLUMNS[1:]] = np.nan
-        return table
-
-
-class ProgramPosterior(ProgramFit):
-    """Draws from the posterior, with a `Posterior`'s `engine`, `problems`, `verdict`, `seed`."""
-
-    def __init__(
-        self, bound: Bound, samples: Samples, statistics: Samples, seed: int, engine: str
-    ) -> None:
-        super().__init__(bound, samples, seed)
-        self.engine, self._statistics = engine, statistics
-        judged = {name: v for name, v in self._flat.items() if bound.sites[name].note != "idle"}
-        names, _, series = _Entries.of(judged, self._shape)
-        # A constant entry, such as a Cholesky factor's zero, has no R-hat.
-        moving = np.flatnonzero((np.ptp(series, axis=(0, 1)) > 0) | ~np.ptp(series, axis=1).any())
-        watched = {names[j]: series[..., j] for j in moving[slowest(series[..., moving], 256)]}
-        self._mixing = Mixing.of(statistics["diverging"], watched)
-        self.problems, self.verdict = tuple(self._mixing.problems), self._mixing.verdict
-        self.heading = f"Posterior ({self._shape[0]} × {self._shape[1]:,} draws, {engine})"
-        self.remarks = [self.verdict]
-
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        return super().summary(prob).assign(**self._mixing_columns)
-
-    def check(self) -> Checks:
-        """Check the chains, and that the observations' leave-one-out ranks are uniform."""
-        found, left_out = check_mixing(self._mixing), self.some_left_out
-        has_ranks = left_out is not None and np.isfinite(left_out.ranks).all()
-        return Checks(
-            [*found, check_uniform(left_out.ranks)] if left_out and has_ranks else found, None
-        )
-
-    def diagnostics(self) -> Diagnostics:
-        series = dict(
-            zip(self._entries.names, np.moveaxis(self._entries.series, 2, 0), strict=True)
-        )
-        return Diagnostics(series, self.scales, *self._sampling(), self.some_left_out)
-
-    def refit_mode(self) -> ProgramMode:
-        """Return the joint mode of the same program."""
-        return ProgramMode(self.bound)
-
-    @cached_property
-    def _mixing_columns(self) -> dict[str, Array]:
-        return mixing_columns(self._entries.series)
-
-    def _efficiency(self) -> float:
-        sizes = self._mixing_columns["ess_bulk"]
-        return (
-            float(np.nanmean(sizes)) / math.prod(self._shape) if np.isfinite(sizes).any() else 1.0
-        )
-
-    def _sampling(self) -> tuple[Samples, Array | None]:
-        """As for a model, the prior leaves out the sites that other parameters govern."""
-        names = self.bound.top_level(self._flat)
-        total = self.bound.over(
-            lambda trace, _: sum(log_density(trace[name]).sum() for name in names), self._flat, 0
-        )
-        return self._statistics, np.reshape(total, self._shape)

@@ -10,7 +10,8 @@ from numpyro.infer.util import constrain_fn
 
 from bayesfound import limits
 from bayesfound.custom.bound import Bound
-from bayesfound.custom.fits import ProgramMode, ProgramPosterior
+from bayesfound.custom.mode_fit import ProgramMode
+from bayesfound.custom.posterior import ProgramPosterior
 from bayesfound.custom.starts import initial_states
 from bayesfound.errors import (
     BayesfoundError,

@@ -135,7 +135,7 @@ class _Average:
     shared: list[str]
 
     def over(self, at: Evaluator, cost: int) -> Array:
-        """Where rows × draws are too many, use stand-ins and correct them on one draw."""
+        """Where rows × draws are too many, use stand-ins, corrected by all rows in one draw."""
         spec, counts = at.spec, at.spec.response.counts(self.rows)
         read = {name for label in self.still for name in spec.reads[label]}
         kinds, homes = self.rows.distinct(sorted(read.union(self.shared)))
@@ -144,7 +144,10 @@ class _Average:
         if len(kinds) <= (most := max(_FEWEST_ROWS, budget // at.latent.shape[1])):
             return self._weighted(at, kinds, shares, np.zeros(1))
 
-        one = replace(at, latent=at.latent[:, :1], scales=at.scales[:, :1])
+        # That draw goes last. It is the mean, unless weights can swap places, as a network's can.
+        own = at.latent[:, :1] if spec.flexible else at.latent.mean(axis=1, keepdims=True)
+        one = replace(at, latent=own, scales=at.scales[:, :1])
+        at = Evaluator(spec, np.hstack([at.latent, own]), np.hstack([at.scales, one.scales]))
         blocks = slices(len(kinds), one.block)
         levels = np.hstack([one.each(kinds.take(block), self.still) for block in blocks])
         keys = [*levels[..., 0], *map(kinds.keys, self.shared)]
@@ -152,20 +155,14 @@ class _Average:
         sway = np.hstack([self._sway(one, kinds.take(b), levels[:, b]) for b in blocks])
         with np.errstate(all="ignore"):
             sway = np.nan_to_num(sway / (sway @ shares)[:, None]).mean(axis=0) + 0.1 / shares.sum()
-
-        def stand_ins(count: int) -> tuple[Table, Array, Array]:
-            picked, times = _even_picks(shares * sway, keys, count)
-            return kinds.take(picked), times, times / sway[picked]
-
-        some, times, weights = stand_ins(most)
+        picked, times = _even_picks(shares * sway, keys, most)
+        some, weights = kinds.take(picked), times / sway[picked]
         # In every draw, they get the same mean predictor as all the rows.
         fixed = [name for name in self.still if name not in (f.label for f in spec.flexible)]
         shift = at.mean(kinds, fixed, shares * sway) - at.mean(some, fixed, times)
         rough = self._weighted(at, some, weights, shift)
-        more = max(4 * most, budget // (100 if self.shared else 4), len(kinds) // (8 * cost))
-        some, _, weights = stand_ins(more) if len(kinds) > more else (kinds, None, shares)
-        fine = self._weighted(one, some, weights, np.zeros(1))
-        return self.quantity.moved(rough, rough[..., :1], fine)
+        fine = self._weighted(one, kinds, shares, np.zeros(1))
+        return self.quantity.moved(rough[..., :-1], rough[..., -1:], fine)
 
     def _sway(self, one: Evaluator, rows: Table, levels: Array) -> Array:
         """Return how fast the quantity moves with the predictors, shape (a few points, rows)."""

@@ -10,7 +10,9 @@ import pandas as pd
 from bayesfound.agreement import Agreement, map_vs_mcmc
 from bayesfound.checks.findings import Checks, Finding
 from bayesfound.checks.residuals import observations
-from bayesfound.custom.fits import ProgramFit, ProgramMode, ProgramPosterior
+from bayesfound.custom.fits import ProgramFit
+from bayesfound.custom.mode_fit import ProgramMode
+from bayesfound.custom.posterior import ProgramPosterior
 from bayesfound.data.table import Withheld, sampled
 from bayesfound.errors import BayesfoundError, counted
 from bayesfound.fits import printing
