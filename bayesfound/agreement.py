@@ -135,7 +135,7 @@ def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.Da
         require_alike({"the mode": mode, "the posterior": post})
     elif data is None:
         raise BayesfoundError("A fit was saved without its rows. Pass held-out rows as data.")
-    rows = Rows.read(spec, data, noise=True, response=True, counts=True).table.complete()
+    rows = Rows.observed(spec, data)
     some, curves = rows.sample(_ROWS), {}
     smooths = [p.named(t.label) for p in spec.predictors for t in p.design.terms if not t.names]
     for label in smooths[:_MOST_CURVES] if has_rows else ():

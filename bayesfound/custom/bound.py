@@ -89,9 +89,9 @@ class Bound:
     @cached_property
     def can_simulate(self) -> bool:
         """Whether every observed distribution can be drawn from, as one's own class may not."""
-        key, function = jax.random.key(0), values_of(*self.named("observed"))
-        if not self.named("observed"):
+        if not (names := self.named("observed")):
             return False
+        key, function = jax.random.key(0), values_of(*names)
         try:
             with self.running():
                 jax.eval_shape(lambda: function(self._feasible(), key))

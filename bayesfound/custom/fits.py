@@ -141,11 +141,11 @@ class ProgramFit:
     def _unmasked(self) -> dict[str, Array]:
         return self.bound.unmasked(self._flat)
 
-    @property
+    @cached_property
     def _counted(self) -> Array:
         return np.arange(self.bound.observation_count)[np.hstack([*self._unmasked.values()])]
 
-    @property
+    @cached_property
     def observations(self) -> dict[str, Array]:
         """Each observed site's values, flattened."""
         return self.bound.observations(self._flat)

@@ -10,11 +10,10 @@ import pandas as pd
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.checks.residuals import Counts, Residuals, measurements, observations
+from bayesfound.checks.residuals import Residuals, observations
 from bayesfound.data.table import Table, Withheld
 from bayesfound.errors import (
     BayesfoundError,
-    listing,
     require_choice,
     require_integer,
     require_share,
@@ -24,10 +23,9 @@ from bayesfound.fits.group_loo import left_out_groups
 from bayesfound.fits.loo import by_group, group_codes
 from bayesfound.fits.printing import describe_fit
 from bayesfound.fits.psis import efficiency_of, psis_result
-from bayesfound.fits.residuals import bases_of, row_facts
-from bayesfound.fits.subjects import column_subject, term_subject
+from bayesfound.fits.residuals import residuals_of, working_residuals
+from bayesfound.fits.subjects import column_subject, find_subject
 from bayesfound.inference.draws import Draws
-from bayesfound.names import resolve
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, slices
 from bayesfound.predictive.atoms import Atoms, Request
@@ -224,42 +222,11 @@ class Fit(Forecaster):
         return column_subject(self.spec, self._curves, name, kind, data, **options)
 
     def examine(self, data: object = None) -> Residuals:
-        spec, response, is_fitted = self.spec, self.response, data is None
-        table = Rows.read(spec, data, noise=True, response=True, counts=True).table.complete()
-        if response.freq_weights:
-            table = table.take(observations(response.counts(table)))
-        mixture = self._centre() if is_fitted else self._few_draws()
-        facts = row_facts(mixture, Rows(spec, table), is_fitted)
-        forecasts = None
-        if response.classes and self.has_probabilities:
-            forecasts = self._forecasts() if is_fitted else (response.targets(table), facts.fitted)
-        largest = max(spec.pooled, key=lambda term: term.run.levels, default=None)
-        return Residuals(
-            response,
-            table,
-            measurements(table, self.variables, spec.factors),
-            facts.fitted,
-            facts.scores,
-            facts.ranks,
-            float(self._edf.sum()) * is_fitted,
-            1 if is_fitted else 1 + len(table) / spec.count,
-            bases_of(spec, self._edf),
-            pd.factorize(largest.term.keys(table))[0] if largest else None,
-            Counts(*facts.counts) if len(facts.counts) else None,
-            forecasts,
-        )
+        mixture = self._centre() if data is None else self._few_draws()
+        return residuals_of(mixture, data, self._edf, self._forecasts)
 
     def working_residuals(self, rows: Table) -> tuple[Array, Array]:
-        """Return the residuals on each predictor's scale and their weights, both (K, rows).
-
-        Under an identity link they are the plain ones, which need no weights and have NaN.
-        """
-        facts = row_facts(self._centre(), Rows(self.spec, rows), is_fitted=True)
-        weights = facts.information * self.response.counts(rows)
-        residuals = np.nan_to_num(facts.slopes) / np.maximum(facts.information, 1e-300)
-        if self.spec.family.link == "identity":
-            residuals[0], weights[0] = self.response.observed(rows) - facts.fitted[0], np.nan
-        return residuals, weights
+        return working_residuals(self._centre(), rows)
 
     def replicates(self, positions: Array, count: int) -> Array | None:
         if not self.has_probabilities:
@@ -345,23 +312,7 @@ class Fit(Forecaster):
         return Rows.read(self.spec, data, omitted, groups, noise=quantity.kind == "observation")
 
     def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
-        columns = {} if kind == "term" else {each: each for each in self.variables}
-        terms = {} if kind == "mean" else {each: each for each in self.spec.spellings}
-        if (parameter := options.get("parameter")) is not None:
-            own = f"{Quantity(self.spec, 'mean', parameter).parameter}_"
-            terms = {key: t for t in terms if t.startswith(own) for key in (t, t.removeprefix(own))}
-        found = resolve(name, terms | columns, "effect")
-        is_column = found in columns
-        for option in options.keys() - {"parameter", *["groups"] * is_column}:
-            raise BayesfoundError(f"The effect of {found} takes no {option}. Remove it.")
-        if not is_column:
-            return term_subject(self.spec, self._curves, found, data)
-        if found not in self.spec.variables(Quantity(self.spec, "mean", parameter).unused):
-            raise BayesfoundError(
-                f"{found} is not in the formula for {parameter or 'the mean'}. Choose the formula "
-                f"with parameter=, from None and {listing(self.spec.family.modelled)}."
-            )
-        return self.along(found, kind or "mean", data, **options)
+        return find_subject(self.spec, self._curves, name, kind, data, options)
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         from bayesfound.fits.export import plain_groups

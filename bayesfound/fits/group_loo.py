@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesfound.arrays import Array
-from bayesfound.fits.psis import smooth_weights
+from bayesfound.fits.psis import scored, smooth_weights
 from bayesfound.fits.residuals import row_facts
 from bayesfound.numerics.runtime import computing, in_parallel, slices
 from bayesfound.numerics.summaries import log_mean_exp
@@ -41,8 +41,8 @@ def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
             group
         )
         log_weights, pareto_k = smooth_weights(values[None], efficiency)
-        held_out = log_mean_exp(values[None] + log_weights)[0] + np.log(len(values))
-        return np.array([held_out, log_mean_exp(fitted[None])[0], pareto_k[0]])
+        held_out, _ = scored(values[None], log_weights)
+        return np.hstack([held_out, log_mean_exp(fitted[None]), pareto_k])
 
     with computing(spec.width):
         return np.array(list(in_parallel(run, range(len(members)), "Leaving out groups")))

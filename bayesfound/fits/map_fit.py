@@ -82,7 +82,7 @@ class MapFit(Fit):
         if group is not None:
             return self._left_out_groups(group)
         method = "leverages, with the amounts of smoothing held fixed"
-        by_row = np.column_stack([self._left_out[:, 0], self.log_density(), self._left_out[:, 1]])
+        by_row = np.column_stack([self._left_out[:, 0], self._fitted_scores, self._left_out[:, 1]])
         return Loo.of(self.response, self.rows, by_row, method)
 
     def left_out_scores(self) -> Array:
@@ -109,6 +109,10 @@ class MapFit(Fit):
         else:
             predictors = self._left_out[:, 2:].T
         return self.response.as_responses(Quantity(self.spec, "mean").of(predictors), self.rows)
+
+    @cached_property
+    def _fitted_scores(self) -> Array:
+        return self.log_density().to_numpy()
 
     @cached_property
     def _left_out(self) -> Array:

@@ -1,14 +1,24 @@
 """A model's residuals, a block of rows at a time."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.checks.residuals import MOST_SQUARE, Basis
+from bayesfound.checks.residuals import (
+    MOST_SQUARE,
+    Basis,
+    Counts,
+    Residuals,
+    measurements,
+    observations,
+)
+from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.numerics.runtime import padded, slices
 from bayesfound.predictive.mixture import Mixture
@@ -80,7 +90,49 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
     return RowFacts(*np.split(values.T, np.cumsum(sizes)[:-1]))
 
 
-def bases_of(spec: Spec, edf: Array) -> list[Basis]:
+def residuals_of(
+    mixture: Mixture, data: object, edf: Array, held_out: Callable[[], tuple[Array, Array]]
+) -> Residuals:
+    """`held_out` gives the training rows' classes, and their chances when left out."""
+    spec, response, is_fitted = mixture.spec, mixture.spec.response, data is None
+    table = Rows.observed(spec, data)
+    if response.freq_weights:
+        table = table.take(observations(response.counts(table)))
+    facts, forecasts = row_facts(mixture, Rows(spec, table), is_fitted), None
+    if response.classes and spec.family.is_normalised:
+        forecasts = held_out() if is_fitted else (response.targets(table), facts.fitted)
+    largest = max(spec.pooled, key=lambda term: term.run.levels, default=None)
+    return Residuals(
+        response,
+        table,
+        measurements(table, spec.variables(), spec.factors),
+        facts.fitted,
+        facts.scores,
+        facts.ranks,
+        float(edf.sum()) * is_fitted,
+        1 if is_fitted else 1 + len(table) / spec.count,
+        _bases_of(spec, edf),
+        pd.factorize(largest.term.keys(table))[0] if largest else None,
+        Counts(*facts.counts) if len(facts.counts) else None,
+        forecasts,
+    )
+
+
+def working_residuals(mixture: Mixture, rows: Table) -> tuple[Array, Array]:
+    """Return the residuals on each predictor's scale and their weights, both (K, rows).
+
+    Under an identity link they are the plain ones, which need no weights and have NaN.
+    """
+    spec = mixture.spec
+    facts = row_facts(mixture, Rows(spec, rows), is_fitted=True)
+    weights = facts.information * spec.response.counts(rows)
+    residuals = np.nan_to_num(facts.slopes) / np.maximum(facts.information, 1e-300)
+    if spec.family.link == "identity":
+        residuals[0], weights[0] = spec.response.observed(rows) - facts.fitted[0], np.nan
+    return residuals, weights
+
+
+def _bases_of(spec: Spec, edf: Array) -> list[Basis]:
     """List the terms that are made of a basis, given each latent coordinate's edf."""
     found = []
     for k, predictor in enumerate(spec.predictors):

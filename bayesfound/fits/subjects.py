@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError, require_choice
+from bayesfound.errors import BayesfoundError, listing, require_choice
 from bayesfound.fits.curves import Evaluator
+from bayesfound.names import resolve
 from bayesfound.predictive.effects import Curves, Subject
 from bayesfound.predictive.grid import Domain, Grid
 from bayesfound.predictive.quantity import Quantity
@@ -19,6 +20,30 @@ from bayesfound.terms.groups import Grouping
 
 Spread = Callable[[Callable[[Evaluator], Array], bool], Curves]
 """Runs an evaluation over a fit's uncertainty, told whether it is linear in the dense weights."""
+
+
+def find_subject(
+    spec: Spec, spread: Spread, name: str, kind: str | None, data: object, options: dict
+) -> Subject:
+    """A name that is both a column and a term means the column."""
+    columns = {} if kind == "term" else {each: each for each in spec.variables()}
+    terms = {} if kind == "mean" else {each: each for each in spec.spellings}
+    quantity = Quantity(spec, "mean", parameter := options.get("parameter"))
+    if parameter is not None:
+        own = f"{parameter}_"
+        terms = {key: t for t in terms if t.startswith(own) for key in (t, t.removeprefix(own))}
+    found = resolve(name, terms | columns, "effect")
+    is_column = found in columns
+    for option in options.keys() - {"parameter", *["groups"] * is_column}:
+        raise BayesfoundError(f"The effect of {found} takes no {option}. Remove it.")
+    if not is_column:
+        return _term_subject(spec, spread, found, data)
+    if found not in spec.variables(quantity.unused):
+        raise BayesfoundError(
+            f"{found} is not in the formula for {parameter or 'the mean'}. Choose the formula "
+            f"with parameter=, from None and {listing(spec.family.modelled)}."
+        )
+    return column_subject(spec, spread, found, kind or "mean", data, **options)
 
 
 def column_subject(
@@ -45,7 +70,7 @@ def column_subject(
     return Subject(domain, (name,), spec.variables(omitted), evaluate, quantity.classes)
 
 
-def term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subject:
+def _term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subject:
     labels = spec.find(name, "effect")
     found = [
         (k, label)

@@ -124,7 +124,7 @@ def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:
 
 
 def _coordinate_name(spec: Spec, j: int) -> str:
-    is_alike = np.asarray(spec.labels) == spec.labels[j]
+    is_alike = spec.labels == spec.labels[j]
     return spec.labels[j] + f" (its part {is_alike[: j + 1].sum()})" * int(is_alike.sum() > 1)
 
 

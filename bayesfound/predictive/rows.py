@@ -103,6 +103,11 @@ class Rows:
             )
         return cls(spec, table, labels, groups)
 
+    @classmethod
+    def observed(cls, spec: Spec, data: object) -> Table:
+        """Return the complete rows, with their responses and any weights."""
+        return cls.read(spec, data, noise=True, response=True, counts=True).table.complete()
+
     @cached_property
     def noise_keys(self) -> Array:
         names = self.spec.variables(self.exclude, levels=self.groups != "zero")
