@@ -11,6 +11,7 @@ import pandas as pd
 from bayesfound.arrays import Array
 from bayesfound.custom.mode_fit import ProgramMode
 from bayesfound.custom.posterior import ProgramPosterior
+from bayesfound.data.streamed import is_far
 from bayesfound.data.table import Withheld
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.fits.map_fit import MapFit
@@ -125,6 +126,8 @@ def _overall(first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, float]:
 
 
 def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.DataFrame]:
+    if is_far(mode.rows) and is_far(post.rows):
+        mode, post = mode.at_hand, post.at_hand
     spec, has_rows = post.spec, not any(isinstance(f.rows, Withheld) for f in (mode, post))
     if (mode.spec.formulas, mode.spec.family) != (spec.formulas, spec.family):
         raise BayesfoundError(

@@ -9,8 +9,10 @@ import numpy as np
 from bayesfound import limits
 from bayesfound.data.expressions import Call, Column, Expression, columns_in
 from bayesfound.data.formula import GROUP, Formula, Product, parse_formula
-from bayesfound.data.selection import read_weights, usable_rows
+from bayesfound.data.partitions import Partitions, open_partitions
+from bayesfound.data.selection import usable_rows
 from bayesfound.data.sources import open_source
+from bayesfound.data.streamed import streamed_rows
 from bayesfound.data.table import Table
 from bayesfound.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.errors import BayesfoundError, listing
@@ -56,15 +58,18 @@ def assemble(
             "Weights and trials are given by name. Add them to the data as a column."
         )
     is_class = family.response == "class"
-    expanded, training, notes = read_training(formulas, data, weights, missing, is_class)
+    expanded, training, notes = read_training(formulas, data, weights, missing, is_class, True)
     table, observed = training.table, expanded[0][0]
-    training = replace(training, counts=read_weights(columns[1], table))
+    if family.has_corner:
+        table = table.loaded_for(f"The {family.name} family")
+    training = Training(table, columns[1], ())
     response = Response(training.freeze(observed), family, *columns).learned(table, event)
     designs = tuple(
         learn_design(formula, intercept, listed, training)
         for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
     )
-    assembled = Assembled(response, designs, table, tuple(notes))
+    rows = table.whole if table.is_loaded else table
+    assembled = Assembled(response, designs, rows, tuple(notes))
     limits.check_columns(
         assembled.width, "The model", "Use fewer or smaller terms, or fewer classes."
     )
@@ -77,10 +82,12 @@ def read_training(
     weights: list[str],
     missing: str,
     is_class: bool = False,
+    can_stream: bool = False,
 ) -> tuple[list[tuple[Expression, bool, list[Product]]], Training, list[str]]:
     """Return each formula expanded, the usable rows, and notes on those left out."""
     named = dict.fromkeys([*(name for f in formulas for name in f.named_columns), *weights])
-    source = open_source(data, named)
+    parts = open_partitions(data, named) if can_stream else None
+    source = parts or open_source(data, named)
     source.require(named)
     expanded = [f.expand([name for name in source.names if name not in weights]) for f in formulas]
     observed = expanded[0][0]
@@ -91,8 +98,12 @@ def read_training(
     labelled = {name for formula in formulas for name in formula.factor_columns}
     if is_class and isinstance(observed, Column):
         labelled.add(observed.text)
-    table, notes = usable_rows(source.table(used, labelled), weights, missing)
-    return expanded, Training(table, read_weights(None, table), ()), notes
+    table, omissions = (
+        streamed_rows(source, list(used), labelled, weights)
+        if isinstance(source, Partitions)
+        else usable_rows(source.table(used, labelled), weights)
+    )
+    return expanded, Training(table, None, ()), omissions.notes(missing)
 
 
 def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:

@@ -10,7 +10,8 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import Expression, columns_in, numbers
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
-from bayesfound.numerics.reduce import Expansion, reduce_rows
+from bayesfound.numerics.reduce import TILE_ROWS, Expansion, merged_factors, reduce_rows
+from bayesfound.numerics.triangular import with_positive_diagonal
 from bayesfound.storable import storable
 from bayesfound.terms.base import Term
 from bayesfound.terms.dictionary import Nonlinear
@@ -104,7 +105,7 @@ class Design:
         self, table: Table, exclude: Collection[str] = (), at_origin: bool = False
     ) -> Array:
         """Return the columns for complete rows. Excluded terms are at 0, or else at the origin."""
-        columns = self.expansion(self.inputs(table, exclude))
+        columns = self.expansion.of_rows(self.inputs(table, exclude))
         origin = np.zeros(self.width) if at_origin else self.origin
         for label in self.positions.keys() & set(exclude):
             columns[:, self.positions[label]] = -origin[self.positions[label]]
@@ -130,19 +131,30 @@ class Design:
     def steps(self, table: Table) -> Array:
         """Return the gap between each plain column's values if it takes just two, else 0."""
         steps, sample = np.zeros(self.width), table.spaced(SAMPLE_ROWS)
-        for term in self.terms:
-            if term.basis is None and _gaps(term.inputs(sample), 1.0).any():
-                steps[self.positions[term.label]] = _gaps(term.inputs(table), 0.0)
+        plain = (term for term in self.terms if term.basis is None and term.width)
+        if terms := [t for t in plain if _gaps(_extremes(t.inputs(sample)), 1.0).any()]:
+            found = table.fold(
+                lambda part: [_extremes(term.inputs(part)) for term in terms],
+                lambda *both: [_extremes(np.vstack(pair)) for pair in zip(*both, strict=True)],
+                names=[name for term in terms for name in term.variables],
+                size=self.block_rows,
+            )
+            for term, extremes in zip(terms, found, strict=True):
+                steps[self.positions[term.label]] = _gaps(extremes, 0.0)
         return steps
+
+    @property
+    def block_rows(self) -> int:
+        """Enough rows to spread the cost of Python's work on them, and of merging factors."""
+        return TILE_ROWS * max(2, min(8, 2_000 // self.width + 1))
 
     def reduce(self, table: Table, response: Callable[[Table], tuple[Array, Array]]) -> Array:
         """Return R of the weighted [columns, y], given a function for y and the weights."""
 
-        def load(rows: slice) -> tuple[Array, Array, Array]:
-            part = table.take(rows)
-            return self.inputs(part), *response(part)
+        def reduced(part: Table) -> Array:
+            return reduce_rows(self.expansion, self.width, self.inputs(part), *response(part))
 
-        factor = reduce_rows(self.expansion, self.width, len(table), load)
+        factor = with_positive_diagonal(table.fold(reduced, merged_factors, size=self.block_rows))
         sizes = np.abs(factor).max(axis=0)
         if not ((sizes < 1e100) & ((sizes > 1e-100) | (sizes == 0))).all():
             raise BayesfoundError(
@@ -152,7 +164,12 @@ class Design:
         return factor
 
 
-def _gaps(columns: Array, if_constant: float) -> Array:
+def _extremes(columns: Array) -> Array:
+    """Return three rows: each column's least value, its greatest, and one between if it has any."""
     low, high = columns.min(axis=0), columns.max(axis=0)
-    is_binary = ((columns == low) | (columns == high)).all(axis=0)
-    return np.where(high > low, is_binary * (high - low), if_constant)
+    return np.array([low, high, np.where(columns < high, columns, low).max(axis=0)])
+
+
+def _gaps(extremes: Array, if_constant: float) -> Array:
+    low, high, between = extremes
+    return np.where(high > low, (between == low) * (high - low), if_constant)

@@ -25,10 +25,11 @@ def warn(message: str) -> None:
     warnings.warn(message, BayesfoundWarning, stacklevel=level)
 
 
-def listing(values: Collection[object], most: int = 8) -> str:
-    """Join the first few values, and count the rest."""
+def listing(values: Collection[object], most: int = 8, count: int | None = None) -> str:
+    """Join the first few values, and count the rest, of `count` in all if that is given."""
     shown = ", ".join(repr(str(v)) if isinstance(v, str) else str(v) for v in islice(values, most))
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+    rest = (count or len(values)) - most
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 def counted(number: float, noun: str) -> str:

@@ -15,7 +15,7 @@ from scipy import linalg
 from bayesfound.arrays import Array
 from bayesfound.design import INTERCEPT, Design
 from bayesfound.numerics.aliasing import find_aliased
-from bayesfound.numerics.triangular import invert, triangular_factor
+from bayesfound.numerics.triangular import invert, triangular_factor, with_fixed_signs
 from bayesfound.priors import Prior, PriorChoices
 from bayesfound.storable import storable
 from bayesfound.terms.base import Block, Sparsity, Term
@@ -289,7 +289,7 @@ def _penalised(
 def _principal_axes(columns: Array, gross: float) -> tuple[Array, int]:
     """Return the rotation that makes the columns orthogonal, largest first, and their rank."""
     _, strengths, rotation = linalg.svd(columns, full_matrices=False, check_finite=False)
-    return rotation.T, int((strengths > 1e-14 * max(gross, strengths[0])).sum())
+    return with_fixed_signs(rotation).T, int((strengths > 1e-14 * max(gross, strengths[0])).sum())
 
 
 def rotated_again(layout: Layout, root: Array, terms: Collection[str]) -> Layout:

@@ -1,14 +1,16 @@
 """Giving every parameter its name, its prior and its place: from designs to a `Spec`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpyro.distributions import LogNormal
 
 from bayesfound import limits
+from bayesfound.arrays import Array
 from bayesfound.assembly import Assembled
+from bayesfound.data.table import Table
 from bayesfound.design import INTERCEPT
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
@@ -25,8 +27,8 @@ from bayesfound.terms.groups import Grouping
 
 def build_spec(assembled: Assembled, priors: object) -> Spec:
     response, rows = assembled.response, assembled.rows
-    count = float(response.counts(rows).sum())
-    predictors, noise = learn_predictors(assembled)
+    count = response.count(rows)
+    predictors, noise = learn_predictors(assembled, count)
     choices = PriorChoices(priors, _prior_names(predictors, response.family))
     views = [choices.spelled(predictor.spellings) for predictor in predictors]
     layouts = [_lay_out(*pair) for pair in zip(predictors, views, strict=True)]
@@ -178,7 +180,16 @@ def _group_scales(
     Default priors on the effects at x = 0 would force the slopes together when x is far from 0.
     So the values are centred, unless the user's own priors speak of the uncentred effects.
     """
-    values, weights = term.values(assembled.rows), assembled.response.weights(assembled.rows)
+    response = assembled.response
+
+    def mean(function: Callable[[Array], Array]) -> Array:
+        def sums(part: Table) -> Array:
+            weights = response.weights(part)
+            return np.append(weights.sum(), weights @ function(term.values(part)))
+
+        totals = assembled.rows.fold(sums, names=[*term.variables(False), *response.variables])
+        return totals[1:] / totals[0]
+
     labels, count = [f"{effect}|{term.factor}" for effect in term.effects], len(term.effects)
     correlations = [
         choices.for_correlation(count, column, f"cor[{label}]", "cor")
@@ -194,8 +205,8 @@ def _group_scales(
     centres = np.zeros(count)
     deciding = [sd_priors(np.ones(count))[0], *correlations]
     if term.intercept and correlations and all(p.kind in ("default", "flat") for p in deciding):
-        centres[1:] = weights @ values[:, 1:] / weights.sum()
-    sizes = np.sqrt(weights @ np.square(values - centres) / weights.sum())
+        centres[1:] = mean(np.asarray)[1:]
+    sizes = np.sqrt(mean(lambda values: np.square(values - centres))) if term.slopes else np.ones(1)
     if (is_constant := sizes <= 1e-13 * np.abs(centres)).any():
         raise BayesfoundError(
             f"In {term.label}, {listing(np.array(term.effects)[is_constant])} is the same in every "

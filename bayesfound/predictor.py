@@ -5,14 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesfound.arrays import Array
 from bayesfound.assembly import Assembled
+from bayesfound.data.expressions import columns_in
 from bayesfound.data.table import Table
 from bayesfound.design import INTERCEPT, SAMPLE_ROWS, Design
+from bayesfound.families.base import Means
 from bayesfound.families.links import LINKS
 from bayesfound.layout import Layout, build_layout
 from bayesfound.priors import PriorChoices
@@ -114,19 +118,16 @@ class Predictor:
         return pd.Series([i for _, i in entries], index=pd.Index(names, dtype="str"), dtype=int)
 
 
-def learn_predictors(assembled: Assembled) -> tuple[Sequence[Predictor], float]:
+def learn_predictors(assembled: Assembled, count: float) -> tuple[Sequence[Predictor], float]:
     """Return the predictors, and the standard deviation of a response of unit precision."""
     response, rows, (design, *others) = assembled.response, assembled.rows, assembled.designs
-    family, count = response.family, float(response.counts(rows).sum())
+    family = response.family
     if family.link == "identity":
         predictors = [_in_response_units(design, response, rows, count)]
         noise = predictors[0].spread * predictors[0].factor[0, 0] / math.sqrt(count)
     else:
-        observed, weights = response.observed(rows), response.weights(rows)
-        observed = observed / response.precisions(rows) if response.trials else observed
-        deviations = observed - observed @ weights / weights.sum()
-        noise = math.sqrt(deviations**2 @ weights / count) or abs(observed[0]) or 1.0
-        centres = family.centres(observed, weights, design.offset(rows))
+        means, squares = _means(design, response, rows)
+        noise, centres = math.sqrt(squares / count) or means.magnitude or 1.0, family.centres(means)
         factor, steps = _factor(design, response, rows), design.steps(rows)
         spread = 1.0 if LINKS[family.link].is_unitless else abs(centres[0])
         labels: Sequence[str | None] = [None]
@@ -138,10 +139,45 @@ def learn_predictors(assembled: Assembled) -> tuple[Sequence[Predictor], float]:
         ]
     typical = {each.name: each.typical if each.prior else noise for each in family.parameters}
     for name, design in zip(family.modelled, others, strict=True):
-        centre = math.log(typical[name]) - design.offset(rows).mean()
+        centre = math.log(typical[name]) - _mean_offset(design, rows)
         factor = _factor(design, response, rows)
         predictors.append(Predictor(design, factor, centre, 1.0, 0.0, design.steps(rows), name))
     return [_with_networks_in_units(each) for each in predictors], noise
+
+
+def _means(design: Design, response: Response, rows: Table) -> tuple[Means, float]:
+    """Return the means, and the response's weighted sum of squares about its own."""
+    classes = 0 if response.many_classes is None else len(response.many_classes)
+
+    def shares(part: Table) -> Array:
+        observed = response.observed(part)
+        return observed / response.precisions(part) if response.trials else observed
+
+    origin = shares(rows.take(slice(1)))[0]
+
+    def sums(part: Table) -> tuple[Array, float]:
+        observed, weights, offset = shares(part), response.weights(part), design.offset(part)
+        moved, total = observed - origin, weights.sum()
+        by_class: Any = np.bincount(observed.astype(int), weights, classes) if classes else []
+        own = [values @ weights for values in (moved, moved**2, observed, abs(observed), offset)]
+        exposure = special.logsumexp(offset, b=weights) if design.offsets else np.log(total)
+        return np.hstack([total, own, by_class]), exposure
+
+    totals, exposure = rows.fold(
+        sums,
+        lambda left, right: (left[0] + right[0], np.logaddexp(left[1], right[1])),
+        names=[*response.variables, *columns_in(*design.offsets.values())],
+    )
+    total, (moved, squares, mean, magnitude, offset) = totals[0], totals[1:6] / totals[0]
+    means = Means(total, mean, magnitude, offset, exposure - np.log(total), totals[6:] / total)
+    return means, total * max(squares - moved**2, 0)
+
+
+def _mean_offset(design: Design, rows: Table) -> float:
+    if not design.offsets:
+        return 0.0
+    names = columns_in(*design.offsets.values())
+    return rows.fold(lambda part: design.offset(part).sum(), names=names) / len(rows)
 
 
 def _with_networks_in_units(predictor: Predictor) -> Predictor:

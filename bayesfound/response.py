@@ -1,5 +1,6 @@
 """The response: its values as numbers, its classes, and how much each row counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
 from bayesfound.storable import storable
 from bayesfound.terms.encoding import Levels, is_boolean, is_categorical
+
+_FIRST_ROWS = 1000  # They mostly show that a response has too many values, without a pass.
 
 
 @storable
@@ -49,8 +52,14 @@ class Response:
                 f"least-squares classifier, write I({self.expression.text} == 'label')."
             )
         response = replace(self, family=family, classes=classes)
-        response.observed(table)
+        table.fold(lambda part: len(response.observed(part)), names=response.variables)
         return response
+
+    @property
+    def variables(self) -> list[str]:
+        """The data columns that it reads."""
+        weights = self.trials, self.freq_weights, self.var_weights
+        return [*columns_in(self.expression), *filter(None, weights)]
 
     @property
     def precision_column(self) -> str | None:
@@ -85,7 +94,8 @@ class Response:
             own = table.types[columns_in(self.expression)[0]]
             originals = dict(zip(own.labels, own.originals, strict=False))
             return pd.Index([originals.get(label, label) for label in self.classes.values.tolist()])
-        if self.family.response != "number":
+        first = table.take(slice(_FIRST_ROWS))
+        if self.family.response != "number" or len(self._levels(first).values) > max(most, 2):
             return None
         values = self._levels(table).values
         numbers = np.asarray(pd.to_numeric(values), float)
@@ -95,6 +105,12 @@ class Response:
     def counts(self, table: Table) -> Array:
         """Return how many observations each row stands for."""
         return read_weights(self.freq_weights, table)
+
+    def count(self, table: Table) -> float:
+        """Return how many observations all the rows stand for."""
+        if self.freq_weights is None:
+            return float(len(table))
+        return float(table.fold(lambda part: self.counts(part).sum(), names=[self.freq_weights]))
 
     def precisions(self, table: Table) -> Array:
         """Return each row's number of trials, or its variance weight if the family has a scale."""
@@ -146,17 +162,26 @@ class Response:
         return levels
 
     def _outcomes(self, table: Table, event: object) -> Levels:
-        levels = self._levels(table)
-        seen, values = sorted(levels.values.tolist()), levels.observed(table)
+        first = table.take(slice(_FIRST_ROWS))
+        levels = self._levels(first if len(self._levels(first).values) > 2 else table)
+        seen, values = sorted(levels.values.tolist()), levels.observed(first)
+
+        def require(allows: Callable[[Array], Array]) -> None:
+            def check(part: Table) -> int:
+                self._require(allows(own := levels.observed(part)), own, part)
+                return 0
+
+            table.fold(check, names=columns_in(self.expression))
+
         if is_boolean(self.expression, table):
             seen = [False, True]
         elif not isinstance(values, pd.Categorical) and set(seen) <= {0, 1}:
             seen = [0, 1]
         elif not is_categorical(self.expression, table) and event is None and seen != [-1, 1]:
-            self._require(self.family.allows(np.asarray(values), np.ones(1)), values, table)
+            require(lambda own: self.family.allows(np.asarray(own), np.ones(1)))
         if len(seen) > 2:
             commonest = pd.Series(values).value_counts().index[:2]
-            self._require(pd.Series(values).isin(commonest).to_numpy(), values, table)
+            require(lambda own: pd.Series(own).isin(commonest).to_numpy())
         if len(seen) < 2:
             raise BayesfoundError(
                 f"{self.expression.text} is {listing(seen)} in every row, so the other outcome is "

@@ -14,21 +14,20 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.data.table import Table
+from bayesfound.data.table import Table, Withheld
 from bayesfound.design import INTERCEPT
 from bayesfound.families.base import Family
 from bayesfound.layout import Layout, Unpenalised
 from bayesfound.names import resolve
 from bayesfound.numerics.columns import Columns
-from bayesfound.numerics.runtime import in_parallel, slices
 from bayesfound.predictor import Predictor
 from bayesfound.priors import DEFAULT_WIDTH, half_t
 from bayesfound.response import Response
 from bayesfound.scales import Flexible, Pooled, Scale, Shrunk, Survey
 from bayesfound.storable import storable
 from bayesfound.terms.dictionary import Nonlinear
+from bayesfound.training import TrainingColumns
 
 WIDTH_LABEL = "default"
 
@@ -269,16 +268,20 @@ class Spec:
         return Columns(np.zeros((rows, len(dense))), dense, places, values)
 
     @cached_property
+    def without_rows(self) -> "Spec":
+        """What a worker on another machine needs."""
+        return replace(self, rows=Withheld(self.rows.types, len(self.rows)))
+
+    @cached_property
+    def blocks(self) -> TrainingColumns:
+        # A block's sums are as large as all the groups' cross-products, and its rows must repay it.
+        rows = max(self.predictors[0].design.block_rows, 4 * (self.size - self.width))
+        return TrainingColumns(self.rows, self.without_rows.columns, self.width, rows)
+
+    @property
     def training(self) -> Columns:
-        """The training rows' predictors, for the engines that pass over them."""
-        limits.check_array(
-            len(self.rows) * self.width,
-            "The columns of every row",
-            "Use smaller terms or fewer rows.",
-        )
-        tasks = slices(len(self.rows), max(256, 2**18 // max(self.width, 16)))
-        parts = in_parallel(lambda rows: self.columns(self.rows.take(rows)), tasks, "Reading rows")
-        return Columns.joined(parts, len(self.rows))
+        """The predictors of every training row, for the engines that need them all at once."""
+        return self.blocks.whole
 
     @property
     def is_collapsible(self) -> bool:
@@ -308,12 +311,20 @@ class Spec:
         information = np.empty(self.size)
         for predictor, layout, run in self.parts:
             information[run] = np.square(predictor.factor[:, :-1] @ layout.to_weights).sum(axis=0)
-        for term in self.pooled:
-            codes, weights = term.term.codes(self.rows), self.response.weights(self.rows)
-            squares = np.square(term.term.values(self.rows) - term.centres).T
-            information[term.run.latent] = np.ravel(
-                [np.bincount(codes, weights * s) for s in squares]
-            )
+        if self.pooled:
+            terms, response, size = self.pooled, self.response, self.size
+
+            def sums(part: Table) -> Array:
+                total, weights = np.zeros(size), response.weights(part)
+                for each in terms:
+                    codes, run = each.term.codes(part), each.run
+                    squares = weights * np.square(each.term.values(part) - each.centres).T
+                    total[run.latent] = np.ravel(
+                        [np.bincount(codes, s, run.levels) for s in squares]
+                    )
+                return total
+
+            information[self.width :] = self.rows.fold(sums)[self.width :]
         return information
 
     def typical_coefficient(self, coordinate: int) -> float:

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 from arviz_stats.base import array_stats
 from numpyro import handlers
 from numpyro.infer.util import log_density
@@ -96,3 +97,50 @@ def assert_matches_quadrature(posterior, points, weights):
         for ours, exact in ((values, axis), ((values - mean) ** 2, (axis - mean) ** 2)):
             error = np.sqrt(weights @ (exact - weights @ exact) ** 2 / ess(ours))
             assert abs(ours.mean() - weights @ exact) < 4.5 * error, name
+
+
+def streamed_table(rows=3000):
+    """Sorted by group, so that no block has every level."""
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame(
+        {
+            "x": rng.normal(size=rows),
+            "z": rng.random(rows),
+            "u": rng.random(rows),
+            "f": rng.choice(list("abc"), rows),
+            "g": np.sort(rng.integers(12, size=rows)),
+            "trials": rng.integers(1, 6, rows),
+            "w": rng.uniform(0.5, 2, rows),
+        }
+    )
+    intercepts, slopes = rng.normal(0, [0.3, 0.2], (12, 2))[table.g].T
+    eta = (0.5 + slopes) * table.x + np.sin(6 * table.z) + 0.3 * (table.f == "b") + intercepts
+    chance, utilities = 1 / (1 + np.exp(-eta)), np.outer(eta, [0, 1, -0.5])
+    return table.assign(
+        y=eta + table.z * table.u + rng.normal(0, np.exp(table.u - 1)),
+        event=1 * (rng.random(rows) < chance),
+        hits=rng.binomial(table.trials, chance),
+        count=rng.poisson(table.w * np.exp(0.5 * eta) * rng.gamma(4, 1 / 4, rows)),
+        kind=np.array(list("pqr"))[(utilities + rng.gumbel(size=(rows, 3))).argmax(axis=1)],
+    )
+
+
+STREAMED = {
+    "additive": ("y ~ x + f + s(z)", {}),
+    "transforms": ("y ~ scale(x) * f + poly(z, 3) + C(g)", {"freq_weights": "trials"}),
+    "tensors": ("y ~ s(z, k=8, period=(0, 1)) + ti(z, u, k=4) + ridge(x, w)", {"var_weights": "w"}),
+    "groups": ("y ~ x + s(z, k=8) + (1|g)", {}),
+    "slopes": ("y ~ x + (1 + x|g) + (1|g:f)", {"priors": "flat"}),
+    "binary": ("event ~ x + f + s(z, k=8)", {"family": "bernoulli"}),
+    "trials": ("hits ~ x + (1|g)", {"family": "binomial", "trials": "trials", "priors": "flat"}),
+    "counts": ("count ~ x + s(z, k=6) + offset(log(w))", {"family": "negative_binomial"}),
+    "classes": ("kind ~ x + f", {"family": "categorical"}),
+    "spread": (["y ~ x + s(z, k=8)", "sigma ~ u"], {}),
+}
+
+
+def assert_same_fit(fit, expected, table):
+    columns, rows = ["estimate", "sd", "lower", "upper"], table.iloc[::50]
+    summaries = (each.summary()[columns] for each in (fit, expected))
+    pd.testing.assert_frame_equal(*summaries, rtol=1e-8, atol=1e-8)
+    pd.testing.assert_frame_equal(fit.predict(rows), expected.predict(rows), rtol=1e-8, atol=1e-8)

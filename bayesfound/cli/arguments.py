@@ -55,6 +55,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model(compare, "two or more, with the same response")
     compare.add_argument("--group", metavar="COLUMN", help="leave out this column's groups whole")
 
+    for command in (fit, predict):
+        command.add_argument(
+            "--stream",
+            action=argparse.BooleanOptionalAction,
+            help="read the file a block at a time (by default, if it is large)",
+        )
     for command in (fit, predict, compare):
         add = command.add_argument_group("for files that can be read in two ways").add_argument
         add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")

@@ -3,7 +3,8 @@
 import argparse
 import json
 import math
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,12 @@ import pandas as pd
 import bayesfound as bf
 from bayesfound.cli.spreadsheet import as_csv
 from bayesfound.data.atomic import destination, replacing
+from bayesfound.data.conversion import learn_conversion
+from bayesfound.data.expressions import columns_in
 from bayesfound.data.formula import parse_formula
+from bayesfound.data.partitions import FileParts, open_partitions
 from bayesfound.data.sources import Source, open_source
+from bayesfound.data.table import ColumnType, Table
 from bayesfound.errors import counted, warn
 from bayesfound.terms import TERMS
 
@@ -50,24 +55,54 @@ def predict(options: argparse.Namespace, notes: Notes) -> str:
         raise bf.BayesfoundError(f"predict writes CSV, which {options.out} is not. Name it .csv.")
     saved, kept = bf.load(options.fit), list(dict.fromkeys(options.keep))
     # The header is found by the columns that this prediction cannot do without.
-    source = open_source(
-        _file(options), [*saved.needed(options.kind, options.groups), *kept], saved.all_rows.types
-    )
-    source.require(kept)
-    table = saved.predict(source, kind=options.kind, prob=options.prob, groups=options.groups)
-    if isinstance(table.columns, pd.MultiIndex):
-        table.columns = [f"{name}[{label}]" for name, label in table.columns]
-    if clashes := [name for name in kept if name in table.columns]:
-        raise bf.BayesfoundError(f"The output has its own column {clashes[0]!r}. Rename yours.")
-    if gaps := int(table.iloc[:, 0].isna().sum()):
-        warn(f"There is no prediction for {counted(gaps, 'row')}, as where a value is missing.")
-    columns = [source.cells(name).set_axis(table.index) for name in kept]
-    text = as_csv(pd.concat([*columns, table], axis=1))
+    wanted, types = [*saved.needed(options.kind, options.groups), *kept], saved.all_rows.types
+    unread = set(columns_in(saved.response.expression)).difference(saved.variables)
+
+    def lines() -> Iterator[str]:
+        gaps = 0
+        for i, (rows, cells) in enumerate(_blocks(_file(options), wanted, types, unread, kept)):
+            table = saved.predict(rows, kind=options.kind, prob=options.prob, groups=options.groups)
+            if isinstance(table.columns, pd.MultiIndex):
+                table.columns = [f"{name}[{label}]" for name, label in table.columns]
+            if clashes := [name for name in kept if name in table.columns]:
+                raise bf.BayesfoundError(
+                    f"The output has its own column {clashes[0]!r}. Rename yours."
+                )
+            gaps += int(table.iloc[:, 0].isna().sum())
+            columns = [each.set_axis(table.index) for each in cells]
+            yield as_csv(pd.concat([*columns, table], axis=1), has_header=i == 0)
+        if gaps:
+            warn(f"There is no prediction for {counted(gaps, 'row')}, as where a value is missing.")
+
     if not options.out:
-        return text.replace("\r\n", "\n")
-    with replacing(options.out) as draft:
-        draft.write_text(text, "utf-8", newline="")
+        sys.stdout.writelines(text.replace("\r\n", "\n") for text in lines())
+        return ""
+    with replacing(options.out) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+        stream.writelines(lines())
     return ""
+
+
+def _blocks(
+    file: bf.File,
+    wanted: list[str],
+    types: Mapping[str, ColumnType],
+    unread: set[str],
+    kept: list[str],
+) -> Iterator[tuple[Source | Table, list[pd.Series]]]:
+    """Yield the rows to predict with their `kept` cells: a large file's in parts."""
+    parts = open_partitions(file, wanted, types)
+    if not isinstance(parts, FileParts):
+        source = open_source(file, wanted, types)
+        source.require(kept)
+        yield source, list(map(source.cells, kept))
+        return
+    parts.require(kept)
+    names = [name for name in types if name in parts.names and name not in unread]
+    read = list(dict.fromkeys([*names, *kept]))
+    parts.keep(read)
+    conversion = learn_conversion(parts, names, trained=types)
+    for part in parts.each(read):
+        yield conversion.table(part, names), list(map(part.cells, kept))
 
 
 def compare(options: argparse.Namespace, notes: Notes) -> str:
@@ -114,7 +149,8 @@ def _check_outputs(outputs: Collection[str | None], inputs: Collection[str]) -> 
 
 def _file(options: argparse.Namespace) -> bf.File:
     dayfirst = None if options.dates is None else options.dates == "day-first"
-    return bf.File(options.data, options.decimal, dayfirst, options.sheet)
+    stream = getattr(options, "stream", None)
+    return bf.File(options.data, options.decimal, dayfirst, options.sheet, stream)
 
 
 def _model(

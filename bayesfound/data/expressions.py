@@ -9,8 +9,10 @@ import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.data.functions import ELEMENTWISE, LEARNED
+from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError
+from bayesfound.numerics.distinct import MOST_VALUES, Distinct
 from bayesfound.storable import storable
 
 
@@ -73,20 +75,55 @@ def constant(expression: Expression, owner: str) -> Any:
     return float(evaluate(expression, Table({}, {}, pd.RangeIndex(1))))
 
 
-def freeze(expression: Expression, table: Table, counts: Array) -> Expression:
+@dataclass(frozen=True, eq=False)
+class _Observed:
+    """An expression's training values, as `functions.Observations`."""
+
+    expression: Expression
+    table: Table
+    freq_weights: str | None
+
+    def total(self, function: Callable[[Array], Array]) -> Array:
+        x, weights = self.expression, self.freq_weights
+        return self.table.fold(
+            lambda part: function(numbers(x, part)) @ read_weights(weights, part),
+            names=[*columns_in(x), *filter(None, [weights])],
+        )
+
+    def distinct(self) -> Array:
+        return distinct_values(self.expression, self.table)
+
+    def loaded_for(self, what: str) -> tuple[Array, Array]:
+        table = self.table.loaded_for(what)
+        return numbers(self.expression, table), read_weights(self.freq_weights, table)
+
+
+def distinct_values(
+    expression: Expression, table: Table, change: Callable[[Array], Array] = np.asarray
+) -> Array:
+    """Return them sorted: of over a million, the extremes and a sample of the rest."""
+    return table.fold(
+        lambda part: Distinct.of(change(numbers(expression, part))),
+        Distinct.merged,
+        names=columns_in(expression),
+        size=MOST_VALUES,
+    ).values()
+
+
+def freeze(expression: Expression, table: Table, freq_weights: str | None) -> Expression:
     """Replace each transform that learns, such as scale(x), by one that holds what it learned."""
     if not isinstance(expression, Call):
         return expression
-    call = expression.map(lambda child: freeze(child, table, counts))
+    call = expression.map(lambda child: freeze(child, table, freq_weights))
     if call.function not in LEARNED:
         return call
     if not call.arguments:
         raise BayesfoundError(f"{call.text} needs a column as its first argument.")
     x, *options = call.arguments
-    values = numbers(x, table)
+    values = _Observed(x, table, freq_weights)
     positional = [constant(option, call.text) for option in options]
     named = {name: constant(option, call.text) for name, option in call.keywords.items()}
-    function, learned = _apply(call, LEARNED[call.function], values, counts, *positional, **named)
+    function, learned = _apply(call, LEARNED[call.function], values, *positional, **named)
     return Call(call.text, function, (x,), {k: Constant(k, v) for k, v in learned.items()})
 
 
@@ -153,6 +190,8 @@ def _apply(call: Call, function: Callable[..., Any], /, *arguments: Any, **keywo
     try:
         with np.errstate(all="ignore"):
             return function(*arguments, **keywords)
+    except BayesfoundError:
+        raise
     except TypeError as error:
         raise BayesfoundError(
             f"{call.text} has the wrong arguments. See the table of functions in docs/formulas.md."

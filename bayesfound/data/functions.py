@@ -1,7 +1,7 @@
 """The functions that a formula may call. Nothing else is ever evaluated."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from formulaic.transforms import basis_spline
@@ -16,56 +16,71 @@ Frozen = tuple[str, dict[str, Any]]
 """The name of a function in `ELEMENTWISE`, and the learned keywords to call it with."""
 
 
+class Observations(Protocol):
+    """A column's training values and their frequency weights. Each call may take a pass."""
+
+    def total(self, function: Callable[[Array], Array]) -> Array:
+        """Return the weighted sum of a function that maps (rows,) to (any, rows)."""
+
+    def distinct(self) -> Array: ...
+
+    def loaded_for(self, what: str) -> tuple[Array, Array]:
+        """Return all the values and their weights."""
+
+
 def _learn_scale(
-    x: Array, counts: Array, center: bool | float = True, scale: bool | float = True, ddof: int = 1
+    seen: Observations, center: bool | float = True, scale: bool | float = True, ddof: int = 1
 ) -> Frozen:
-    shift = float(np.average(x, weights=counts)) if center is True else float(center)
+    count, total = seen.total(lambda x: np.stack([np.ones_like(x), x]))
+    shift = float(total / count if center is True else center)
     if scale is True:
-        scale = float(np.sqrt(counts @ (x - shift) ** 2 / (counts.sum() - ddof)))
-        if np.ptp(x) == 0:
+        scale = float(np.sqrt(seen.total(lambda x: (x - shift) ** 2) / (count - ddof)))
+        may_be_constant = center is not True or not scale > 1e-9 * abs(shift)
+        if may_be_constant and len(seen.distinct()) == 1:
             raise ValueError("its values are all the same")
     return "frozen scale", {"shift": shift, "scale": float(scale or 1)}
 
 
-def _learn_center(x: Array, counts: Array) -> Frozen:
-    return _learn_scale(x, counts, scale=False)
+def _learn_center(seen: Observations) -> Frozen:
+    return _learn_scale(seen, scale=False)
 
 
 def _learn_standardize(
-    x: Array, counts: Array, center: bool = True, rescale: bool = True, ddof: int = 0
+    seen: Observations, center: bool = True, rescale: bool = True, ddof: int = 0
 ) -> Frozen:
-    return _learn_scale(x, counts, center, rescale, ddof)
+    return _learn_scale(seen, center, rescale, ddof)
 
 
-def _learn_poly(x: Array, counts: Array, degree: int = 1, raw: bool = False) -> Frozen:
+def _learn_poly(seen: Observations, degree: int = 1, raw: bool = False) -> Frozen:
     """Learn the recurrence bₖ₊₁ pₖ₊₁ = (x − aₖ) pₖ − bₖ pₖ₋₁ of orthonormal polynomials."""
     if require_integer("its degree", degree, 1) > limits.POLYNOMIAL_DEGREE:
         raise ValueError(f"the greatest degree is {limits.POLYNOMIAL_DEGREE}; use s() instead")
     if raw:
         return "frozen powers", {"degree": degree}
-    if degree >= len(np.unique(x)):
+    if degree >= len(seen.distinct()):
         raise ValueError(f"degree {degree} needs at least {degree + 1} distinct values")
-    shifts, norms = [], [float(np.sqrt(counts.sum()))]
-    previous, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
+    shifts: list[float] = []
+    norms = [float(np.sqrt(seen.total(np.ones_like)))]
     for _ in range(degree):
-        shifts.append(float(counts @ (x * current**2)))
-        following = (x - shifts[-1]) * current - norms[-1] * previous
-        norms.append(float(np.sqrt(counts @ following**2)))
-        previous, current = current, following / norms[-1]
+        shifts.append(float(seen.total(lambda x: x * _recurrence(x, shifts, norms)[-1] ** 2)))
+        norms.append(
+            float(seen.total(lambda x: _recurrence(x, shifts, [*norms, 1])[-1] ** 2)) ** 0.5
+        )
     return "frozen poly", {"shifts": shifts, "norms": norms}
 
 
-def _poly(x: Array, shifts: Sequence[float], norms: Sequence[float]) -> Array:
+def _recurrence(x: Array, shifts: Sequence[float], norms: Sequence[float]) -> list[Array]:
     columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
     for k, shift in enumerate(shifts):
         columns.append(((x - shift) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
-    return np.column_stack(columns[2:])
+    return columns[1:]
 
 
-def _learn_bs(x: Array, counts: Array, df: int | None = None, **options: Any) -> Frozen:
+def _learn_bs(seen: Observations, df: int | None = None, **options: Any) -> Frozen:
     limits.check_columns(df or 0, "bs()", "Lower df.")
     if options.get("degree", 3) > limits.POLYNOMIAL_DEGREE:
         raise ValueError(f"the greatest degree is {limits.POLYNOMIAL_DEGREE}")
+    x, counts = seen.loaded_for("bs()")
     copies = np.ceil(counts / max(1.0, counts.sum() / 1e6)).astype(int)
     state: dict[str, Any] = {}
     basis_spline(np.repeat(x, copies), df=df, **options, _state=state)
@@ -124,7 +139,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "where": lambda condition, yes, no: np.where(condition, yes, no),
     "frozen scale": lambda x, shift, scale: (x - shift) / scale,
     "frozen powers": lambda x, degree: np.column_stack([x**k for k in range(1, degree + 1)]),
-    "frozen poly": _poly,
+    "frozen poly": lambda x, shifts, norms: np.column_stack(_recurrence(x, shifts, norms)[1:]),
     "frozen bs": _bs,
 }
 """Functions of each row alone. Those whose names hold a space cannot be typed in a formula."""

@@ -1,12 +1,17 @@
 """Which rows of a training table count, and for how much."""
 
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import Table, name_rows
+from bayesfound.data.table import NAMED_ROWS, Table, name_rows
 from bayesfound.errors import BayesfoundError, counted
+
+NO_ROWS = "The data has no rows. Pass a table with at least one."
 
 
 def read_weights(name: str | None, table: Table) -> Array:
@@ -24,31 +29,64 @@ def read_weights(name: str | None, table: Table) -> Array:
     return weights
 
 
-def usable_rows(table: Table, weights: list[str], missing: str) -> tuple[Table, list[str]]:
-    """Drop the rows that are incomplete or weigh nothing, and return notes that say so."""
-    if len(table) == 0:
-        raise BayesfoundError("The data has no rows. Pass a table with at least one.")
+@dataclass(frozen=True, eq=False)
+class Omissions:
+    """The rows that are incomplete or weigh nothing, out of `given`."""
+
+    given: int
+    incomplete: int
+    weightless: int
+    gaps: Counter[str]  # By column.
+    first: pd.Index  # The labels of the first incomplete rows.
+
+    def merged(self, other: "Omissions") -> "Omissions":
+        return Omissions(
+            self.given + other.given,
+            self.incomplete + other.incomplete,
+            self.weightless + other.weightless,
+            self.gaps + other.gaps,
+            self.first.append(other.first)[:NAMED_ROWS],
+        )
+
+    @property
+    def usable(self) -> int:
+        return self.given - self.incomplete - self.weightless
+
+    def notes(self, missing: str) -> list[str]:
+        """Say what was left out; or refuse, if that is every row or `missing` forbids it."""
+        if self.given == 0:
+            raise BayesfoundError(NO_ROWS)
+        causes = ", ".join(f"{name}: {count:,}" for name, count in self.gaps.items())
+        if self.gaps and missing == "error":
+            raise BayesfoundError(
+                f"Values are missing in {name_rows(self.first, slice(None), self.incomplete)} "
+                f"({causes}). Fill them in, or pass missing='drop' to leave those rows out."
+            )
+        if self.incomplete == self.given:
+            raise BayesfoundError(
+                f"Every row has a missing value ({causes}). Fill them in, or leave such a column "
+                "out."
+            )
+        if not self.usable:
+            raise BayesfoundError("Every row has a weight of 0. Give some a positive weight.")
+        reasons = {f"missing values ({causes})": self.incomplete, "a weight of 0": self.weightless}
+        return [
+            f"Left out {counted(count, 'row')} of {self.given:,} for {reason}."
+            for reason, count in reasons.items()
+            if count
+        ]
+
+
+def usable_rows(table: Table, weights: Collection[str]) -> tuple[Table, Omissions]:
+    """Drop the rows that are incomplete or weigh nothing, and count them."""
     incomplete, gaps = table.missing(table.columns)
-    causes = ", ".join(f"{name}: {count:,}" for name, count in gaps.items())
-    if gaps and missing == "error":
-        raise BayesfoundError(
-            f"Values are missing in {name_rows(table.index, incomplete)} ({causes}). "
-            "Fill them in, or pass missing='drop' to leave those rows out."
-        )
-    if incomplete.all():
-        raise BayesfoundError(
-            f"Every row has a missing value ({causes}). Fill them in, or leave such a column out."
-        )
     weightless = np.zeros(len(table), bool)
     for name in weights:
         weightless |= (read_weights(name, table) == 0) & ~incomplete
-    if (incomplete | weightless).all():
-        raise BayesfoundError("Every row has a weight of 0. Give some a positive weight.")
-    reasons = {f"missing values ({causes})": incomplete, "a weight of 0": weightless}
-    notes = [
-        f"Left out {counted(int(rows.sum()), 'row')} of {len(table):,} for {reason}."
-        for reason, rows in reasons.items()
-        if rows.any()
-    ]
+    first = table.index[np.flatnonzero(incomplete)[:NAMED_ROWS]]
+    counts = (int(np.count_nonzero(rows)) for rows in (incomplete, weightless))
+    found = Omissions(len(table), next(counts), next(counts), Counter(gaps), first)
+    if found.usable == len(table):
+        return table, found
     used = ~(incomplete | weightless)
-    return (replace(table.take(used), used=used) if notes else table), notes
+    return replace(table.take(used), used=used), found

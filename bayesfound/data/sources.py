@@ -1,6 +1,7 @@
 """From whatever the user holds (pandas, polars, Arrow, a dict, a path) to a `Table`."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types as dtypes
 
-from bayesfound.data.files import File, header_names, read_file
+from bayesfound.data.files import File, read_file
+from bayesfound.data.sheets import header_names
 from bayesfound.data.table import ColumnType, Kind, Table, Values, name_rows
 from bayesfound.data.text import Spelling, days, read_text
 from bayesfound.errors import BayesfoundError, listing, suggestion
@@ -54,17 +56,7 @@ class Source:
         return replace(self, frame=frame, keeps_lines=True)
 
     def require(self, names: Collection[str]) -> None:
-        uses = Counter(self.names)
-        for name in names:
-            if not uses[name]:
-                raise BayesfoundError(
-                    f"The data has no column {name!r}.{suggestion(name, self.names)} "
-                    f"Its columns are: {listing(self.names, 12) or 'none'}."
-                )
-            if uses[name] > 1:
-                raise BayesfoundError(
-                    f"The data has more than one column named {name!r}. Rename or drop one."
-                )
+        require_columns(names, self.names)
 
     def cells(self, name: str) -> pd.Series:
         """Return a column as it stands."""
@@ -98,12 +90,31 @@ class _Converted(Source):
         return replace(self.rows, columns={name: self.rows.columns[name] for name in names})
 
 
+def is_dask(data: object) -> bool:
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(data, dask.DataFrame)
+
+
+def require_columns(names: Collection[str], available: Collection[str]) -> None:
+    uses = Counter(available)
+    for name in names:
+        if not uses[name]:
+            raise BayesfoundError(
+                f"The data has no column {name!r}.{suggestion(name, available)} "
+                f"Its columns are: {listing(available, 12) or 'none'}."
+            )
+        if uses[name] > 1:
+            raise BayesfoundError(
+                f"The data has more than one column named {name!r}. Rename or drop one."
+            )
+
+
 def open_source(data: Any, wanted: Collection[str], optional: Collection[str] = ()) -> Source:
     """Open a table. A file's header is found by the `wanted` names, and may hold others."""
     if isinstance(data, Source):
         return data
     if isinstance(data, Table):
-        return _Converted(pd.DataFrame(), list(data.columns), rows=data)
+        return _Converted(pd.DataFrame(), list(data.columns), rows=data.whole)
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
@@ -111,6 +122,8 @@ def open_source(data: Any, wanted: Collection[str], optional: Collection[str] = 
         data = data.set_axis(header_names(data.columns, [*wanted, *optional]), axis=1)
         if spelling:
             return Source(data, list(data.columns), spelling)
+    if is_dask(data):
+        data = data.compute()
     if isinstance(data, Mapping):
         data = _frame_from_mapping(data)
     if isinstance(data, pd.DataFrame):
@@ -124,7 +137,7 @@ def open_source(data: Any, wanted: Collection[str], optional: Collection[str] = 
         native = native.collect()
     if not isinstance(native, nw.DataFrame):
         raise BayesfoundError(
-            f"The data is a {type(data).__name__}. Pass a pandas, polars or Arrow table, "
+            f"The data is a {type(data).__name__}. Pass a pandas, polars, Arrow or Dask table, "
             "a dict of columns, or the path of a file."
         )
     return Source(native, native.columns)

@@ -1,18 +1,24 @@
 """The one in-memory form of a table, whatever library or file it came from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn, TypeAlias
+from functools import reduce
+from typing import Literal, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.numerics.runtime import added, in_parallel, slices
 from bayesfound.storable import storable
 
 Kind: TypeAlias = Literal["number", "integer", "boolean", "date", "label"]
 Values: TypeAlias = Array | pd.Categorical
+Result = TypeVar("Result")
+
+BLOCK_ROWS = 2**17
+NAMED_ROWS = 5
 
 
 @storable
@@ -47,8 +53,40 @@ class Table:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return Table(columns, self.types, self.index[rows], self.sources)
 
+    def fold(
+        self,
+        function: Callable[["Table"], Result],
+        merge: Callable[[Result, Result], Result] = added,
+        *,
+        names: Collection[str] | None = None,
+        size: int = BLOCK_ROWS,
+        task: str | None = "Reading rows",
+    ) -> Result:
+        """Make one pass: apply `function` to blocks of up to `size` rows, and merge the results.
+
+        Merges keep the rows' order. `names` lists the columns that are read, if not all are.
+        Whatever goes through here also runs on rows that are not in memory.
+        """
+        if len(self) <= size:
+            return function(self)
+        blocks = slices(len(self), size)
+        return reduce(merge, in_parallel(lambda rows: function(self.take(rows)), blocks, task))
+
+    @property
+    def is_loaded(self) -> bool:
+        return True
+
+    @property
+    def whole(self) -> "Table":
+        """The rows in memory."""
+        return self
+
+    def loaded_for(self, what: str) -> "Table":
+        """Return the rows in memory, for something that cannot be fitted a block at a time."""
+        return self
+
     def spaced(self, count: int) -> "Table":
-        """Return about this many rows, evenly through the table."""
+        """Return about this many rows, evenly through those that are at hand."""
         return self.take(slice(0, None, max(1, len(self) // count)))
 
     def sample(self, most: int) -> "Table":
@@ -147,7 +185,21 @@ def hashed(columns: Iterable[Values], rows: int) -> Array:
     return keys
 
 
-def name_rows(index: pd.Index, rows: Array | list[int]) -> str:
-    """Name some rows for an error message, by their labels or their lines in a file."""
+def joined(*tables: Table) -> Table:
+    """Stack tables that have the same columns."""
+
+    def join(parts: list[Values]) -> Values:
+        is_text = isinstance(parts[0], pd.Categorical)
+        return pd.api.types.union_categoricals(parts) if is_text else np.concatenate(parts)
+
+    columns = {name: join([each.columns[name] for each in tables]) for name in tables[0].columns}
+    return Table(columns, tables[0].types, tables[0].index.append([t.index for t in tables[1:]]))
+
+
+def name_rows(index: pd.Index, rows: Array | list[int] | slice, count: int | None = None) -> str:
+    """Name some rows for an error message, by their labels or their lines in a file.
+
+    `count` says how many there are, if these are only the first.
+    """
     labels, noun = index[rows], "line" if index.name == "line" else "row"
-    return f"{noun}{'s' * (len(labels) > 1)} {listing(labels, 5)}"
+    return f"{noun}{'s' * (len(labels) > 1)} {listing(labels, NAMED_ROWS, count)}"

@@ -68,10 +68,15 @@ def read_text(
     """
     in_file = spelling is not None
     spelling = spelling or Spelling()
-    stripped = text.str.strip()
     if trained and trained.kind == "label":
         return "label", _labels(text, in_file, trained.labels)
+    plain = _plain_numbers(text, spelling) if in_file or trained else None
+    is_whole = plain is not None and _kind_of(plain) == "integer"
+    is_code = is_whole and not trained and _are_codes(text, is_factor)
+    if plain is not None and not (is_code or np.isnan(plain).any()):
+        return "integer" if is_whole else "number", plain
 
+    stripped = text.str.strip()
     present = (stripped.notna() & ~stripped.str.lower().isin(_NOT_A_NUMBER)).to_numpy()
     cells = stripped[present]
     if cells.empty:
@@ -89,8 +94,7 @@ def read_text(
         numbers = None if is_code else _numbers(name, cells, spelling)
         if numbers is not None:
             values[present] = numbers
-            whole = (numbers == np.round(numbers)).all()
-            return ("integer" if whole else "number"), values
+            return _kind_of(numbers), values
     if not is_factor or trained:
         distinct = cells.drop_duplicates()
         if distinct.str.fullmatch(_CLOCK).all():
@@ -108,6 +112,17 @@ def read_text(
     if in_file and not is_factor:
         _refuse_near_duplicates(name, labels.categories)
     return "label", labels
+
+
+def settles_spelling(text: pd.Series, kind: Kind, spelling: Spelling | None) -> bool:
+    """Whether these cells took a decimal mark or an order of day and month from each other."""
+    spelling = spelling or Spelling()
+    if kind == "date":
+        return spelling.dayfirst is None and bool(text.str.match(rf"\s*{_YEAR_LAST}").any())
+    if spelling.decimal is not None:
+        return False
+    other = "." if spelling.marks == {","} else ","
+    return len(spelling.marks) > 1 or bool(text.str.contains(other, regex=False).any())
 
 
 def days(times: pd.Series) -> Array:
@@ -169,12 +184,23 @@ def _to_float(cells: pd.Series) -> Array:
     return cells.astype("float64[pyarrow]").to_numpy(float)
 
 
+def _kind_of(numbers: Array) -> Kind:
+    return "integer" if (numbers == np.round(numbers)).all() else "number"
+
+
+def _plain_numbers(cells: pd.Series, spelling: Spelling) -> Array | None:
+    """Return the numbers if every cell is one as a program writes it, which is quick to read."""
+    if cells.empty or spelling.decimal == "," or "," in spelling.marks:
+        return None
+    try:
+        return _to_float(cells)
+    except ValueError:
+        return None
+
+
 def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
-    if spelling.decimal != "," and "," not in spelling.marks:
-        try:
-            return _to_float(cells)
-        except ValueError:
-            pass
+    if (plain := _plain_numbers(cells, spelling)) is not None:
+        return plain
     readings = {
         mark: _to_float(
             cells.str.replace("−", "-")

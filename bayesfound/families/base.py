@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
-from scipy import special
 
 from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.errors import BayesfoundError, listing
@@ -25,6 +24,17 @@ class Corners(NamedTuple):
     targets: Array
     lower: Array
     upper: Array
+
+
+class Means(NamedTuple):
+    """Weighted means over the training rows, whose weights add up to `total`."""
+
+    total: float
+    response: float
+    magnitude: float  # Of the response.
+    offset: float
+    log_exposure: float  # The log of the mean of exp(offset).
+    classes: Array  # Each one's share, if the response has classes.
 
 
 @dataclass(frozen=True)
@@ -150,16 +160,16 @@ class Family(ABC):
         """Apply the inverse link, in NumPy or in JAX."""
         return LINKS[self.link].inverse(eta)
 
-    def centres(self, observed: Array, weights: Array, offset: Array) -> Sequence[float]:
+    def centres(self, means: Means) -> Sequence[float]:
         """Return link(mean response), net of offsets, for each location predictor."""
-        total = weights.sum()
-        mean = observed @ weights / total
+        mean, total = means.response, means.total
         if LINKS[self.link].log_odds and not 0 < mean < 1:
             mean = (mean * total + 0.5) / (total + 1)
         if self.link == "log":
-            mean = mean if mean > 0 else np.abs(observed) @ weights / total or 0.5 / total
-            return [np.log(mean) - special.logsumexp(offset, b=weights / total)]
-        return [LINKS[self.link].forward(mean) - offset @ weights / total]
+            return [
+                np.log(mean if mean > 0 else means.magnitude or 0.5 / total) - means.log_exposure
+            ]
+        return [LINKS[self.link].forward(mean) - means.offset]
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
         """Return one row's positive working weight: the Fisher information in η."""

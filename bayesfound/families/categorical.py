@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.families.base import Family, Values
+from bayesfound.families.base import Family, Means, Values
 from bayesfound.storable import storable
 
 
@@ -41,9 +41,8 @@ class Categorical(Family):
         odds = namespace(eta).exp(logits - logits.max(axis=0, keepdims=True))
         return odds / odds.sum(axis=0, keepdims=True)
 
-    def centres(self, observed: Array, weights: Array, offset: Array) -> Sequence[float]:
-        totals = np.bincount(observed.astype(int), weights)
-        return np.log(totals[1:] / totals[0]) - offset @ weights / weights.sum()
+    def centres(self, means: Means) -> Sequence[float]:
+        return list(np.log(means.classes[1:] / means.classes[0]) - means.offset)
 
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _Classes(jnp.moveaxis(with_baseline(eta), 0, -1), validate_args=False)

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.families.base import Corners, Family, Values
+from bayesfound.families.base import Corners, Family, Means, Values
 from bayesfound.families.bernoulli import Bernoulli
 from bayesfound.storable import storable
 
@@ -54,8 +54,8 @@ class Hinge(Bernoulli):
     def corners(self, observed: Array, precision: Array, parameters: Array) -> Corners:
         return Corners(2 * observed - 1, observed - 1, observed)
 
-    def centres(self, observed: Array, weights: Array, offset: Array) -> list[float]:
-        return [-offset @ weights / weights.sum()]
+    def centres(self, means: Means) -> list[float]:
+        return [-means.offset]
 
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _Margin(eta, self.is_rounded)

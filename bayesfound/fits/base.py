@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.checks.residuals import Residuals, observations
+from bayesfound.data.streamed import SAMPLED_ROWS, is_far
 from bayesfound.data.table import Table, Withheld
 from bayesfound.errors import (
     BayesfoundError,
@@ -55,6 +57,7 @@ class Fit(Forecaster):
     _draws: Draws
     _edf: Array  # Of each latent coordinate.
     heading: str
+    sampled_from: "Fit | None" = None  # The fit with all the rows, if this has a sample of them.
     _latent: Array  # The estimate.
     remarks: list[str]
     _scale_draws: Array  # (any, scales)
@@ -210,6 +213,29 @@ class Fit(Forecaster):
         from bayesfound.fits.export import to_tree
 
         return to_tree(self._draws, self._mixture(self.seed), self._log_prior)
+
+    @property
+    def at_hand(self) -> Self:
+        return self._on_sample if is_far(self.rows) else self
+
+    @cached_property
+    def _on_sample(self) -> Self:
+        edf, rows = self._edf, self.rows.sample(SAMPLED_ROWS)
+        note = (
+            f"Checks, scores and pictures use a random {len(rows):,} of the {len(self.rows):,} "
+            "rows that were fitted."
+        )
+        fit = self._with_spec(replace(self.spec, rows=rows, notes=(*self.spec.notes, note)))
+        vars(fit.spec)["information"], fit._edf = self.spec.information, edf
+        fit.sampled_from = self
+        return fit
+
+    def _with_spec(self, spec: Spec) -> Self:
+        return type(self)(**self.stored() | {"spec": spec})  # type: ignore[arg-type]
+
+    @abstractmethod
+    def stored(self) -> dict[str, object]:
+        """Return the arguments that make this fit again."""
 
     @property
     def variables(self) -> tuple[str, ...]:

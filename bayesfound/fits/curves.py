@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesfound.arrays import Array
+from bayesfound.data.streamed import at_hand, is_far
 from bayesfound.data.table import Table
 from bayesfound.numerics.runtime import computing, in_parallel, slices
 from bayesfound.predictive.grid import Grid, crossed
@@ -50,6 +51,8 @@ class Evaluator:
 
     def averaged(self, grid: Grid, rows: Table, quantity: Quantity, omitted: set[str]) -> Array:
         """Return the quantity's mean over `rows` at each point: (classes or 1, points, draws)."""
+        if is_far(rows):
+            return self._averaged_far(grid, rows, quantity, omitted)
         spec, counts, points = self.spec, self.spec.response.counts(rows), grid.points
         reads = {name: own for name, own in spec.reads.items() if name not in omitted}
         others = {
@@ -70,6 +73,25 @@ class Evaluator:
                 labels = [label for label in moving if others[label] == names]
                 total = total + self._crossed_mean(points, rows, labels, names)
             return quantity.of(total)
+
+    def _averaged_far(
+        self, grid: Grid, rows: Table, quantity: Quantity, omitted: set[str]
+    ) -> Array:
+        """Average over a sample in every draw, and correct that by a pass at the mean draw."""
+        latent = np.hstack([self.latent, self.latent.mean(axis=1, keepdims=True)])
+        scales = np.hstack([self.scales, self.scales[:, :1]])
+        rough = Evaluator(self.spec, latent, scales).averaged(
+            grid, at_hand(rows), quantity, omitted
+        )
+        one = Evaluator(self.spec.without_rows, latent[:, -1:], scales[:, -1:])
+        quantity = replace(quantity, spec=one.spec)
+
+        def sums(part: Table) -> tuple[Array, float]:
+            count = one.spec.response.counts(part).sum()
+            return count * one.averaged(grid, part, quantity, omitted), count
+
+        total, count = rows.fold(sums, task="Averaging")
+        return quantity.moved(rough[..., :-1], rough[..., -1:], total / count)
 
     def _crossed_mean(
         self, points: Table, rows: Table, labels: list[str], shared: Collection[str]

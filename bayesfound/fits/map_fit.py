@@ -69,6 +69,9 @@ class MapFit(Fit):
     def stored(self) -> dict[str, object]:
         return {"mode": self._mode}
 
+    def _with_spec(self, spec: Spec) -> "MapFit":
+        return MapFit(replace(self._mode, spec=spec))
+
     def loo(self, group: object = None) -> "Loo | ELPDData":
         """Return leave-one-out scores from the leverages, with the amounts of smoothing held.
 

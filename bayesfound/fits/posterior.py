@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
@@ -183,10 +184,12 @@ class Posterior(Sampled):
 
     def refit_mode(self) -> MapFit:
         """Return the `MapFit` of the same model."""
-        if is_machine(self.spec):
+        spec = (self.sampled_from or self).spec
+        if is_machine(spec):
             raise BayesfoundError("A support vector machine's mode comes from model.map().")
-        with computing(self.spec.dense_size):
-            return MapFit(find_map(self.spec, None))
+        with computing(spec.dense_size):
+            mode = MapFit(find_map(spec, None))
+        return mode._with_spec(replace(mode.spec, rows=self.rows)) if self.sampled_from else mode
 
     def log_evidence(self) -> Estimate:
         """Return log p(y), with every constant, as a float whose `se` is its Monte Carlo error.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
+from bayesfound.data.streamed import at_hand
 from bayesfound.errors import BayesfoundError, listing, require_choice
 from bayesfound.fits.curves import Evaluator
 from bayesfound.names import resolve
@@ -66,7 +67,7 @@ def column_subject(
     def evaluate(grid: Grid) -> Curves:
         return spread(lambda at: at.averaged(grid, rows, quantity, omitted), is_exact)
 
-    domain = Domain.of(rows, spec.factors, spec.response.freq_weights)
+    domain = Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights)
     return Subject(domain, (name,), spec.variables(omitted), evaluate, quantity.classes)
 
 
@@ -84,7 +85,10 @@ def _term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subjec
             f"{name} has no single curve. Name one term that has a column, or see summary()."
         )
     rows = Rows.read(spec, data, spec.reads.keys() - labels, counts=True).table
-    domain, term = Domain.of(rows, spec.factors, spec.response.freq_weights), design.part(label)
+    domain, term = (
+        Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights),
+        design.part(label),
+    )
     is_plain = term is not None and not isinstance(term, Grouping)
     # A smooth is centred already, and a factor keeps its baseline.
     is_centred = isinstance(term, Dictionary) or (

@@ -6,6 +6,7 @@ mean, as REML does, stops that (Smyth 2002).
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.modes import spread_starts
 from bayesfound.inference.newton import maximise
+from bayesfound.inference.passes import Passes, working_weights
 from bayesfound.inference.target import Target
 from bayesfound.numerics.marginal import Quadratic
 
@@ -24,16 +26,15 @@ _ITERATIONS = 40
 class Balanced:
     theta: Array
     latent: Array
-    weights: Array  # Each row's working weight for the mean.
 
 
-def balance(axes: Axes, likelihood: Likelihood, latent: Array) -> Balanced:
+def balance(axes: Axes, passes: Passes, latent: Array) -> Balanced:
     """Alternate damped scoring steps with steps on θ, from supple curves."""
-    theta, tilt, columns = axes.typical, np.zeros_like(latent), likelihood.columns
-    rows = likelihood.expand(latent, axes.parameters(theta))
+    theta, tilt = axes.typical, np.zeros_like(latent)
+    parameters = axes.parameters(theta)
+    totals = passes.expand(latent, parameters, working_weights)
     for iteration in range(_ITERATIONS):
-        slope = likelihood.transposed_times(rows.score) + tilt
-        target = Target(axes, Quadratic.at(latent, likelihood.gram(rows.working), slope))
+        target = Target(axes, Quadratic.at(latent, totals.gram, totals.gradient + tilt))
         if iteration == 0:
             theta = max((start for start, _ in spread_starts(target, 1.0)), key=np.sum)
         elif iteration > 3:
@@ -45,15 +46,18 @@ def balance(axes: Axes, likelihood: Likelihood, latent: Array) -> Balanced:
             theta = maximise(target.local, theta, box, 0.1).point
         fit = target.conditional(theta)
         step = target.to_latent(fit.mean) - latent
-        change = np.abs(columns.times(step)[1:]).max()
+        change = passes.reach(step)[1:].max()
         moved = latent + step / max(1.0, change)
-        trial = likelihood.expand(moved, rows.parameters)
-        if not np.isfinite(trial.value):
+        totals = passes.expand(moved, parameters, working_weights)
+        if not np.isfinite(totals.value):
             break
-        covariances = columns.covariances(fit.loadings)
-        covariances[1:], covariances[:, 1:] = 0, 0
-        tilt = likelihood.skew(rows, covariances)[0]
-        latent, rows = moved, trial
+        tilt, latent = passes.fold(partial(_tilt, latent, parameters, fit.loadings)), moved
         if change < 0.03 and iteration > 5:
             break
-    return Balanced(theta, latent, rows.working[0, 0])
+    return Balanced(theta, latent)
+
+
+def _tilt(latent: Array, parameters: Array, loadings: Array, block: Likelihood) -> Array:
+    covariances = block.columns.covariances(loadings)
+    covariances[1:], covariances[:, 1:] = 0, 0
+    return block.skew(block.columns.predictors(latent), parameters, covariances)[0]

@@ -6,7 +6,7 @@ from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.gaussian import gaussian_target
-from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.passes import Passes
 from bayesfound.inference.stand_ins import approximate, other_priors
 from bayesfound.inference.surrogate import noise_direction
 from bayesfound.reshaping import anchored, held, restated
@@ -27,10 +27,10 @@ def mean_edf(spec: Spec, draws: Draws) -> Array:
         target = gaussian_target(axes)
         target = approximate(target, 1e-3)[0].target if other_priors(spec) else target
     else:
-        likelihood, centre = Likelihood(spec, spec.family), np.median(thetas, axis=0)
+        passes, centre = Passes(spec, spec.family), np.median(thetas, axis=0)
         latent = draws.latent.mean(axis=(0, 1))
-        target = likelihood.working_target(axes, latent, centre)
-        target = target.with_noise(noise_direction(axes, likelihood, latent, centre), centre)
+        target = passes.working_target(axes, latent, centre)
+        target = target.with_noise(noise_direction(axes, passes, latent, centre), centre)
 
     # Evenly through the draws in order of suppleness, which removes most of the noise.
     points = target.point(thetas)

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesfound.arrays import AnyArray, Array
+from bayesfound.data.table import Table
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.gaussian import gaussian_target
@@ -51,8 +52,13 @@ def log_evidence(spec: Spec, draws: Draws, rng: np.random.Generator) -> tuple[fl
 
 def _gaussian_constant(spec: Spec) -> float:
     """What −n log σ − RSS/2σ² leaves out of the log likelihood."""
-    counts, precisions = spec.response.counts(spec.rows), spec.response.precisions(spec.rows)
-    return float(counts @ (np.log(precisions) - _LOG_TWO_PI)) / 2
+    response = spec.response
+
+    def logs(part: Table) -> float:
+        return float(response.counts(part) @ np.log(response.precisions(part)))
+
+    total = spec.rows.fold(logs, names=response.variables) if response.var_weights else 0.0
+    return float(total - spec.count * _LOG_TWO_PI) / 2
 
 
 def _collapsed(axes: Axes, draws: Draws) -> tuple[Array, Density]:

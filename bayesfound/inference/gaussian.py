@@ -1,16 +1,22 @@
 """The exact target under Gaussian noise, from the triangular factor or from indexed groups."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
+from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.passes import Passes
 from bayesfound.inference.target import Target
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.marginal import Conditional, Quadratic
-from bayesfound.numerics.triangular import invert, triangular_factor
+from bayesfound.numerics.triangular import invert, triangular_factor, with_fixed_signs
 from bayesfound.spec import Spec
+
+# So that all of a model's fits share one pass.
+_KNOWN: WeakKeyDictionary[Spec, Quadratic] = WeakKeyDictionary()
 
 
 def gaussian_target(axes: Axes) -> Target:
@@ -20,7 +26,38 @@ def gaussian_target(axes: Axes) -> Target:
 
 
 def gaussian_quadratic(spec: Spec) -> Quadratic:
-    return _from_root(*spec.reduced, spec.count, 0) if spec.is_reduced else _from_rows(spec)
+    if spec.is_reduced:
+        return _from_root(*spec.reduced, spec.count, 0)
+    if spec not in _KNOWN:
+        _KNOWN[spec] = _from_rows(spec)
+    return _KNOWN[spec]
+
+
+def _from_rows(spec: Spec) -> Quadratic:
+    """Take cross-products in one pass, about the fit without groups.
+
+    If the groups explain nearly all that is left, a second pass keeps the digits of the rest.
+    """
+    passes = Passes(spec, spec.family, keeps=False)
+
+    def about(anchor: Array) -> Quadratic:
+        def sums(block: Likelihood) -> tuple[Bordered, Array, float]:
+            observed, weights = block.data[0], block.data[1] * block.data[2]
+            residual = observed - block.columns.predictors(anchor)[0]
+            slope = block.transposed_times((weights * residual)[None])
+            return block.gram(weights[None, None]), slope, weights @ residual**2
+
+        return Quadratic.at(anchor, *passes.fold(sums, task="Reading rows"), spec.count)
+
+    def nearly_least(gram: Bordered, moment: Array) -> Array:
+        return gram.plus_diagonal(1e-7 * gram.diagonal() + 1e-300).factor().solve(moment)
+
+    (dense, targets), anchor = spec.reduced, np.zeros(spec.size)
+    if spec.width:
+        anchor[: spec.width] = nearly_least(Bordered.of(dense.T @ dense), targets @ dense)
+    first = about(anchor)
+    anchor = nearly_least(first.gram, first.moment)
+    return first if first.squares(anchor) > 1e-3 * first.height else about(anchor)
 
 
 def _from_root(columns: Array, response: Array, count: float, orthogonal: int) -> Quadratic:
@@ -31,19 +68,6 @@ def _from_root(columns: Array, response: Array, count: float, orthogonal: int) -
         np.zeros(columns.shape[1]), gram, response @ columns, float(response @ response), count
     )
     return quadratic._replace(root=np.column_stack([columns, response]))
-
-
-def _from_rows(spec: Spec) -> Quadratic:
-    """Take cross-products, and then the residuals again at a nearly unpenalised fit."""
-    columns, weights = spec.training, spec.response.weights(spec.rows)
-    gram = columns.gram(weights[None, None], spec.size, spec.last)
-    response = spec.response.observed(spec.rows) - columns.offset[:, 0]
-    ridge = 1e-7 * gram.diagonal() + 1e-300
-    moment = columns.transposed_times((weights * response)[None], spec.size)
-    anchor = gram.plus_diagonal(ridge).factor().solve(moment)
-    residual = response - columns.times(anchor)[0]
-    slope = columns.transposed_times((weights * residual)[None], spec.size)
-    return Quadratic.at(anchor, gram, slope, weights @ residual**2, spec.count)
 
 
 class ReducedTarget(Target):
@@ -104,9 +128,9 @@ def _diagonalise(columns: Array, precision: Array, noise: float) -> tuple[Array,
     """Return U that makes UᵀXᵀXU and Uᵀdiag(precision)U diagonal, and the latter's diagonal."""
     gram, size = columns.T @ columns, len(precision)
     norms = np.sqrt(np.diag(gram))
-    if (np.abs(gram - np.diag(np.diag(gram))) <= 1e-14 * np.outer(norms, norms)).all():
+    if (np.abs(gram - np.diag(np.diag(gram))) <= 1e-13 * np.outer(norms, norms)).all():
         return np.eye(size), precision
     whitening = invert(triangular_factor(np.vstack([columns / noise, np.diag(np.sqrt(precision))])))
     _, strengths, rotation = np.linalg.svd(np.sqrt(precision)[:, None] * whitening)
     strengths[np.count_nonzero(precision) :] = 0
-    return whitening @ rotation.T, strengths**2
+    return whitening @ with_fixed_signs(rotation).T, strengths**2

@@ -1,6 +1,6 @@
 """Laplace's method: the coefficients' mode at θ by penalised Newton steps, and θ's marginal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,16 +10,20 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.balance import Balanced, balance
-from bayesfound.inference.likelihood import Derivatives, Likelihood
+from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.modes import climb_from, find_modes, require_modes, spread_starts
 from bayesfound.inference.newton import near_zero
+from bayesfound.inference.passes import Passes, Totals, observed_weights, working_weights
 from bayesfound.inference.stand_ins import OtherPriors
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.marginal import Conditional
 
+ROUGH_GAIN = 0.1
 _ITERATIONS = 100
 _HALVINGS = 40
 _COLLAPSE = 16.0
+_STALE_SKEW = 1e-4
+_SAMPLED_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,28 +34,42 @@ class Settled:
     latent: Array
     step: Array
     gain: float  # About twice what the step would add to the log density.
-    rows: Derivatives
-    weights: Array
+    totals: Totals
+    is_observed: bool  # Whether the weights are the observed ones, or else the working ones.
     target: Target
     fit: Conditional
     cornered: list[int]
-    likelihood: Likelihood
+    passes: Passes
 
-    @cached_property
-    def covariances(self) -> Array:
-        return self.likelihood.columns.covariances(self.fit.loadings)
+    @property
+    def parameters(self) -> Array:
+        return self.target.axes.parameters(self.theta)
 
     def positive_target(self) -> Target:
         """Return the expansion with positive weights, which can be factorised at any θ."""
-        if self.rows.positive is self.weights:
-            return self.target
-        quadratic = self.likelihood.quadratic(self.latent, self.rows, self.rows.positive)
-        return Target(self.target.axes, quadratic, (self.target.mean, self.target.precision))
+        return self._working if self.is_observed and self.totals.indefinite else self.target
+
+    @cached_property
+    def _working(self) -> Target:
+        working = self.passes.working_target(self.target.axes, self.latent, self.theta)
+        return working.with_priors(self.target.mean, self.target.precision)
 
     @cached_property
     def skew(self) -> tuple[Array, Array]:
         """The gradient of −½ log|ZᵀWZ + P| in the latent vector and in the family's parameters."""
-        return self.likelihood.skew(self.rows, self.covariances)
+        return self.passes.skew(self.latent, self.parameters, self.fit.loadings)
+
+    def is_within(self, tolerance: float) -> bool:
+        """Among many rows the expansion is so good that more can be left to `step`."""
+        allowance = np.clip(len(self.target.spec.rows) / self.target.spec.size / 10, 1, 1e3)
+        return self.gain < tolerance or (
+            self.gain < allowance * tolerance and self.shift(self.step) < 0.02
+        )
+
+    def shift(self, step: Array) -> float:
+        """Return about how far a step moves a typical row's predictors, in their units."""
+        squares = max(step @ self.totals.gram.times(step), 0) / max(self.totals.weight, 1e-300)
+        return float(np.sqrt(squares)) / self.target.spec.predictors[0].spread
 
 
 class Laplace:
@@ -59,21 +77,34 @@ class Laplace:
 
     def __init__(self, axes: Axes, start: Array | None, tolerance: float) -> None:
         self.axes, self.tolerance, self.others = axes, tolerance, OtherPriors(axes.spec)
-        self.likelihood = Likelihood(axes.spec, axes.spec.family.smoothed())
-        self.start = self.others.inside(np.zeros(axes.spec.size) if start is None else start)
+        self.passes, self._given = Passes(axes.spec, axes.spec.family.smoothed()), start
         self._last: Settled | None = None
+        self._skewed: Settled | None = None
         self._secant: tuple[Local, Array] | None = None
+
+    @cached_property
+    def start(self) -> Array:
+        """The given start, or the mode of a sample of many rows, which saves most of the passes."""
+        spec, start = self.axes.spec, self._given
+        count = max(_SAMPLED_ROWS, 20 * spec.dense_size)
+        if start is None and len(spec.rows) > 4 * count and not spec.family.modelled:
+            sample = Axes(replace(spec, rows=spec.rows.sample(count)), self.axes.sampling)
+            if found := Laplace(sample, None, 1.0).settle(self.axes.typical):
+                start = found.latent + found.step
+                start = start if np.abs(start / spec.spreads).max() < 1e3 else None
+        return self.others.inside(np.zeros(spec.size) if start is None else start)
 
     def settle(self, theta: Array, tolerance: float | None = None) -> Settled | None:
         """Climb until a step would gain less than the tolerance. None if no mode is reached."""
-        likelihood, parameters = self.likelihood, self.axes.parameters(theta)
+        parameters, tolerance = self.axes.parameters(theta), tolerance or self.tolerance
+        last = self._last
+        if last and last.is_within(tolerance) and np.array_equal(last.theta, theta):
+            return last
         mean, base = self.axes.normal_priors
         prior = self.axes.penalties(self.others.without(base)).at(self.axes.free(theta))
-        if self._last and tolerance is None and np.array_equal(self._last.theta, theta):
-            return self._last
 
-        def height(latent: Array) -> tuple[float, Array, Derivatives]:
-            rows, centred = likelihood.expand(latent, parameters), latent - mean
+        def height(latent: Array) -> tuple[float, Array, Totals]:
+            rows, centred = self.passes.expand(latent, parameters, observed_weights), latent - mean
             total = rows.value - centred @ prior.times(centred) / 2 + self.others.density(latent)
             return total, latent, rows
 
@@ -87,7 +118,7 @@ class Laplace:
             if not (settled := self._expand(theta, latent, rows)):
                 return None
             step, gain = settled.step, settled.gain
-            if gain < (tolerance or self.tolerance):
+            if settled.is_within(tolerance):
                 break
             for share in 0.5 ** np.arange(_HALVINGS):
                 trial = height(latent + share * step)
@@ -120,11 +151,11 @@ class Laplace:
         """
         if not (settled := self.settle(theta)):
             return Local.impossible(theta)
-        axes, fit, rows = self.axes, settled.fit, settled.rows
-        in_latent, in_parameters = settled.skew
+        axes, fit, rows = self.axes, settled.fit, settled.totals
+        in_latent, in_parameters = self._skew_at(settled)
         to_theta = axes.spread[:, : len(in_parameters)]
         # Scaling all the weights by this much changes the determinant as the parameters do.
-        edf = np.einsum("kli,kli->", settled.covariances, settled.weights)
+        edf = fit.edf.sum()
         direction = to_theta @ in_parameters / edf if edf > 1e-9 else np.zeros(len(theta))
         frozen = settled.target.with_noise(direction, theta).local(theta, fit)
 
@@ -134,9 +165,7 @@ class Laplace:
             * settled.target.penalties.slopes(axes.free(theta), pull[:, None], fit.mean[:, None])[0]
         )
         moved = axes.spread @ moved
-        if len(in_parameters):
-            shifts = self.likelihood.columns.times(pull + settled.step)
-            moved += to_theta @ np.einsum("fki,ki->f", rows.mixed, shifts)
+        moved += to_theta @ rows.mixed @ (pull + settled.step)
         own = self.others.excess(settled.target, settled.latent + settled.step)
         value = frozen.value + rows.value + in_latent @ settled.step + own
         tiny = near_zero(frozen) & ~axes.is_family
@@ -148,21 +177,22 @@ class Laplace:
 
     @cached_property
     def balanced(self) -> Balanced:
-        return balance(self.axes, self.likelihood, self.start)
+        return balance(self.axes, self.passes, self.start)
 
     def modes(self, tolerance: float) -> list[Local]:
         """Return the distinct maxima of θ's marginal, best first; none if σ collapses in all."""
         axes, family, theta, starts = self.axes, self.axes.spec.family, self.axes.typical, []
         if family.modelled:
             theta, self.start, self._last = self.balanced.theta, self.balanced.latent, None
-        if first := self.settle(theta, 0.1):
+        if first := self.settle(theta, ROUGH_GAIN):
             if family.parameters:
                 # The family's parameters decide what counts as noise, so they settle first.
                 held = ~axes.is_family if axes.is_family.any() else None
                 starts = [(start, held) for start, _ in spread_starts(first.positive_target(), 1.0)]
             else:
                 starts = [(mode.point, None) for mode in find_modes(first.target, 0.01)]
-            self._last, self.start = None, self.start if family.modelled else first.latent
+            self.start = self.start if family.modelled else first.latent
+            self._last = None if family.parameters else first
         if not family.modelled:
             return require_modes(climb_from(starts, self.local, axes, tolerance))
         found = climb_from([(theta, None), *starts[:3]], self.local, axes, tolerance)
@@ -173,20 +203,41 @@ class Laplace:
         self._last = None
         if not (settled := self.settle(theta)):
             return True
-        weights = settled.rows.working[0, 0]
-        is_sharp = weights > _COLLAPSE * self.balanced.weights
-        return bool((is_sharp & (weights * settled.covariances[0, 0] > 0.9)).any())
+        latent, parameters, loadings = settled.latent, settled.parameters, settled.fit.loadings
+        before = self.balanced.latent, self.axes.parameters(self.axes.typical)
 
-    def _starts(self, theta: Array) -> Sequence[Array]:
-        if not (last := self._last):
-            return [self.start]
-        predicted = last.target.to_latent(last.target.conditional(theta).mean)
-        is_near = np.abs(theta - last.theta).max(initial=0) <= 2.01
-        return [*[self.others.inside(predicted)] * int(is_near), self.start]
+        def collapsed(block: Likelihood) -> int:
+            weights = block.expand(latent, parameters).working[0, 0]
+            is_sharp = weights > _COLLAPSE * block.expand(*before).working[0, 0]
+            leverages = weights * block.columns.covariances(loadings)[0, 0]
+            return int((is_sharp & (leverages > 0.9)).any())
 
-    def _expand(self, theta: Array, latent: Array, rows: Derivatives) -> Settled | None:
-        for weights in (rows.observed, rows.working):
-            target = Target(self.axes, self.likelihood.quadratic(latent, rows, weights))
+        return bool(self.passes.fold(collapsed))
+
+    def _skew_at(self, settled: Settled) -> tuple[Array, Array]:
+        """Among many rows the skew is slight and steady, and an earlier one saves a pass."""
+        if (known := self._skewed) and not settled.parameters.size:
+            size = np.sqrt(known.skew[0] @ known.fit.covariance_times(known.skew[0]))  # In sds.
+            change = np.abs(settled.fit.edf - known.fit.edf).sum() / max(known.fit.edf.sum(), 1e-9)
+            if size * (change + known.shift(settled.latent - known.latent)) < _STALE_SKEW:
+                return known.skew
+        self._skewed = settled
+        return settled.skew
+
+    def _starts(self, theta: Array) -> Iterator[Array]:
+        if last := self._last:
+            predicted = last.target.to_latent(last.target.conditional(theta).mean)
+            is_near = np.abs(theta - last.theta).max(initial=0) <= 2.01
+            if is_near or (not last.parameters.size and last.shift(predicted - last.latent) < 0.3):
+                yield self.others.inside(predicted)
+        yield self.start
+        yield self.others.inside(np.zeros(self.axes.spec.size))
+
+    def _expand(self, theta: Array, latent: Array, totals: Totals) -> Settled | None:
+        for is_observed in (True, False):
+            if not is_observed:
+                totals = self.passes.expand(latent, self.axes.parameters(theta), working_weights)
+            target = Target(self.axes, totals.quadratic(latent))
             fit, cornered = target.conditional(theta), list[int]()
             if np.isfinite(fit.log_density):
                 if self.others.coordinates:
@@ -195,7 +246,16 @@ class Laplace:
                 step = self.others.inside(target.to_latent(fit.mean)) - latent
                 gain = step @ (target.quadratic.gram.times(step) + fit.prior.times(step))
                 return Settled(
-                    theta, latent, step, gain, rows, weights, target, fit, cornered, self.likelihood
+                    theta,
+                    latent,
+                    step,
+                    gain,
+                    totals,
+                    is_observed,
+                    target,
+                    fit,
+                    cornered,
+                    self.passes,
                 )
         return None
 

@@ -1,7 +1,6 @@
-"""Passes over the training rows: the log likelihood and its derivatives, from the family's own
-NumPyro distribution.
+"""The log likelihood of rows in memory, and its derivatives, from the family's own distribution.
 
-Rows go to the compiled kernels in tiles of one size, so a new n compiles nothing.
+Rows go to the compiled kernels in tiles of two sizes, so a new n seldom compiles anything.
 """
 
 import copy
@@ -14,16 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesfound.arrays import AnyArray, Array
+from bayesfound.data.table import Table
 from bayesfound.families.base import Family
-from bayesfound.inference.axes import Axes
-from bayesfound.inference.target import Target
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import in_parallel, padded, slices, to_device
 from bayesfound.numerics.wide import Wide
 from bayesfound.spec import Spec
 
-_TILE_ROWS = 1024
+_TILE_ROWS, _LARGE_TILE_ROWS = 1024, 8192
 _TILE_DRAWS = 128
 
 
@@ -67,14 +65,24 @@ class Derivatives:
 
 
 class Likelihood:
-    """`shares` multiplies each row's log density, as holding rows out needs."""
+    """Of all the training rows, or of one `block` of them with its columns.
 
-    def __init__(self, spec: Spec, family: Family, shares: Array | float = 1.0) -> None:
-        self.spec, self.family, self.columns = spec, family, spec.training
-        response, rows = spec.response, spec.rows
+    `shares` multiplies each row's log density, as holding rows out needs.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        family: Family,
+        shares: Array | float = 1.0,
+        block: tuple[Table, Columns] | None = None,
+    ) -> None:
+        self.spec, self.family, response = spec, family, spec.response
+        self.columns, rows = block[::-1] if block else (spec.training, spec.rows.whole)
         powers = shares * response.counts(rows) * response.powers(rows)
         self.data = np.stack([response.observed(rows), response.precisions(rows), powers])
-        self._tiles = slices(len(rows), _TILE_ROWS)
+        self._tile = _LARGE_TILE_ROWS if len(rows) > 6 * _TILE_ROWS else _TILE_ROWS
+        self._tiles = slices(len(rows), self._tile)
 
     def with_columns(self, columns: Columns) -> "Likelihood":
         """Return a view for `expand` and `gram` on other columns of the same rows."""
@@ -114,11 +122,11 @@ class Likelihood:
                 hessian[count:, :count],
             )
 
-    def skew(self, at: Derivatives, covariances: Array) -> tuple[Array, Array]:
+    def skew(self, predictors: Array, parameters: Array, covariances: Array) -> tuple[Array, Array]:
         """Return the gradient of −½ Σ tr(covarianceᵢ·observedᵢ) in the latent and parameters."""
-        by_row = np.vstack([at.predictors, covariances.reshape(-1, covariances.shape[-1])])
+        by_row = np.vstack([predictors, covariances.reshape(-1, covariances.shape[-1])])
         in_rows, in_parameters = np.split(
-            self._by_tiles(_skew, at.parameters, by_row), [len(at.predictors)]
+            self._by_tiles(_skew, parameters, by_row), [len(predictors)]
         )
         return self.transposed_times(in_rows), in_parameters.sum(axis=1)
 
@@ -134,14 +142,11 @@ class Likelihood:
         """Return the second-order expansion about `latent`, less the value there."""
         return Quadratic.at(latent, self.gram(weights), self.transposed_times(at.score))
 
-    def working_target(self, axes: Axes, latent: Array, theta: Array) -> Target:
-        """Return the expansion about `latent` with the working weights."""
-        rows = self.expand(latent, axes.parameters(theta))
-        return Target(axes, self.quadratic(latent, rows, rows.working))
-
     def totals(self, latent: Array, parameters: Array) -> Array:
         """Return the log likelihood for each row of `latent` and `parameters`."""
-        tiles = self._observed_tiles
+        tiles = [
+            to_device(self.rows(part, _TILE_ROWS)) for part in slices(len(self.columns), _TILE_ROWS)
+        ]
 
         def run(part: slice) -> Array:
             batch = to_device(tuple(padded(x[part], _TILE_DRAWS) for x in (latent, parameters)))
@@ -155,12 +160,8 @@ class Likelihood:
         return np.where(np.isfinite(totals), totals, -np.inf)
 
     @cached_property
-    def _observed_tiles(self) -> list[Observed]:
-        return [to_device(self.rows(part, _TILE_ROWS)) for part in self._tiles]
-
-    @cached_property
     def _data_tiles(self) -> list[AnyArray]:
-        return [to_device(self._data(part, _TILE_ROWS)) for part in self._tiles]
+        return [to_device(self._data(part, self._tile)) for part in self._tiles]
 
     def _data(self, part: slice, size: int) -> Array:
         data = padded(self.data[:, part].T, size).T.copy()
@@ -169,7 +170,7 @@ class Likelihood:
 
     def _by_tiles(self, kernel: Any, parameters: Array, by_row: Array) -> Array:
         pending = [
-            kernel(self.family, parameters, padded(by_row[:, part].T, _TILE_ROWS).T, data)
+            kernel(self.family, parameters, padded(by_row[:, part].T, self._tile).T, data)
             for part, data in zip(self._tiles, self._data_tiles, strict=True)
         ]
         return np.hstack([np.asarray(each) for each in pending])[:, : by_row.shape[1]]

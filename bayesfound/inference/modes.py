@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import hashed
+from bayesfound.data.table import Table, hashed
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.newton import is_same_maximum, maximise
@@ -48,10 +48,15 @@ def is_copying(target: Target, mode: Local) -> bool:
     spec = target.spec
     if not target.learns_noise or mode.point[0] > np.log(0.01 * spec.scales[0].typical):
         return False
+    most = spec.size + 1
+
+    def keys(part: Table) -> Array:
+        return np.unique(hashed(part.columns.values(), len(part)))[:most]
+
     # The first few rows mostly settle it.
-    for rows in (spec.rows.take(slice(4 * spec.size)), spec.rows):
-        distinct = len(np.unique(hashed(rows.columns.values(), len(rows))))
-        if not distinct < min(spec.count, spec.size + 1):
+    for rows in (spec.rows.take(slice(1024)), spec.rows):
+        distinct = len(rows.fold(keys, lambda *both: np.union1d(*both)[:most]))
+        if not distinct < min(spec.count, most):
             return False
     return target.degrees_of_freedom(target.conditional(mode.point)).sum() > 0.97 * distinct - 0.5
 

@@ -5,7 +5,7 @@ import numpy as np
 from bayesfound.arrays import Array
 from bayesfound.errors import listing
 from bayesfound.inference.axes import Axes
-from bayesfound.inference.laplace import Laplace
+from bayesfound.inference.laplace import ROUGH_GAIN, Laplace
 from bayesfound.reshaping import held
 from bayesfound.spec import WIDTH_LABEL, Spec
 
@@ -21,7 +21,7 @@ def run_pilot(spec: Spec) -> tuple[Spec, Array | None]:
     if not spec.coordinates("default") or (spec.family.link == "identity" and len(spec.parts) == 1):
         return spec, None
     axes = Axes(held(spec), sampling=False)
-    laplace = Laplace(axes, None, 0.1)
+    laplace = Laplace(axes, None, ROUGH_GAIN)
     if spec.family.modelled:
         latent = laplace.balanced.latent
     elif settled := laplace.settle(axes.typical):

@@ -7,8 +7,8 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.gaussian import gaussian_target
-from bayesfound.inference.laplace import Laplace
-from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.laplace import ROUGH_GAIN, Laplace
+from bayesfound.inference.likelihood import Derivatives, Likelihood
 from bayesfound.inference.target import Target
 from bayesfound.spec import Spec
 
@@ -54,22 +54,22 @@ def require_proper_posterior(axes: Axes, pilot: Array | None) -> None:
 def require_no_separation(laplace: Laplace, consequence: str) -> None:
     """Refuse flat coefficients along which the likelihood never falls.
 
-    Newton's steps in such a direction stay long while their gain dies away.
+    Newton's steps in such a direction stay long while their gain dies away. Near a true mode
+    they vanish with it.
     """
-    spec, likelihood = laplace.axes.spec, laplace.likelihood
-    flat = spec.coordinates("flat")
+    spec, passes, theta = laplace.axes.spec, laplace.passes, laplace.axes.typical
+    flat, direction = spec.coordinates("flat"), np.zeros(spec.size)
     if not flat or spec.family.link == "identity":
         return
-    settled, direction = laplace.settled(laplace.axes.typical), np.zeros(spec.size)
-    for is_retry in (False, True):
-        if is_retry:  # Near a true mode, one more step leaves almost nothing.
-            settled = laplace.settle(settled.theta, settled.gain / 20) or settled
+    settled = laplace.settle(theta, ROUGH_GAIN) or laplace.settled(theta)
+    for tolerance, negligible in ((ROUGH_GAIN, 0.02), (1e-4, 0.01), (1e-9, 1e-3), (1e-12, 1e-3)):
+        settled = laplace.settle(theta, tolerance) or settled
         direction[flat] = settled.step[flat]
-        reach = np.abs(likelihood.columns.times(direction)).max() / spec.predictors[0].spread
-        if reach < 1e-3:
+        reach = passes.reach(direction).max() / spec.predictors[0].spread
+        if reach < negligible:
             return
-    further = likelihood.expand(settled.latent + 10 / reach * direction, settled.rows.parameters)
-    if further.value > settled.rows.value - 1e-3:
+    further = passes.value(settled.latent + 10 / reach * direction, settled.parameters)
+    if further > settled.totals.value - 1e-3:
         sizes = np.abs(spec.coef(direction) - spec.coef(0 * direction))
         sizes = np.nan_to_num(sizes / np.linalg.norm(spec.coef_map[1], axis=1).clip(1e-300))
         names = list(spec.coef_names[sizes > 0.1 * np.abs(direction).max()])
@@ -142,11 +142,14 @@ def _without_separated_rows(laplace: Laplace, theta: Array) -> Target:
     axes, spec = laplace.axes, laplace.axes.spec
     settled = laplace.settle(theta) if spec.family.response != "number" else None
     settled = settled or laplace.settled(axes.typical)
-    likelihood, weights = Likelihood(spec, spec.family), settled.rows.working
-    is_pinned = np.einsum("kki->ki", weights) > 1e-6 * likelihood.data[2]
-    is_pinned |= spec.family.response == "number"
-    weights = weights * is_pinned * is_pinned[:, None]
-    return Target(axes, likelihood.quadratic(settled.latent, settled.rows, weights))
+    is_number = spec.family.response == "number"
+
+    def weights(block: Likelihood, rows: Derivatives) -> Array:
+        is_pinned = is_number | (np.einsum("kki->ki", rows.working) > 1e-6 * block.data[2])
+        return rows.working * is_pinned * is_pinned[:, None]
+
+    totals = laplace.passes.expand(settled.latent, settled.parameters, weights)
+    return Target(axes, totals.quadratic(settled.latent))
 
 
 def _require_residuals(spec: Spec) -> None:

@@ -53,6 +53,12 @@ def sample_posterior(
         )
     if not spec.size and not len(axes):
         raise BayesfoundError("Every parameter is fixed, so there is nothing to sample. Use map().")
+    if run.engine == "nuts":
+        spec.rows.loaded_for("NUTS")
+    elif fast == "nuts":
+        spec.rows.loaded_for("Sampling under a coefficient prior that is not normal or flat")
+    elif spec.sparse and not spec.family.is_quadratic:
+        spec.rows.loaded_for(f"Sampling {spec.sparse[0].label} for the {spec.family.name} family")
     require_proper_posterior(axes, pilot)
     if "nuts" not in (run.engine, fast):
         if not spec.flexible:

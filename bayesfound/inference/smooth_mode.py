@@ -44,9 +44,10 @@ def smooth_mode(axes: Axes, pilot: Array | None, exact: bool) -> SmoothMode:
     mode = modes[0]
     settled = laplace.settled(mode.point)
     latent, target = settled.latent + settled.step, settled.target
-    if exact and len(axes.spec.predictors) == axes.spec.family.locations:
+    is_working = not settled.totals.uncanonical and settled.shift(settled.step) < 3e-7
+    if exact and not is_working and len(axes.spec.predictors) == axes.spec.family.locations:
         # Standard errors come from the Fisher information, as in glm and mgcv.
-        target = laplace.likelihood.working_target(axes, latent, mode.point).with_priors(
+        target = laplace.passes.working_target(axes, latent, mode.point).with_priors(
             target.mean, target.precision
         )
     return SmoothMode(target, mode, latent, settled.cornered, mode.value)

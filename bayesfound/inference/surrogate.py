@@ -13,7 +13,7 @@ from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.laplace import Settled
-from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.passes import Passes
 from bayesfound.inference.proposals import Proposal
 from bayesfound.inference.target import Target
 from bayesfound.numerics.marginal import Quadratic
@@ -25,13 +25,15 @@ _NOISE_RANGE = 0.35
 _VALUES_AT_ONCE = 2**23
 
 
-def noise_direction(axes: Axes, likelihood: Likelihood, latent: Array, theta: Array) -> Array:
+def noise_direction(axes: Axes, passes: Passes, latent: Array, theta: Array) -> Array:
     """Return d log σ/dθ, for a σ whose square the working weights are inversely proportional to."""
-    direction = np.zeros(len(axes))
-    for axis in np.flatnonzero(axes.is_family):
-        step = 0.1 * np.eye(len(axes))[axis]
-        down, up = (likelihood.expand(latent, axes.parameters(theta + s)) for s in (-step, step))
-        direction[axis] = np.log(down.working[0, 0].sum() / up.working[0, 0].sum()) / 0.4
+    direction, steps = np.zeros(len(axes)), 0.1 * np.eye(len(axes))[axes.is_family]
+    sides = axes.parameters(theta + np.vstack([steps, -steps]))
+    if len(steps):
+        totals = passes.fold(
+            lambda block: np.array([block.expand(latent, at).working[0, 0].sum() for at in sides])
+        )
+        direction[axes.is_family] = np.log(totals[len(steps) :] / totals[: len(steps)]) / 0.4
     return direction
 
 
@@ -44,13 +46,13 @@ class Surrogate(Target):
 
     def __init__(self, settled: Settled) -> None:
         axes, expansion = settled.target.axes, settled.positive_target().quadratic
-        self.likelihood, slope = Likelihood(axes.spec, axes.spec.family), expansion.slope
+        self._exact, slope = Passes(axes.spec, axes.spec.family), expansion.slope
         super().__init__(
             axes, Quadratic.at(settled.latent, expansion.gram, slope + settled.skew[0])
         )
-        direction = noise_direction(axes, settled.likelihood, self.anchor, settled.theta)
+        direction = noise_direction(axes, settled.passes, self.anchor, settled.theta)
         self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction
-        self._smoothed = settled.likelihood
+        self._smoothed = settled.passes
 
     def point(self, theta: Array) -> Array:
         """Keep σ near 1: true weights level off, and a sharp quadratic would make a false mode."""
@@ -81,7 +83,7 @@ class Surrogate(Target):
                 / 2
                 * np.exp(-2 * self.point(thetas)[:, 0])
             )
-            exact = self.likelihood.totals(latent, self.axes.parameters(thetas))
+            exact = self._exact.totals(latent, self.axes.parameters(thetas))
             density = marginal - radius / 2 - frozen + exact
             density[~np.isfinite(density)] = -np.inf
         own = proposal.log_density(thetas) - (freedom + size) / 2 * np.log1p(radius / freedom)

@@ -16,6 +16,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws, slowest
 from bayesfound.inference.gaussian import gaussian_quadratic
 from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.passes import Passes
 from bayesfound.inference.surrogate import noise_direction
 from bayesfound.inference.sweeps import Noise, Problem, Record, Sparse, State, run_sweeps
 from bayesfound.inference.tuning import SWEEPS, Tuning
@@ -87,7 +88,8 @@ def relinearised(
     """Give the surrogate the likelihood's mean weights and mean slope over some draws."""
     spec, theta = axes.spec, thetas.mean(axis=0)
     likelihood = Likelihood(spec, spec.family.smoothed())
-    direction = noise_direction(axes, likelihood, problem.mean + xs.mean(axis=0), theta)
+    passes = Passes(spec, likelihood.family)
+    direction = noise_direction(axes, passes, problem.mean + xs.mean(axis=0), theta)
     variances = np.exp(2 * (thetas - theta) @ direction)
     picks = np.unique(np.linspace(0, len(xs) - 1, _WEIGHT_DRAWS).astype(int))
     weights: Any = 0.0

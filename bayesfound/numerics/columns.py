@@ -14,8 +14,8 @@ from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.runtime import in_parallel, padded, slices
 
-_CHUNK_VALUES = 2**17
-_TASK_CHUNKS = 8
+_CHUNK_VALUES = 2**16
+_TASK_CHUNKS = 16
 
 
 @jax.tree_util.register_dataclass
@@ -115,8 +115,16 @@ class Columns:
             roots = self.take(rows).times(loadings)
             return np.einsum("kij,lij->kli", roots, roots)
 
-        chunks = slices(len(self), max(256, 4 * _CHUNK_VALUES // loadings.shape[1]))
-        return np.concatenate(list(in_parallel(chunk, chunks, None)), axis=2)
+        step = max(256, _CHUNK_VALUES // loadings.shape[1])
+
+        def task(rows: slice) -> list[Array]:
+            return [
+                chunk(slice(i, min(i + step, rows.stop)))
+                for i in range(rows.start, rows.stop, step)
+            ]
+
+        tasks = in_parallel(task, slices(len(self), _TASK_CHUNKS * step), None)
+        return np.concatenate([part for parts in tasks for part in parts], axis=2)
 
     def gram(self, weights: Array, size: int, last: tuple[int, int]) -> Bordered:
         """Return ZᵀWZ for weights (K, K, rows). `last` is (q, G) of the block-diagonal part."""
@@ -148,7 +156,8 @@ class Columns:
 
     def _dense_gram(self, weights: Array) -> Array:
         width = self.runs[-1].stop
-        step = max(256, _CHUNK_VALUES // max(width, 1))
+        step = max(512, _CHUNK_VALUES // max(width, 1))
+        is_positive = (np.einsum("kki->ki", weights) >= 0).all(axis=1)
 
         def task(chunks: slice) -> Array:
             total = np.zeros((width, width))
@@ -156,12 +165,17 @@ class Columns:
                 rows = slice(start, min(start + step, chunks.stop))
                 for k, run in enumerate(self.runs):
                     for j in range(k + 1):
-                        weighted = self.dense[j][rows] * weights[k, j, rows, None]
-                        total[run, self.runs[j]] += self.dense[k][rows].T @ weighted
+                        left, own = self.dense[k][rows], weights[k, j, rows, None]
+                        if j == k and is_positive[k]:  # BLAS then computes only one triangle.
+                            left = right = left * np.sqrt(own)
+                        else:
+                            right = self.dense[j][rows] * own
+                        total[run, self.runs[j]] += left.T @ right
             return total
 
         lower = reduce(np.add, in_parallel(task, slices(len(self), _TASK_CHUNKS * step), None))
-        return np.tril(lower) + np.tril(lower, -1).T
+        is_whole = len(self.runs) == 1 and is_positive[0]
+        return lower if is_whole else np.tril(lower) + np.tril(lower, -1).T
 
     def _parts(self) -> list[tuple[slice, AnyArray, AnyArray, AnyArray]]:
         return list(zip(self.runs, self.dense, self.places, self.values, strict=True))

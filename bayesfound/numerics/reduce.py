@@ -1,20 +1,18 @@
 """The reduce engine: one pass over the rows that keeps only a triangular factor."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 import jax
 import numpy as np
 
 from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.numerics.runtime import in_parallel, slices
-from bayesfound.numerics.triangular import triangular_factor, with_positive_diagonal
+from bayesfound.numerics.runtime import padded, slices, to_device
+from bayesfound.numerics.triangular import triangular_factor
 
-BLOCK_ROWS = 2048
-# Rows are prepared in Python this many blocks at a time, which spreads the cost of doing so.
-_BLOCKS_PER_TASK = 8
+TILE_ROWS = 2048
+# Fewer rows would not repay compiling their bases.
+_FEWEST_COMPILED = 4 * TILE_ROWS
 
 
 @jax.tree_util.register_dataclass
@@ -42,33 +40,42 @@ class Expansion:
             start += arity
         return namespace(inputs).concatenate(columns, axis=1)
 
+    def of_rows(self, inputs: Array) -> Array:
+        """Map NumPy's rows, through compiled code if they are many."""
+        if len(inputs) < _FEWEST_COMPILED or not (self.bases and self.is_compilable):
+            return self(inputs)
+        own, tiles = to_device(self), slices(len(inputs), _FEWEST_COMPILED)
+        pending = [_expanded(own, padded(inputs[tile], _FEWEST_COMPILED)) for tile in tiles]
+        return np.concatenate([np.asarray(each) for each in pending])[: len(inputs)]
+
+
+_expanded = jax.jit(Expansion.__call__)
+
 
 def reduce_rows(
-    expansion: Expansion, width: int, rows: int, load: Callable[[slice], Sequence[Array]]
+    expansion: Expansion, width: int, inputs: Array, response: Array, weights: Array
 ) -> Array:
-    """Return the upper-triangular R with RᵀR = [X y]ᵀW[X y], of shape (width + 1, width + 1).
+    """Return an upper-triangular R with RᵀR = [X y]ᵀW[X y], of shape (width + 1, width + 1).
 
-    `load` gives a range of rows as (inputs, y, weights). Householder QR keeps the digits that
-    cross-products would lose. Every block has the same shape, so a new n compiles nothing.
+    Householder QR keeps the digits that cross-products would lose. Every tile has the same shape,
+    so a new n compiles nothing.
     """
     is_compiled = expansion.is_compilable
     absorb = _compiled_absorb if is_compiled else _absorb
+    factor = np.zeros((width + 1, width + 1))
+    for part in slices(len(response), TILE_ROWS):
+        size = part.stop - part.start
+        tile = np.zeros((inputs.shape[1] + 2, TILE_ROWS if is_compiled else size))
+        tile[:-2, :size] = inputs[part].T
+        tile[-2, :size] = response[part]
+        tile[-1, :size] = np.sqrt(weights[part])
+        factor = np.asarray(absorb(expansion, factor, tile))
+    return factor
 
-    def reduce_task(task: slice) -> Array:
-        inputs, response, weights = load(task)
-        factor: AnyArray = np.zeros((width + 1, width + 1))
-        for part in slices(len(response), BLOCK_ROWS):
-            size = part.stop - part.start
-            block = np.zeros((inputs.shape[1] + 2, BLOCK_ROWS if is_compiled else size))
-            block[:-2, :size] = inputs[part].T
-            block[-2, :size] = response[part]
-            block[-1, :size] = np.sqrt(weights[part])
-            factor = np.asarray(absorb(expansion, factor, block))
-        return factor
 
-    blocks = max(1, min(_BLOCKS_PER_TASK, 2_000 // width + 1))
-    factors = in_parallel(reduce_task, slices(rows, blocks * BLOCK_ROWS), "Reading rows")
-    return with_positive_diagonal(reduce(lambda *pair: triangular_factor(np.vstack(pair)), factors))
+def merged_factors(left: Array, right: Array) -> Array:
+    """Return the factor of two sets of rows together."""
+    return triangular_factor(np.vstack([left, right]))
 
 
 def _absorb(expansion: Expansion, factor: AnyArray, block: AnyArray) -> AnyArray:

@@ -3,8 +3,8 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -28,6 +28,7 @@ _THREADED_BLAS_WIDTH = 600
 # Less overhead than jax.device_put, which shows on small models.
 to_device = jax.jit(lambda arrays: arrays)
 _show_progress = ContextVar("show_progress", default=True)
+_is_worker = ContextVar("is_worker", default=False)
 
 
 class _SerialBlas:
@@ -87,29 +88,64 @@ def progress_bar(total: int | None, task: str | None) -> tqdm:
     )
 
 
+@contextmanager
+def as_worker() -> Iterator[None]:
+    """Work in float64, which a new thread lacks, and on one core, since others are as busy."""
+    token = _is_worker.set(True)
+    try:
+        with jax.enable_x64(True), _serial_blas:
+            yield
+    finally:
+        _is_worker.reset(token)
+
+
 def in_parallel(
-    function: Callable[[Item], Result], items: Sequence[Item], task: str | None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    task: str | None,
+    count: int | None = None,
 ) -> Iterator[Result]:
     """Yield ``function(item)`` in order, computed in float64 on every core.
 
-    Only a few results are held at once, so a consumer that folds them uses constant memory.
-    `task` names the progress bar; None shows none.
+    Only a few items and results are held at once, so a consumer that folds them uses constant
+    memory. `task` names the progress bar; None shows none. `count` is needed for an iterator.
     """
+    count = len(items) if isinstance(items, Sized) else count
 
     def run(item: Item) -> Result:
-        with jax.enable_x64(True):  # A new thread starts in float32.
+        with as_worker():
             return function(item)
 
-    if len(items) <= 1:
-        yield from map(run, items)
+    if count in (0, 1) or _is_worker.get():
+        for item in items:
+            with jax.enable_x64(True):
+                result = function(item)
+            yield result
         return
-    with _serial_blas, ThreadPoolExecutor(CORES) as pool, progress_bar(len(items), task) as bar:
-        pending: deque[Future[Result]] = deque()
-        for position, item in enumerate(items, 1):
-            pending.append(pool.submit(run, item))
-            while pending and (len(pending) > 2 * CORES or position == len(items)):
+    pending: deque[Future[Result]] = deque()
+    with _serial_blas, progress_bar(count, task) as bar:
+        try:
+            for item in items:
+                pending.append(_pool(os.getpid()).submit(run, item))
+                if len(pending) > 2 * CORES:
+                    yield pending.popleft().result()
+                    bar.update()
+            while pending:
                 yield pending.popleft().result()
                 bar.update()
+        finally:
+            wait([each for each in pending if not each.cancel()])
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """New threads take milliseconds to spread over the cores. A forked process needs its own."""
+    return ThreadPoolExecutor(CORES, "bayesfound")
+
+
+def added(left: Result, right: Result) -> Result:
+    """Add two pytrees of numbers."""
+    return jax.tree.map(np.add, left, right)
 
 
 def slices(length: int, size: int) -> list[slice]:

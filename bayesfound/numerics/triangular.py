@@ -20,6 +20,12 @@ def with_positive_diagonal(factor: Array) -> Array:
     return factor * np.where(np.diag(factor) < 0, -1.0, 1.0)[:, None]
 
 
+def with_fixed_signs(vectors: Array) -> Array:
+    """Give each row a sign that rounding cannot flip, so that a seed repeats its draws."""
+    leaning = vectors @ np.cos(np.arange(vectors.shape[1]))
+    return vectors * np.where(leaning < 0, -1.0, 1.0)[:, None]
+
+
 def invert(factor: AnyArray) -> AnyArray:
     if isinstance(factor, jax.Array):
         return solve_triangular(factor, jnp.eye(len(factor)))

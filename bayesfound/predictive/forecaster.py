@@ -15,8 +15,9 @@ from bayesfound.checks.distribution import check_distribution
 from bayesfound.checks.findings import Checks, Finding
 from bayesfound.checks.patterns import check_patterns
 from bayesfound.checks.residuals import Residuals
+from bayesfound.data.streamed import Streamed
 from bayesfound.data.table import Table, Withheld, name_rows
-from bayesfound.errors import BayesfoundError, require_choice, require_share
+from bayesfound.errors import BayesfoundError, require_choice, require_share, warn
 from bayesfound.names import resolve
 from bayesfound.predictive import losses
 from bayesfound.predictive.atoms import Atoms, Request
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SUMMARY_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper"])
+_SAVED_VALUES = 2**25
 _FEW_ATOMS = 200  # For a loss that must be called on one value at a time.
 
 
@@ -87,6 +89,11 @@ class Forecaster(ABC):
     def all_rows(self) -> Table:
         """The training rows, with every one of `variables`."""
         return self.rows
+
+    @property
+    def at_hand(self) -> "Forecaster":
+        """This fit, with a sample in place of training rows that are not in memory."""
+        return self
 
     @property
     def has_probabilities(self) -> bool:
@@ -182,7 +189,7 @@ class Forecaster(ABC):
 
     def check(self, data: object = None) -> Checks:
         """Test the fit against its training rows or new ones. Each problem comes with a remedy."""
-        residuals = self.examine(data)
+        residuals = (self.at_hand if data is None else self).examine(data)
         found = [
             *self.sampling_checks(),
             *check_patterns(residuals),
@@ -204,19 +211,26 @@ class Forecaster(ABC):
         """
         from bayesfound.report.plots import plot_fit
 
-        return plot_fit(self, terms, require_share("prob", prob), kind)
+        return plot_fit(self.at_hand, terms, require_share("prob", prob), kind)
 
     def report(self, path: str | os.PathLike[str], data: object = None) -> Path:
         """Write one self-contained HTML page, verdict first. `data` gives held-out rows."""
         from bayesfound.report.page import write_report
 
-        return write_report(self, path, data)
+        return write_report(self.at_hand, path, data)
 
     def save(self, path: str | os.PathLike[str], data: bool = True) -> None:
         """Write a netCDF file that ``bf.load`` and ArviZ open. `data` keeps the training rows."""
         if not isinstance(data, bool | np.bool_):
             raise BayesfoundError("data says whether to keep the training rows: True or False.")
         data = bool(data) and not isinstance(self.rows, Withheld)
+        is_large = len(self.rows) * len(self.rows.types) > _SAVED_VALUES
+        if data and is_large and isinstance(self.rows, Streamed):
+            data = False
+            warn(
+                f"The {len(self.rows):,} training rows were streamed, and are left out of the "
+                "saved fit, which predicts as before. To keep them, fit a table in memory."
+            )
         if not data:
             self.require_rows_removable()
         write(self, self._stored_groups(data), path, data)

@@ -13,7 +13,7 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.selection import read_weights
 from bayesfound.data.sources import open_source
-from bayesfound.data.table import Table, Values, Withheld, as_given
+from bayesfound.data.table import Table, Values, Withheld, as_given, joined
 from bayesfound.errors import BayesfoundError, listing
 
 _ALONG, _ACROSS = 100, 40  # Default points on a curve, and on each side of a surface.
@@ -171,9 +171,4 @@ def crossed(points: Table, rows: Table) -> Table:
 
 
 def _joined(*tables: Table) -> Table:
-    def join(parts: list[Values]) -> Values:
-        is_text = isinstance(parts[0], pd.Categorical)
-        return pd.api.types.union_categoricals(parts) if is_text else np.concatenate(parts)
-
-    columns = {name: join([t.columns[name] for t in tables]) for name in tables[0].columns}
-    return Table(columns, tables[0].types, pd.RangeIndex(sum(map(len, tables))))
+    return replace(joined(*tables), index=pd.RangeIndex(sum(map(len, tables))))

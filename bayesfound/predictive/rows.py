@@ -124,13 +124,13 @@ class Rows:
 
         A row with a missing value gets NaN. `draws` says how wide the work on one row is.
         """
-        spec = self.spec
-        wanted = np.arange(len(self.table)) if positions is None else positions
+        spec, whole = self.spec, self.table.whole
+        wanted = np.arange(len(whole)) if positions is None else positions
         result = np.full((len(wanted), outputs), np.nan)
         unidentified = np.zeros(len(self.table), bool)
 
         def run(part: slice) -> None:
-            table = self.table.take(part if positions is None else positions[part])
+            table = whole.take(part if positions is None else positions[part])
             places = np.arange(part.start, part.stop)
             incomplete, gaps = table.missing(table.columns)
             if gaps:

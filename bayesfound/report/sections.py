@@ -63,7 +63,8 @@ class Contents:
         """What was fitted, and how."""
         fit = self.fit
         if isinstance(fit, Fit):
-            return "; ".join(fit.spec.formulas), f"{fit.heading}: {printing.facts_of(fit.spec)}"
+            facts = printing.facts_of((fit.sampled_from or fit).spec)
+            return "; ".join(fit.spec.formulas), f"{fit.heading}: {facts}"
         if isinstance(fit, ProgramFit):
             return fit.bound.name, f"{fit.heading} of a NumPyro program"
         return fit.response.expression.text, repr(fit).partition("\n")[0]

@@ -29,7 +29,9 @@ def write(
     import xarray as xr
 
     def substitute(item: Any) -> Any:
-        return Withheld(item.types, len(item)) if isinstance(item, Table) and not data else item
+        if not isinstance(item, Table):
+            return item
+        return item.whole if data else Withheld(item.types, len(item))
 
     objects, vectors = encode(fit, substitute)
     vectors["objects"] = np.frombuffer(json.dumps(objects, allow_nan=False).encode(), np.uint8)

@@ -16,14 +16,18 @@ from bayesfound.priors import Prior
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What a term may learn from: the rows, their frequency weights, and the other terms."""
+    """What a term may learn from: the rows, their frequency weights, and the other terms.
+
+    The rows may not be in memory. A term reads them by `table.fold`, or else says that it cannot
+    with `table.loaded_for`.
+    """
 
     table: Table
-    counts: Array
+    freq_weights: str | None
     factors: tuple[Expression, ...]  # Of every term in the formula.
 
     def freeze(self, expression: Expression) -> Expression:
-        return freeze(expression, self.table, self.counts)
+        return freeze(expression, self.table, self.freq_weights)
 
 
 @dataclass(frozen=True, eq=False)

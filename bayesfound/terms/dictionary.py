@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call, columns_in
+from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
 from bayesfound.storable import storable
@@ -35,8 +36,8 @@ class Space:
 
         Far outliers are pulled in for that, or one of them would shrink the rest to a point.
         """
-        encodings = encode_arguments(call, training)
-        values, counts = side_by_side(encodings, training.table), training.counts
+        table, encodings = training.table.loaded_for(call.text), encode_arguments(call, training)
+        values, counts = side_by_side(encodings, table), read_weights(training.freq_weights, table)
         low, middle, high = _deciles(values, counts)
         reach = np.where(high > low, _FAR * (high - low), np.inf)
         values = np.clip(values, middle - reach, middle + reach)

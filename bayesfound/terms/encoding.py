@@ -1,6 +1,6 @@
 """One factor of a formula as columns: its numbers, or a coding of its levels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,13 +37,17 @@ class Levels:
 
     @classmethod
     def found_in(cls, expression: Expression, table: Table) -> "Levels":
-        observed = evaluate(expression, table)
+        observed = evaluate(expression, table.take(slice(1)))
+
+        def keys(part: Table) -> Array:
+            own = evaluate(expression, part)
+            is_text = isinstance(own, pd.Categorical)
+            return own.codes if is_text else number_columns(expression, part).ravel()
+
+        found = sorted_levels(keys, table, expression)
         if isinstance(observed, pd.Categorical):
-            values = observed.remove_unused_categories().categories
-        else:
-            values = pd.Index(np.sort(pd.unique(number_columns(expression, table).ravel())))
-            values = values.astype(_level_type(expression, table, observed))
-        return cls(expression, values)
+            return cls(expression, observed.categories[found[found >= 0]])
+        return cls(expression, pd.Index(found).astype(_level_type(expression, table, observed)))
 
     @classmethod
     def learn(cls, expression: Expression, table: Table) -> "Levels":
@@ -97,6 +101,22 @@ class Encoding:
         if self.levels is None or self.coding is None:
             return number_columns(self.expression, table)
         return self.coding[self.levels.codes(table)]
+
+
+def sorted_levels(keys: Callable[[Table], Array], table: Table, *named: Expression) -> Array:
+    """Return every distinct key in the rows, which are read from some expressions' columns."""
+
+    def merge(left: Array, right: Array) -> Array:
+        if len(both := np.union1d(left, right)) > limits.LEVELS:
+            raise BayesfoundError(
+                f"{':'.join(each.text for each in named)} has more than {limits.LEVELS:,} levels. "
+                "Merge them, or use it as a number."
+            )
+        return both
+
+    return table.fold(
+        lambda part: np.sort(pd.unique(keys(part))), merge, names=columns_in(*named), size=2**20
+    )
 
 
 def side_by_side(encodings: Iterable[Encoding], table: Table) -> Array:

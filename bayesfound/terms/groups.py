@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesfound.data.table import Table, as_given, hashed
 from bayesfound.errors import BayesfoundError, counted, listing, warn
 from bayesfound.storable import storable
 from bayesfound.terms.base import Training
-from bayesfound.terms.encoding import Levels
+from bayesfound.terms.encoding import Levels, sorted_levels
 from bayesfound.terms.linear import Linear, learn_linear
 
 
@@ -64,7 +64,11 @@ class Grouping:
     def codes(self, table: Table) -> Array:
         """Return each row's group, or −1 for one that training did not have."""
         cells = _cells(self.factors, table)
-        return cells if len(self.factors) == 1 else self.cells.get_indexer(cells)
+        if len(self.factors) == 1:
+            return cells
+        known = self.cells.to_numpy()  # Threads cannot safely share an index's own lookup.
+        places = np.searchsorted(known[:-1], cells)
+        return np.where(known[places] == cells, places, -1)
 
     def warn_of_misspellings(self, table: Table) -> None:
         """A label that differs from a known one only in how it is typed is seldom a new group."""
@@ -95,7 +99,10 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
     factors = tuple(Levels.found_in(training.freeze(f), training.table) for f in call.arguments)
     if math.prod(len(levels.values) for levels in factors) >= 2**63:
         raise BayesfoundError(f"{call.text} crosses too many levels. Make one column of labels.")
-    cells = pd.Index(np.sort(pd.unique(_cells(factors, training.table))))
+    cells = pd.Index(np.arange(len(factors[0].values)))
+    if len(factors) > 1:
+        named = (levels.expression for levels in factors)
+        cells = pd.Index(sorted_levels(partial(_cells, factors), training.table, *named))
     intercept = given["intercept"].value
     slopes = learn_linear(
         [each.arguments for each in given["effects"].arguments], intercept, training

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Expression, numbers
+from bayesfound.data.expressions import Call, Expression, distinct_values, numbers
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted, require_integer
+from bayesfound.numerics.distinct import without_repeats
 from bayesfound.storable import storable
 
 # As a share of the range. Closer knots would lose the slope between them to rounding.
@@ -31,13 +32,15 @@ class Margin:
         cls, call: Call, x: Expression, table: Table, k: object, default: int, period: object
     ) -> "Margin":
         """Put knots at evenly spaced quantiles of the distinct values."""
-        values, cyclic = numbers(x, table), period is not None
-        lower, upper = _period(call, period) if cyclic else (values.min(), values.max())
-        span = float(upper - lower) or 1.0
-        distinct = (values - lower) / span
-        distinct = np.append(distinct % 1, [0.0, 1.0]) if cyclic else distinct
-        distinct.sort()
-        distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
+        if cyclic := period is not None:
+            lower, upper = _period(call, period)
+            span = float(upper - lower)
+            inside = distinct_values(x, table, lambda values: (values - lower) / span % 1)
+            distinct = without_repeats(np.hstack([0.0, inside, 1.0]))
+        else:
+            values = distinct_values(x, table)
+            lower, span = values[0], float(values[-1] - values[0]) or 1.0
+            distinct = without_repeats((values - lower) / span)
         knots = _quantile_knots(distinct, _knot_count(call, k, default, len(distinct)))
         if len(knots) < 3:
             raise BayesfoundError(

@@ -17,9 +17,9 @@ import numpy as np
 from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call, columns_in
+from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
-from bayesfound.numerics.runtime import slices
 from bayesfound.numerics.splines import SplineBasis, roughness_basis
 from bayesfound.storable import storable
 from bayesfound.terms.base import (
@@ -137,9 +137,14 @@ def _eigenbasis(margin: Margin, centring: Training | None) -> tuple[SplineBasis,
     values = np.hstack([np.vander(knots, free, increasing=True), rough])
     curvatures = np.pad(curvatures, [(0, 0), (free, 0)])
     if centring:
-        basis, u = SplineBasis(knots, values, curvatures), margin.to_unit(centring.table)
-        total = sum(centring.counts[rows] @ basis.at(u[rows]) for rows in slices(len(u), 2**14))
-        values = (values - total / centring.counts.sum())[:, 1:]
+        basis, weights = SplineBasis(knots, values, curvatures), centring.freq_weights
+
+        def sums(part: Table) -> Array:
+            return read_weights(weights, part) @ basis.at(margin.to_unit(part))
+
+        read = [*columns_in(margin.x), *filter(None, [weights])]
+        totals = centring.table.fold(sums, names=read, size=2**14)
+        values = (values - totals / totals[0])[:, 1:]  # The first function is the constant.
         curvatures, free = curvatures[:, 1:], free - 1
 
     distinct = slice(len(knots) - margin.cyclic)

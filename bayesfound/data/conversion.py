@@ -1,0 +1,154 @@
+"""Reading parts of a table so that each gives what the whole would.
+
+Numbers and ISO dates speak for themselves. Other text depends on the rest of its column: on the
+set of labels, or on which dates have a day above 12. So its distinct cells are gathered, read
+together once, and looked up from then on.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayesfound import limits
+from bayesfound.data.partitions import Partitions
+from bayesfound.data.sources import Source
+from bayesfound.data.table import ColumnType, Table, Values
+from bayesfound.data.text import settles_spelling
+from bayesfound.errors import BayesfoundError
+
+
+@dataclass(frozen=True, eq=False)
+class Conversion:
+    """`lookups` has a column's distinct cells and their values. `trained` are given types."""
+
+    types: Mapping[str, ColumnType]
+    lookups: Mapping[str, tuple[pd.Index, Values]]
+    factors: Collection[str]
+    trained: Mapping[str, ColumnType] | None
+
+    def table(self, part: Source, names: Sequence[str]) -> Table:
+        plain = part.table([n for n in names if n not in self.lookups], self.factors, self.trained)
+        columns = {}
+        for name in names:
+            if name in self.lookups:
+                (cells, values), (codes, found) = self.lookups[name], _factorized(part.cells(name))
+                if ((places := cells.get_indexer(found)) < 0).any():
+                    raise BayesfoundError(
+                        f"Column {name!r} has changed since the model was made. Make it again, "
+                        "from data that is the same each time that it is read."
+                    )
+                columns[name] = values[places[codes]]
+            elif plain.types[name].kind == "label":  # Text with every cell missing.
+                columns[name] = np.full(len(plain), np.nan)
+            else:
+                columns[name] = plain.columns[name]
+        return replace(plain, columns=columns, types=self.types)
+
+
+@dataclass(frozen=True, eq=False)
+class _Seen:
+    """The kinds of the parts that speak for themselves, and the others' distinct cells."""
+
+    kinds: frozenset[str] = frozenset()
+    cells: pd.Series | None = None
+    reason: str = ""  # Why a part could not be read alone.
+
+    def merged(self, other: "_Seen") -> "_Seen":
+        parts = [each.cells for each in (self, other) if each.cells is not None]
+        cells, reason = pd.concat(parts) if parts else None, self.reason or other.reason
+        if cells is not None and len(parts) > 1:
+            if all(isinstance(each.dtype, pd.CategoricalDtype) for each in parts):
+                order = parts[0].cat.categories.append(parts[1].cat.categories).unique()
+                cells = cells.astype(pd.CategoricalDtype(order))
+            cells = cells.drop_duplicates()
+        if cells is not None and len(cells) > limits.LEVELS:
+            raise BayesfoundError(
+                reason
+                or f"Column {cells.name!r} has more than {limits.LEVELS:,} distinct cells of text. "
+                "If they are numbers or dates, say how they are spelled with bf.File(path, "
+                "decimal=..., dayfirst=...). If they name rows, leave the column out."
+            )
+        return _Seen(self.kinds | other.kinds, cells, reason)
+
+    @property
+    def is_mixed(self) -> bool:
+        if self.cells is not None:
+            return bool(self.kinds)
+        return len(self.found) > 1 and self.found != {"integer", "number"}
+
+    @property
+    def found(self) -> frozenset[str]:
+        return self.kinds - {"missing"}
+
+
+def learn_conversion(
+    parts: Partitions,
+    names: Sequence[str],
+    factors: Collection[str] = (),
+    trained: Mapping[str, ColumnType] | None = None,
+) -> Conversion:
+    """It takes no pass for columns of floats, else one, and a second if parts disagree."""
+
+    def survey(chosen: list[str], as_text: bool) -> dict[str, _Seen]:
+        look = partial(_look, factors, trained, as_text)
+        return (parts.fold(look, _merged, chosen, "Reading types") if chosen else None) or {}
+
+    is_label = {name for name in names if trained and trained[name].kind == "label"}
+    seen = survey([n for n in names if n in is_label or not parts.holds_floats(n)], False)
+    seen |= survey([name for name, own in seen.items() if own.is_mixed], True)
+    types, lookups = {}, {}
+    for name in names:
+        own = seen.get(name, _Seen())
+        if own.cells is None:
+            kind = next(iter(own.found)) if len(own.found) == 1 else "number"
+            types[name] = trained[name] if trained else ColumnType(kind)  # type: ignore[arg-type]
+            continue
+        distinct = Source(own.cells.to_frame(), [name], parts.spelling, keeps_lines=True)
+        table = distinct.table([name], factors, trained)
+        types[name], lookups[name] = (
+            table.types[name],
+            (_factorized(own.cells)[1], table.columns[name]),
+        )
+    return Conversion(types, lookups, factors, trained)
+
+
+def _look(
+    factors: Collection[str],
+    trained: Mapping[str, ColumnType] | None,
+    as_text: bool,
+    _: int,
+    part: Source,
+) -> dict[str, _Seen]:
+    def seen(name: str) -> _Seen:
+        cells, reason = part.cells(name), ""
+        is_text = pd.api.types.is_string_dtype(cells)
+        if as_text or isinstance(cells.dtype, pd.CategoricalDtype):
+            return _Seen(cells=cells.drop_duplicates())
+        try:
+            table = part.table([name], factors, trained)
+        except BayesfoundError as error:
+            if not is_text:
+                raise
+            reason = str(error)
+        else:
+            kind = table.types[name].kind
+            if pd.isna(table.columns[name]).all() and not trained:
+                return _Seen(frozenset(["missing"]))
+            if kind != "label" and not (is_text and settles_spelling(cells, kind, part.spelling)):
+                return _Seen(frozenset([kind]))
+        return _Seen(cells=cells.drop_duplicates(), reason=reason)
+
+    return {name: seen(name) for name in part.names}
+
+
+def _merged(left: dict[str, _Seen], right: dict[str, _Seen]) -> dict[str, _Seen]:
+    return {name: own.merged(right[name]) for name, own in left.items()}
+
+
+def _factorized(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Return codes and distinct cells as objects, with one spelling for those that are missing."""
+    codes, found = pd.factorize(cells, use_na_sentinel=False)
+    return codes, pd.Index(np.where(found.isna(), None, found.to_numpy(object)), dtype=object)

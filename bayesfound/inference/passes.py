@@ -1,0 +1,120 @@
+"""Sums over all the training rows, which need not be in memory. Each method makes one pass."""
+
+from collections.abc import Callable
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfound.arrays import Array
+from bayesfound.data.table import Result, Table
+from bayesfound.families.base import Family
+from bayesfound.inference.axes import Axes
+from bayesfound.inference.likelihood import Derivatives, Likelihood
+from bayesfound.inference.target import Target
+from bayesfound.numerics.bordered import Bordered
+from bayesfound.numerics.marginal import Quadratic
+from bayesfound.numerics.runtime import added, in_parallel
+from bayesfound.spec import Spec
+
+Weights = Callable[[Likelihood, Derivatives], Array]
+
+
+def observed_weights(_: Likelihood, rows: Derivatives) -> Array:
+    return rows.observed
+
+
+def working_weights(_: Likelihood, rows: Derivatives) -> Array:
+    return rows.working
+
+
+class Totals(NamedTuple):
+    """The log likelihood and its derivatives, in the latent vector and the F log parameters."""
+
+    value: float
+    gradient: Array  # (size,)
+    gram: Bordered  # ZᵀWZ
+    slope: Array  # (F,)
+    curvature: Array  # (F, F)
+    mixed: Array  # (F, size)
+    weight: float  # The sum of the working weights.
+    indefinite: int  # Blocks in which some row's observed weights may be negative.
+    uncanonical: int  # Blocks in which they are not the working weights.
+
+    def quadratic(self, latent: Array) -> Quadratic:
+        """Return the second-order expansion about `latent`, less the value there."""
+        return Quadratic.at(latent, self.gram, self.gradient)
+
+
+class Passes:
+    """Unless it `keeps` some columns, as for a single pass, it holds one block at a time."""
+
+    def __init__(self, spec: Spec, family: Family, keeps: bool = True) -> None:
+        self.spec, self.family, self._keeps = spec, family, keeps
+
+    def fold(
+        self,
+        function: Callable[[Likelihood], Result],
+        merge: Callable[[Result, Result], Result] = added,
+        task: str | None = None,
+    ) -> Result:
+        """`function` may be sent to other machines, so it must not hold the `Spec`."""
+        spec, family, blocks = self.spec.without_rows, self.family, self.spec.blocks
+        kept, rest = (self._kept, blocks.rest) if self._keeps else ([], blocks.rows)
+        results = [reduce(merge, in_parallel(function, kept, task))] if kept else []
+
+        def run(rows: Table) -> Result:
+            return function(Likelihood(spec, family, block=(rows, spec.columns(rows))))
+
+        if rest is not None:
+            results.append(rest.fold(run, merge, size=blocks.block_rows, task=task))
+        return reduce(merge, results)
+
+    @cached_property
+    def _kept(self) -> list[Likelihood]:
+        return [Likelihood(self.spec, self.family, block=each) for each in self.spec.blocks.kept]
+
+    def expand(self, latent: Array, parameters: Array, weights: Weights) -> Totals:
+        def sums(block: Likelihood) -> Totals:
+            rows = block.expand(latent, parameters)
+            with np.errstate(all="ignore"):
+                gap = np.abs(rows.observed - rows.working).max() / np.abs(rows.working).max()
+                return Totals(
+                    rows.value,
+                    block.transposed_times(rows.score),
+                    block.gram(weights(block, rows)),
+                    rows.slope,
+                    rows.curvature,
+                    np.reshape([*map(block.transposed_times, rows.mixed)], (-1, len(latent))),
+                    np.einsum("kki->", rows.working),
+                    int(rows.positive is not rows.observed),
+                    int(not gap < 1e-10),
+                )
+
+        with np.errstate(invalid="ignore"):
+            return self.fold(sums)
+
+    def working_target(self, axes: Axes, latent: Array, theta: Array) -> Target:
+        """Return the expansion about `latent` with the working weights."""
+        totals = self.expand(latent, axes.parameters(theta), working_weights)
+        return Target(axes, totals.quadratic(latent))
+
+    def value(self, latent: Array, parameters: Array) -> float:
+        return self.fold(lambda block: block.expand(latent, parameters).value)
+
+    def skew(self, latent: Array, parameters: Array, loadings: Array) -> tuple[Array, Array]:
+        """Return `Likelihood.skew` for the covariance that these loadings give."""
+
+        def sums(block: Likelihood) -> tuple[Array, Array]:
+            covariances = block.columns.covariances(loadings)
+            return block.skew(block.columns.predictors(latent), parameters, covariances)
+
+        return self.fold(sums)
+
+    def reach(self, step: Array) -> Array:
+        """Return the most that a step in the latent vector moves each predictor in any row."""
+        return self.fold(lambda block: np.abs(block.columns.times(step)).max(axis=1), np.maximum)
+
+    def totals(self, latent: Array, parameters: Array) -> Array:
+        """Return the log likelihood for each row of `latent` and `parameters`."""
+        return self.fold(lambda block: block.totals(latent, parameters), task="Sampling")
