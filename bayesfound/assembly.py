@@ -128,7 +128,7 @@ def learn_design(
     linear = iter(learn_linear(plain, intercept, training))
     terms: list[Term] = []
     groups: list[Grouping] = []
-    offsets, spelled = {}, {}
+    offsets, spelled, counted, width = {}, {}, 0, 0
     for i in range(len(products)):
         if i not in calls:
             terms.append(next(linear))
@@ -139,9 +139,9 @@ def learn_design(
         else:
             terms.append(TERMS[calls[i].function](calls[i], training))
             spelled[terms[-1].label] = calls[i]
-        limits.check_columns(
-            sum(t.width for t in terms), "The model", "Use fewer or smaller terms."
-        )
+        if len(terms) > counted:
+            counted, width = len(terms), width + terms[-1].width
+            limits.check_columns(width, "The model", "Use fewer or smaller terms.")
     labels = [INTERCEPT] * intercept + [term.label for term in terms]
     effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
     for label, count in Counter(labels + effects).items():

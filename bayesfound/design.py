@@ -146,7 +146,7 @@ class Design:
     @property
     def block_rows(self) -> int:
         """Enough rows to spread the cost of Python's work on them, and of merging factors."""
-        return TILE_ROWS * max(2, min(8, 2_000 // self.width + 1))
+        return TILE_ROWS * max(2, min(8, 2_000 // self.width + 1), self.width // 256)
 
     def reduce(self, table: Table, response: Callable[[Table], tuple[Array, Array]]) -> Array:
         """Return R of the weighted [columns, y], given a function for y and the weights."""

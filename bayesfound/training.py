@@ -7,6 +7,7 @@ from functools import cached_property
 from bayesfound import limits
 from bayesfound.data.table import Table
 from bayesfound.numerics.columns import Columns
+from bayesfound.numerics.reduce import LARGE_TILE_ROWS
 from bayesfound.numerics.runtime import CORES, in_parallel, slices
 
 KEPT_VALUES = 2**25
@@ -41,8 +42,11 @@ class TrainingColumns:
         """Blocks of the first rows, of a size that gives every core as much to do."""
         if not (length := self._kept_rows):
             return []
-        count = CORES * -(-length // (CORES * self.block_rows)) if length > self.block_rows else 1
-        return list(self._blocks(self.rows.take(slice(length)), -(-length // count)))
+        size = length
+        if length > self.block_rows:
+            even = length // (CORES * -(-length // (CORES * self.block_rows)))
+            size = even // LARGE_TILE_ROWS * LARGE_TILE_ROWS if even > LARGE_TILE_ROWS else even + 1
+        return list(self._blocks(self.rows.take(slice(length)), size))
 
     @cached_property
     def rest(self) -> Table | None:

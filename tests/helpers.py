@@ -134,6 +134,7 @@ STREAMED = {
     "binary": ("event ~ x + f + s(z, k=8)", {"family": "bernoulli"}),
     "trials": ("hits ~ x + (1|g)", {"family": "binomial", "trials": "trials", "priors": "flat"}),
     "counts": ("count ~ x + s(z, k=6) + offset(log(w))", {"family": "negative_binomial"}),
+    "lasso": ("event ~ lasso(x, z, u, w, lam=30)", {"family": "bernoulli"}),
     "classes": ("kind ~ x + f", {"family": "categorical"}),
     "spread": (["y ~ x + s(z, k=8)", "sigma ~ u"], {}),
 }

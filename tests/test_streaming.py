@@ -219,7 +219,7 @@ def test_a_large_file_streams_unless_the_model_needs_it_whole(table, tmp_path, m
     file = written(table, tmp_path / "rows.parquet")
 
     assert not bf.Model("y ~ s(z)", file.path).rows.is_loaded
-    for formula in ("y ~ rbf(z, k=8, width=0.2)", "y ~ lasso(x, z, lam=30)", "y ~ bs(z, df=5)"):
+    for formula in ("y ~ rbf(z, k=8, width=0.2)", "y ~ lasso(x, z)", "y ~ bs(z, df=5)"):
         assert_same_fit(bf.Model(formula, file.path).map(), bf.Model(formula, table).map(), table)
         with pytest.raises(bf.BayesfoundError, match="needs all the rows in memory"):
             bf.Model(formula, file).map()

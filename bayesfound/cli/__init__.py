@@ -1,5 +1,6 @@
 """The ``bayesfound`` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -16,6 +17,7 @@ from bayesfound.cli.arguments import build_parser
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     if arguments is None:  # Only then is the process ours to configure.
+        gc.freeze()  # What was imported is never garbage, and searching it slows even the exit.
         _cache_compiled_code()
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
 

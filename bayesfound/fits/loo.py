@@ -1,5 +1,6 @@
 """Leave-one-out scores that need no draws, and the totals that all such scores share."""
 
+import operator
 from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from bayesfound.arrays import Array
 from bayesfound.data.table import Table, as_given, name_rows
 from bayesfound.errors import BayesfoundError, counted, suggestion, warn
 from bayesfound.fits.observations import Observations, shares_of
-from bayesfound.inference.likelihood import Likelihood
+from bayesfound.inference.likelihood import Derivatives, Likelihood
 from bayesfound.inference.map import Mode
 from bayesfound.response import Response
 from bayesfound.spec import Spec
@@ -61,31 +62,47 @@ class Loo:
         )
 
 
-def held_out_by_laplace(spec: Spec, mode: Mode) -> tuple[Array, Array, Array]:
-    """Return each row's log density, leverage and predictors with one observation left out.
+def held_out_by_laplace(spec: Spec, mode: Mode) -> Array:
+    """Return each row's held-out log density, its fitted one, its leverage and held-out predictors.
 
     With score s, weight W and fitted covariance H of the row's predictors, the rest of the data
     give them the covariance V = (I − HW)⁻¹H, and the density is ℓ − ½sᵀVs + ½ log|I − HW|.
     """
-    assert mode.loadings is not None
-    counts, powers = spec.response.counts(spec.rows), spec.response.powers(spec.rows)
-    likelihood = Likelihood(spec, spec.family, 1 / (counts * powers))
-    rows = likelihood.expand(mode.latent, np.log(mode.scales[: len(spec.family.free)]))
-    covariance = spec.training.covariances(mode.loadings).T
-    share, score = shares_of(spec.response, spec.rows)[:, None, None], rows.score.T[..., None]
-    hat, identity = covariance @ rows.positive.T, np.eye(len(spec.predictors))
-    leverage = np.linalg.eigvals(share * hat).real.max(axis=1)
-    is_decisive = leverage > 1 - 1e-8
-    hat[is_decisive] = 0
-    # What is left after taking the observation's share out, and then putting one whole back.
+    loadings, parameters = mode.loadings, np.log(mode.scales[: len(spec.family.free)])
+    assert loadings is not None
+
+    def by_row(table: Table) -> list[Array]:
+        shares = 1 / (spec.response.counts(table) * spec.response.powers(table))
+        block = Likelihood(spec, spec.family, shares, (table, spec.columns(table)))
+        rows, covariance = (
+            block.expand(mode.latent, parameters),
+            block.columns.covariances(loadings).T,
+        )
+        share = shares_of(spec.response, table)[:, None, None]
+        hat = covariance @ rows.positive.T
+        fitted = _without(0 * share, rows, covariance, hat)[0]
+        greatest = hat[:, 0, 0] if hat.shape[1] == 1 else np.linalg.eigvals(hat).real.max(axis=1)
+        leverage = share[:, 0, 0] * greatest
+        is_decisive = leverage > 1 - 1e-8
+        hat[is_decisive] = 0
+        density, predictors = _without(share, rows, covariance, hat)
+        density[is_decisive], leverage[is_decisive], predictors[is_decisive] = np.nan, 1, np.nan
+        return [np.column_stack([density, fitted, leverage, predictors])]
+
+    return np.vstack(spec.rows.whole.fold(by_row, operator.add, size=spec.blocks.block_rows))
+
+
+def _without(share: Array, rows: Derivatives, covariance: Array, hat: Array) -> tuple[Array, Array]:
+    """Take each row's share out, and return one whole observation's log density and predictors."""
+    identity, score = np.eye(hat.shape[1]), rows.score.T[..., None]
     without, with_one = identity - share * hat, identity + (1 - share) * hat
-    shift = share * np.linalg.solve(without, covariance @ score)
+    solve = np.linalg.solve if len(identity) > 1 else lambda matrix, x: x / matrix
+    shift = share * solve(without, covariance @ score)
     moved = score + rows.positive.T @ shift
     density = rows.densities - ((score + moved) * shift).sum(axis=(1, 2)) / 2
-    density += (moved * np.linalg.solve(with_one, covariance @ moved)).sum(axis=(1, 2)) / 2
+    density += (moved * solve(with_one, covariance @ moved)).sum(axis=(1, 2)) / 2
     density += (np.linalg.slogdet(without)[1] - np.linalg.slogdet(with_one)[1]) / 2
-    predictors = np.where(is_decisive[None], np.nan, rows.predictors - shift[..., 0].T)
-    return np.where(is_decisive, np.nan, density), np.where(is_decisive, 1, leverage), predictors
+    return density, rows.predictors.T - shift[..., 0]
 
 
 def group_codes(rows: Table, group: object) -> tuple[Array, pd.Index]:

@@ -85,8 +85,7 @@ class MapFit(Fit):
         if group is not None:
             return self._left_out_groups(group)
         method = "leverages, with the amounts of smoothing held fixed"
-        by_row = np.column_stack([self._left_out[:, 0], self._fitted_scores, self._left_out[:, 1]])
-        return Loo.of(self.response, self.rows, by_row, method)
+        return Loo.of(self.response, self.rows, self._left_out[:, :3], method)
 
     def left_out_scores(self) -> Array:
         """Return the training rows' `loo` scores, or NaN if the fit has none."""
@@ -110,21 +109,16 @@ class MapFit(Fit):
             with computing(self.spec.dense_size):
                 predictors = self._mode.cross_validated()
         else:
-            predictors = self._left_out[:, 2:].T
+            predictors = self._left_out[:, 3:].T
         return self.response.as_responses(Quantity(self.spec, "mean").of(predictors), self.rows)
 
     @cached_property
-    def _fitted_scores(self) -> Array:
-        return self.log_density().to_numpy()
-
-    @cached_property
     def _left_out(self) -> Array:
-        """For each training row: its held-out score, leverage and held-out predictors."""
+        """Each training row's held-out and fitted scores, leverage and held-out predictors."""
         with computing(self.spec.dense_size):
             if self.spec.family.is_quadratic:
-                return Rows(self.spec, self.rows).map(self._held_out, 3)
-            density, leverage, predictors = held_out_by_laplace(self.spec, self._mode)
-            return np.column_stack([density, leverage, predictors.T])
+                return Rows(self.spec, self.rows).map(self._held_out, 4)
+            return held_out_by_laplace(self.spec, self._mode)
 
     def _held_out(self, block: RowBlock) -> Array:
         response, noise = self.spec.response, self._noise
@@ -142,7 +136,7 @@ class MapFit(Fit):
             scale = noise * np.sqrt(variance * shrink)
             held_out = log_student(residual, scale, self._freedom - share)
         without = np.where(leverage < 1, estimate - leverage * residual, np.nan)
-        return np.column_stack([held_out, leverage, without])
+        return np.column_stack([held_out, self._log_density(block), leverage, without])
 
     @property
     def _noise(self) -> float:

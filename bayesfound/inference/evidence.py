@@ -23,7 +23,7 @@ from bayesfound.inference.stand_ins import OtherPriors, other_priors
 from bayesfound.inference.sweeps import Problem, State, log_prior
 from bayesfound.inference.whitened import build_problem, is_wide
 from bayesfound.numerics.convergence import convergence
-from bayesfound.numerics.runtime import in_parallel, padded, slices, to_device
+from bayesfound.numerics.runtime import compiled, in_parallel, padded, slices, to_device
 from bayesfound.spec import Spec
 
 FEWEST_DRAWS = 40  # In each chain.
@@ -94,12 +94,12 @@ def _whitened(axes: Axes, draws: Draws) -> tuple[Array, Density]:
     return points, density
 
 
-@jax.jit
+@compiled
 def _whiten(problem: Problem, states: State) -> AnyArray:
     return jax.lax.map(lambda state: problem.locate(state)[1], states)
 
 
-@jax.jit
+@compiled
 def _coloured_density(problem: Problem, states: State) -> AnyArray:
     """Take each state's x as z, and return rows (its log density, the coefficients)."""
 

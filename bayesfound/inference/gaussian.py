@@ -1,14 +1,15 @@
 """The exact target under Gaussian noise, from the triangular factor or from indexed groups."""
 
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
-from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.passes import Passes
+from bayesfound.inference.squares import anchored, squares_about
 from bayesfound.inference.target import Target
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.marginal import Conditional, Quadratic
@@ -41,13 +42,7 @@ def _from_rows(spec: Spec) -> Quadratic:
     passes = Passes(spec, spec.family, keeps=False)
 
     def about(anchor: Array) -> Quadratic:
-        def sums(block: Likelihood) -> tuple[Bordered, Array, float]:
-            observed, weights = block.data[0], block.data[1] * block.data[2]
-            residual = observed - block.columns.predictors(anchor)[0]
-            slope = block.transposed_times((weights * residual)[None])
-            return block.gram(weights[None, None]), slope, weights @ residual**2
-
-        return Quadratic.at(anchor, *passes.fold(sums, task="Reading rows"), spec.count)
+        return anchored(anchor, passes.fold(partial(squares_about, anchor), task="Reading rows"))
 
     def nearly_least(gram: Bordered, moment: Array) -> Array:
         return gram.plus_diagonal(1e-7 * gram.diagonal() + 1e-300).factor().solve(moment)

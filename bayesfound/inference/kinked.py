@@ -1,16 +1,25 @@
 """The exact mode where the lasso's prior or the likelihood has a corner."""
 
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import jax
 import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.folds import HELD_OUT_FOLDS, folds, folds_for_lam, without
+from bayesfound.inference.gaussian import gaussian_quadratic
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.newton import maximise
+from bayesfound.inference.passes import Passes, positive_weights, working_weights
+from bayesfound.inference.squares import Squares, anchored, squares_about
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.interior import Kinks, minimise
-from bayesfound.numerics.runtime import progress_bar
+from bayesfound.numerics.lasso import solve_lasso, zeroed
+from bayesfound.numerics.marginal import Quadratic
+from bayesfound.numerics.runtime import added, progress_bar
 from bayesfound.spec import Spec
 
 _TOLERANCE = 1e-13
@@ -27,7 +36,7 @@ class KinkedMode:
 
     def __init__(self, axes: Axes, theta: Array) -> None:
         self._axes, spec = axes, axes.spec
-        self._likelihood = Likelihood(spec, spec.family)
+        self._likelihood = _whole(spec)
         self._open = [b.scales[0] for b in spec.sparse if spec.scales[b.scales[0]].is_learned]
         self._lam, self.latent = np.nan, np.zeros(spec.size)
         if self._open:
@@ -61,11 +70,10 @@ class KinkedMode:
 
     def _greatest_lam(self, theta: Array) -> float:
         """Return the λ below which a lasso coefficient would leave 0, from the present fit."""
-        score = self._likelihood.expand(self.latent, self._axes.parameters(theta)).score
-        pulls, unit = (
-            np.abs(self._likelihood.transposed_times(score)),
-            _costs(self._axes.spec, self._scales(theta, 1.0)),
+        pulls = np.abs(
+            self._likelihood.expand(self.latent, self._axes.parameters(theta), None).gradient
         )
+        unit = _costs(self._axes.spec, self._scales(theta, 1.0))
         is_open = self._axes.members[self._open].any(axis=0)
         return float((pulls[is_open] / unit[is_open]).max()) or 1.0
 
@@ -78,10 +86,9 @@ class KinkedMode:
     def _cross_validate(self, theta: Array) -> float:
         """Return the λ with the best held-out likelihood, along a path down from the empty fit."""
         axes, spec = self._axes, self._axes.spec
-        masks = folds_for_lam(spec, "the lasso")
-        solvers = [_Solver(axes, Likelihood(spec, spec.family, without(m)), theta) for m in masks]
-        tests = [Likelihood(spec, spec.family, mask) for mask in masks]
-        parameters, fits = axes.parameters(theta), [self.latent] * len(masks)
+        trainings, tests = _split(spec, folds_for_lam(spec, "the lasso"), self.latent)
+        solvers = [_Solver(axes, each, theta) for each in trainings]
+        parameters, fits = axes.parameters(theta), [self.latent] * len(tests)
         is_open = axes.members[self._open].any(axis=0)
         lams, scores, waited = 1.5 * self._greatest_lam(theta) * _PATH, [], 0
         with progress_bar(len(lams), "Choosing lam") as bar:
@@ -92,7 +99,7 @@ class KinkedMode:
                     for s, fit in zip(solvers, fits, strict=True)
                 ]
                 pairs = zip(tests, fits, strict=True)
-                scores.append(sum(test.expand(fit, parameters).value for test, fit in pairs))
+                scores.append(sum(test.value(fit, parameters) for test, fit in pairs))
                 has_begun = all(fit[is_open].any() for fit in fits)
                 waited = 0 if scores[-1] >= max(scores) else waited + has_begun
                 bar.update()
@@ -107,9 +114,10 @@ class KinkedMode:
         is_used = ~is_sparse | (self.latent != 0)
         if len(spec.shrunk) == len(spec.sparse) and not spec.pooled:
             return is_used * 1.0
-        rows = self._likelihood.expand(self.latent, axes.parameters(theta))
+        totals = self._likelihood.expand(self.latent, axes.parameters(theta), working_weights)
         noise = self.scales[0] if spec.family.is_quadratic else 1.0
-        quadratic = self._likelihood.quadratic(self.latent, rows, rows.working * noise**2)
+        gram = Bordered(*(part * noise**2 for part in totals.gram))
+        quadratic = Quadratic.at(self.latent, gram, totals.gradient)
         information = quadratic.gram.diagonal() / noise**2 + 1e-300
         mean, precision = axes.normal_priors
         precision = precision + is_sparse * information * np.where(is_used, 1e-9, 1e12)
@@ -123,7 +131,7 @@ class KinkedMode:
         allowance = allowance * np.eye(1, to_theta.shape[1])[0] @ to_theta.T
 
         def expand(point: Array) -> Local:
-            rows = self._likelihood.expand(self.latent, axes.parameters(point))
+            rows = self._likelihood.expand(self.latent, axes.parameters(point), None)
             density, slope, curvature = axes.expand_prior(point)
             if not np.isfinite(rows.value + density):
                 return Local.impossible(point)
@@ -137,11 +145,40 @@ class KinkedMode:
 def kinked_held_out(spec: Spec, scales: Array, latent: Array) -> Array:
     """Return each training row's predictors from the other folds, at these scales: (K, rows)."""
     axes, result = Axes(spec, sampling=False), np.empty((len(spec.predictors), len(spec.rows)))
-    for fold in folds(spec, HELD_OUT_FOLDS):
-        solver = _Solver(axes, Likelihood(spec, spec.family, without(fold)), axes.theta(scales))
+    masks = folds(spec, HELD_OUT_FOLDS)
+    for fold, training in zip(masks, _split(spec, masks, latent)[0], strict=True):
+        solver = _Solver(axes, training, axes.theta(scales))
         fit = solver.solve(_costs(spec, scales), latent, _PATH_TOLERANCE)
         result[:, fold] = spec.training.take(fold).predictors(fit)
     return result
+
+
+def _whole(spec: Spec) -> Passes | Squares:
+    return (
+        Squares(gaussian_quadratic(spec)) if spec.family.is_quadratic else Passes(spec, spec.family)
+    )
+
+
+def _split(
+    spec: Spec, masks: list[Array], anchor: Array
+) -> tuple[Sequence[Passes | Squares], Sequence[Passes | Squares]]:
+    """Return the likelihoods of the rows outside each fold, and of those in it."""
+    if not spec.family.is_quadratic:
+        outside, inside = (
+            [Passes.over(Likelihood(spec, spec.family, share(mask))) for mask in masks]
+            for share in (without, np.asarray)
+        )
+        return outside, inside
+
+    def sums(mask: Array) -> Quadratic:
+        block = spec.rows.take(mask), spec.training.take(mask)
+        return squares_about(anchor, Likelihood(spec, spec.family, block=block))
+
+    own, others = [sums(mask) for mask in masks], []
+    for i, mask in enumerate(masks):
+        rest = reduce(added, own[:i] + own[i + 1 :])
+        others.append(jax.tree.map(partial(np.multiply, without(mask).max()), rest))
+    return tuple([Squares(anchored(anchor, x)) for x in each] for each in (others, own))  # type: ignore[return-value]
 
 
 def _costs(spec: Spec, scales: Array) -> Array:
@@ -155,37 +192,43 @@ def _costs(spec: Spec, scales: Array) -> Array:
 class _Solver:
     """Minimises −log likelihood + ½βᵀPβ + Σ costs·|β| at one θ."""
 
-    def __init__(self, axes: Axes, likelihood: Likelihood, theta: Array) -> None:
-        self._likelihood, self._parameters = likelihood, axes.parameters(theta)
+    def __init__(self, axes: Axes, likelihood: Passes | Squares, theta: Array) -> None:
+        self._spec, self._likelihood, self._parameters = (
+            axes.spec,
+            likelihood,
+            axes.parameters(theta),
+        )
         self._mean, base = axes.normal_priors
         self._prior = axes.penalties(base, sparse=False).at(axes.free(theta))
         self._expansion: tuple[Bordered, Array] | None = None
 
     def solve(self, costs: Array, start: Array, tolerance: float) -> Array:
-        family = self._likelihood.family
+        family, likelihood, latent = self._spec.family, self._likelihood, start
         if family.has_corner:
             return self._with_kinked_loss(costs, tolerance)
-        latent = start
-        rows = None if self._expansion else self._likelihood.expand(latent, self._parameters)
+        # The last solve's expansion gives the first step.
+        totals = (
+            None
+            if self._expansion
+            else likelihood.expand(latent, self._parameters, positive_weights)
+        )
         for _ in range(100):
-            if rows:
-                quadratic = self._likelihood.quadratic(latent, rows, rows.positive).about(
-                    self._mean
-                )
+            if totals:
+                quadratic = totals.quadratic(latent).about(self._mean)
                 self._expansion = self._prior.added_to(quadratic.gram), quadratic.moment
             assert self._expansion is not None
-            goal = self._mean + _lasso(*self._expansion, costs, latent != 0, tolerance)
+            goal = self._mean + solve_lasso(*self._expansion, costs, latent - self._mean, tolerance)
             step = goal - latent
             if family.is_quadratic or (
-                rows and step @ self._expansion[0].times(step) < 1e3 * tolerance
+                totals and step @ self._expansion[0].times(step) < 1e3 * tolerance
             ):
                 return goal
-            rows = rows or self._likelihood.expand(latent, self._parameters)
-            current = rows.value - self._penalty(latent, costs)
+            value = totals.value if totals else likelihood.value(latent, self._parameters)
+            current = value - self._penalty(latent, costs)
             for share in [*0.5 ** np.arange(40), 0.0]:
                 trial = goal if share == 1 else latent + share * step
-                rows = self._likelihood.expand(trial, self._parameters)
-                if rows.value - self._penalty(trial, costs) >= current - 1e-13 * abs(current):
+                totals = likelihood.expand(trial, self._parameters, positive_weights)
+                if totals.value - self._penalty(trial, costs) >= current - 1e-13 * abs(current):
                     break
             latent = trial
         return latent
@@ -195,7 +238,9 @@ class _Solver:
         return float(centred @ self._prior.times(centred) / 2 + costs @ np.abs(latent))
 
     def _with_kinked_loss(self, costs: Array, tolerance: float) -> Array:
-        likelihood, (observed, precision, power) = self._likelihood, self._likelihood.data
+        assert isinstance(self._likelihood, Passes)
+        likelihood = self._likelihood.whole
+        observed, precision, power = likelihood.data
         used, spec = power > 0, likelihood.spec
         columns = likelihood.columns if used.all() else likelihood.columns.take(used)
         corners = spec.family.corners(observed[used], precision[used], np.exp(self._parameters))
@@ -217,29 +262,5 @@ class _Solver:
         kinks = Kinks.absolute(costs).followed_by(loss)
         latent, slacks = minimise(curvature, np.zeros(spec.size), kinks, tolerance)
         if costs.any():
-            latent = _zeroed(latent, slacks, costs, added_to(curvature, (upper - lower) ** 2))
+            latent = zeroed(latent, slacks, costs, added_to(curvature, (upper - lower) ** 2))
         return self._mean + latent
-
-
-def _zeroed(latent: Array, slacks: Array, costs: Array, curvature: Bordered) -> Array:
-    """Set to 0 each coefficient whose cost could hold it there, as soft thresholding would."""
-    kinked = np.flatnonzero(costs)
-    latent[kinked[slacks[: len(kinked)] > (curvature.diagonal() * np.abs(latent))[kinked]]] = 0
-    return latent
-
-
-def _lasso(
-    curvature: Bordered, moment: Array, costs: Array, active: Array, tolerance: float
-) -> Array:
-    """Solve on a working set of columns, and widen it until no other column wants to enter."""
-    kept = (costs == 0) | active | (np.count_nonzero(costs) <= 50)
-    while True:
-        latent, own = np.zeros(len(costs)), np.flatnonzero(kept)
-        part = curvature.keeping(kept)
-        solution = minimise(part, moment[own], Kinks.absolute(costs[own]), tolerance)
-        latent[own] = _zeroed(*solution, costs[own], part)
-        pulls = np.abs(moment - curvature.times(latent)) / np.where(kept, np.inf, costs)
-        entering = np.argsort(-pulls)[: max(20, len(own) // 2)]
-        if not pulls.max() > 1 + 1e-9:
-            return latent
-        kept[entering[pulls[entering] > 0.8]] = True

@@ -12,7 +12,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.inference.balance import Balanced, balance
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.modes import climb_from, find_modes, require_modes, spread_starts
-from bayesfound.inference.newton import near_zero
+from bayesfound.inference.newton import maximise, near_zero
 from bayesfound.inference.passes import Passes, Totals, observed_weights, working_weights
 from bayesfound.inference.stand_ins import OtherPriors
 from bayesfound.inference.target import Local, Target
@@ -22,6 +22,7 @@ ROUGH_GAIN = 0.1
 _ITERATIONS = 100
 _HALVINGS = 40
 _COLLAPSE = 16.0
+_AMPLE = 100  # Rows for each coefficient.
 _STALE_SKEW = 1e-4
 _SAMPLED_ROWS = 8192
 
@@ -189,6 +190,9 @@ class Laplace:
                 # The family's parameters decide what counts as noise, so they settle first.
                 held = ~axes.is_family if axes.is_family.any() else None
                 starts = [(start, held) for start, _ in spread_starts(first.positive_target(), 1.0)]
+                if len(axes.spec.rows) > _AMPLE * axes.spec.size and not family.modelled:
+                    supple = max((start for start, _ in starts), key=np.sum)
+                    return self._modes_of_many_rows(supple, tolerance)
             else:
                 starts = [(mode.point, None) for mode in find_modes(first.target, 0.01)]
             self.start = self.start if family.modelled else first.latent
@@ -197,6 +201,14 @@ class Laplace:
             return require_modes(climb_from(starts, self.local, axes, tolerance))
         found = climb_from([(theta, None), *starts[:3]], self.local, axes, tolerance)
         return [mode for mode in found if not self._has_collapsed(mode.point)]
+
+    def _modes_of_many_rows(self, supple: Array, tolerance: float) -> list[Local]:
+        """Even a supple fit then shows the noise, and its expansion shows where the modes lie."""
+        axes = self.axes
+        theta = maximise(self.local, supple, axes.family_bounds(supple), 0.1).point
+        found = find_modes(self.settled(theta).positive_target(), 0.01)
+        starts = [(np.where(axes.is_family, theta, mode.point), None) for mode in found]
+        return require_modes(climb_from(starts, self.local, axes, tolerance))
 
     def _has_collapsed(self, theta: Array) -> bool:
         """Whether the mean passes through rows whose σ is far below the balanced fit's."""

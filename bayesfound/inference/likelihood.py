@@ -17,11 +17,12 @@ from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.marginal import Quadratic
-from bayesfound.numerics.runtime import in_parallel, padded, slices, to_device
+from bayesfound.numerics.reduce import LARGE_TILE_ROWS
+from bayesfound.numerics.runtime import compiled, in_parallel, padded, slices, to_device
 from bayesfound.numerics.wide import Wide
 from bayesfound.spec import Spec
 
-_TILE_ROWS, _LARGE_TILE_ROWS = 1024, 8192
+_TILE_ROWS = 1024
 _TILE_DRAWS = 128
 
 
@@ -81,7 +82,8 @@ class Likelihood:
         self.columns, rows = block[::-1] if block else (spec.training, spec.rows.whole)
         powers = shares * response.counts(rows) * response.powers(rows)
         self.data = np.stack([response.observed(rows), response.precisions(rows), powers])
-        self._tile = _LARGE_TILE_ROWS if len(rows) > 6 * _TILE_ROWS else _TILE_ROWS
+        is_large = len(spec.rows) > 6 * _TILE_ROWS
+        self._tile = LARGE_TILE_ROWS if is_large else _TILE_ROWS
         self._tiles = slices(len(rows), self._tile)
 
     def with_columns(self, columns: Columns) -> "Likelihood":
@@ -214,7 +216,7 @@ def _skew(family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray
     return jax.vmap(row, 1, 1)(by_row, data)
 
 
-@jax.jit
+@compiled
 def _totals(rows: Observed, latent: AnyArray, parameters: AnyArray) -> AnyArray:
     def row(predictors: AnyArray, data: AnyArray) -> AnyArray:
         return data[2] * rows.family.at(predictors, jnp.exp(parameters.T), data[1]).log_prob(

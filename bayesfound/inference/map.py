@@ -91,7 +91,8 @@ def _kinked_mode(spec: Spec, pilot: Array | None) -> Mode:
             "problem: normal or flat coefficient priors, no nn(), and for those families no "
             "formula for sigma. Use sample()."
         )
-    spec.rows.loaded_for("With lasso(), map()")
+    if any(spec.scales[block.scales[0]].is_learned for block in spec.sparse):
+        spec.rows.loaded_for("Choosing a lasso's lam by cross-validation")
     if is_machine(spec):
         fitted, latent, edf = machine_mode(spec)
         return Mode(fitted, latent, None, edf, axes.scales(axes.typical), unknown, [])

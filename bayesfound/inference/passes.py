@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from bayesfound.families.base import Family
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.likelihood import Derivatives, Likelihood
 from bayesfound.inference.target import Target
-from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import added, in_parallel
 from bayesfound.spec import Spec
@@ -28,12 +27,16 @@ def working_weights(_: Likelihood, rows: Derivatives) -> Array:
     return rows.working
 
 
+def positive_weights(_: Likelihood, rows: Derivatives) -> Array:
+    return rows.positive
+
+
 class Totals(NamedTuple):
     """The log likelihood and its derivatives, in the latent vector and the F log parameters."""
 
     value: float
     gradient: Array  # (size,)
-    gram: Bordered  # ZᵀWZ
+    gram: Any  # ZᵀWZ, a `Bordered`
     slope: Array  # (F,)
     curvature: Array  # (F, F)
     mixed: Array  # (F, size)
@@ -52,6 +55,18 @@ class Passes:
     def __init__(self, spec: Spec, family: Family, keeps: bool = True) -> None:
         self.spec, self.family, self._keeps = spec, family, keeps
 
+    @classmethod
+    def over(cls, likelihood: Likelihood) -> "Passes":
+        """Return passes over just this likelihood, which has all the rows and their own shares."""
+        passes = cls(likelihood.spec, likelihood.family)
+        passes.whole, passes._kept, passes._rest = likelihood, [likelihood], None
+        return passes
+
+    @cached_property
+    def whole(self) -> Likelihood:
+        """All the rows at once, in memory."""
+        return Likelihood(self.spec, self.family)
+
     def fold(
         self,
         function: Callable[[Likelihood], Result],
@@ -60,7 +75,7 @@ class Passes:
     ) -> Result:
         """`function` may be sent to other machines, so it must not hold the `Spec`."""
         spec, family, blocks = self.spec.without_rows, self.family, self.spec.blocks
-        kept, rest = (self._kept, blocks.rest) if self._keeps else ([], blocks.rows)
+        kept, rest = self._kept, self._rest
         results = [reduce(merge, in_parallel(function, kept, task))] if kept else []
 
         def run(rows: Table) -> Result:
@@ -72,9 +87,16 @@ class Passes:
 
     @cached_property
     def _kept(self) -> list[Likelihood]:
-        return [Likelihood(self.spec, self.family, block=each) for each in self.spec.blocks.kept]
+        blocks = self.spec.blocks.kept if self._keeps else []
+        return [Likelihood(self.spec, self.family, block=each) for each in blocks]
 
-    def expand(self, latent: Array, parameters: Array, weights: Weights) -> Totals:
+    @cached_property
+    def _rest(self) -> Table | None:
+        return self.spec.blocks.rest if self._keeps else self.spec.rows
+
+    def expand(self, latent: Array, parameters: Array, weights: Weights | None) -> Totals:
+        """Without `weights` there is no gram."""
+
         def sums(block: Likelihood) -> Totals:
             rows = block.expand(latent, parameters)
             with np.errstate(all="ignore"):
@@ -82,7 +104,7 @@ class Passes:
                 return Totals(
                     rows.value,
                     block.transposed_times(rows.score),
-                    block.gram(weights(block, rows)),
+                    weights and block.gram(weights(block, rows)),
                     rows.slope,
                     rows.curvature,
                     np.reshape([*map(block.transposed_times, rows.mixed)], (-1, len(latent))),

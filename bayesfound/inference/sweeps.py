@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from bayesfound.arrays import AnyArray
 from bayesfound.inference.axes import constrained, log_jacobian
 from bayesfound.numerics.precision import Penalties, Precision
+from bayesfound.numerics.runtime import compiled
 from bayesfound.terms.base import Sparsity
 
 
@@ -161,7 +162,7 @@ class Record(NamedTuple):
     weak_acceptance: AnyArray
 
 
-@jax.jit
+@compiled
 def run_sweeps(problem: Problem, plan: Plan, state: State, noise: Noise) -> Record:
     """Make one sweep for each entry along the first axis of `noise`."""
 

@@ -115,7 +115,7 @@ class Columns:
             roots = self.take(rows).times(loadings)
             return np.einsum("kij,lij->kli", roots, roots)
 
-        step = max(256, _CHUNK_VALUES // loadings.shape[1])
+        step = max(256, loadings.shape[1], _CHUNK_VALUES // loadings.shape[1])
 
         def task(rows: slice) -> list[Array]:
             return [
@@ -156,7 +156,7 @@ class Columns:
 
     def _dense_gram(self, weights: Array) -> Array:
         width = self.runs[-1].stop
-        step = max(512, _CHUNK_VALUES // max(width, 1))
+        step = max(512, 2 * width, _CHUNK_VALUES // max(width, 1))
         is_positive = (np.einsum("kki->ki", weights) >= 0).all(axis=1)
 
         def task(chunks: slice) -> Array:

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.numerics.kernels import gaussian_kernel, kernel_times
-from bayesfound.numerics.runtime import slices
+from bayesfound.numerics.runtime import compiled, slices
 
 _WORKING = 256
 _TOLERANCE = 1e-4
@@ -175,7 +175,7 @@ def _working_set(rising: Array, falling: Array, kept: Array) -> Array:
     return np.concatenate(chosen)
 
 
-@jax.jit
+@compiled
 def _solve_working_set(kernel: AnyArray, state: AnyArray, aim: AnyArray) -> AnyArray:
     """Move one pair of weights at a time, until no two gradients disagree by more than `aim`.
 

@@ -16,6 +16,7 @@ import numpy as np
 from bayesfound.arrays import AnyArray, Array, namespace
 from bayesfound.numerics.bordered import TINY, Bordered, Factor
 from bayesfound.numerics.precision import Penalties, Precision
+from bayesfound.numerics.runtime import compiled
 
 
 class Quadratic(NamedTuple):
@@ -101,7 +102,7 @@ def _solve(
     return xp.where(xp.isfinite(log_density), log_density, -xp.inf), misfit, solved, factor
 
 
-@jax.jit
+@compiled
 def draw_batch(
     quadratic: Quadratic, penalties: Penalties, points: AnyArray, noise: AnyArray
 ) -> AnyArray:

@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.linalg import lapack
 
 from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.numerics.runtime import padded, slices, to_device
+from bayesfound.numerics.runtime import compiled, padded, slices, to_device
 from bayesfound.numerics.triangular import triangular_factor
 
-TILE_ROWS = 2048
-# Fewer rows would not repay compiling their bases.
-_FEWEST_COMPILED = 4 * TILE_ROWS
+TILE_ROWS, LARGE_TILE_ROWS = 2048, 4096
+# Of any column's variance, by the others. Rounding in cross-products grows by about as much.
+_GREATEST_INFLATION = 1e4
 
 
 @jax.tree_util.register_dataclass
@@ -29,8 +30,8 @@ class Expansion:
 
     @property
     def is_compilable(self) -> bool:
-        """Whether every basis is a pytree of arrays, rather than a plain function."""
-        return not any(map(callable, jax.tree.leaves(self.bases)))
+        """Whether it has bases, and each is a pytree of arrays rather than a plain function."""
+        return bool(self.bases) and not any(map(callable, jax.tree.leaves(self.bases)))
 
     def __call__(self, inputs: AnyArray) -> AnyArray:
         """Map shape (rows, inputs) to (rows, columns), in NumPy or in JAX."""
@@ -41,15 +42,15 @@ class Expansion:
         return namespace(inputs).concatenate(columns, axis=1)
 
     def of_rows(self, inputs: Array) -> Array:
-        """Map NumPy's rows, through compiled code if they are many."""
-        if len(inputs) < _FEWEST_COMPILED or not (self.bases and self.is_compilable):
+        """Map NumPy's rows, through compiled code if they are enough to repay compiling it."""
+        if len(inputs) < 2 * LARGE_TILE_ROWS or not self.is_compilable:
             return self(inputs)
-        own, tiles = to_device(self), slices(len(inputs), _FEWEST_COMPILED)
-        pending = [_expanded(own, padded(inputs[tile], _FEWEST_COMPILED)) for tile in tiles]
+        own, tiles = to_device(self), slices(len(inputs), LARGE_TILE_ROWS)
+        pending = [_expanded(own, padded(inputs[tile], LARGE_TILE_ROWS)) for tile in tiles]
         return np.concatenate([np.asarray(each) for each in pending])[: len(inputs)]
 
 
-_expanded = jax.jit(Expansion.__call__)
+_expanded = compiled(Expansion.__call__)
 
 
 def reduce_rows(
@@ -60,6 +61,9 @@ def reduce_rows(
     Householder QR keeps the digits that cross-products would lose. Every tile has the same shape,
     so a new n compiles nothing.
     """
+    is_tall = not expansion.bases and len(response) > max(TILE_ROWS, 2 * width)
+    if is_tall and (quick := _from_cross_products(inputs, response, weights)) is not None:
+        return quick
     is_compiled = expansion.is_compilable
     absorb = _compiled_absorb if is_compiled else _absorb
     factor = np.zeros((width + 1, width + 1))
@@ -71,6 +75,23 @@ def reduce_rows(
         tile[-1, :size] = np.sqrt(weights[part])
         factor = np.asarray(absorb(expansion, factor, tile))
     return factor
+
+
+def _from_cross_products(columns: Array, response: Array, weights: Array) -> Array | None:
+    """Return R four times as fast; or None, if any column is nearly made of the others."""
+    with np.errstate(all="ignore"):
+        if (weights != 1).any():
+            root = np.sqrt(weights)
+            columns, response = columns * root[:, None], response * root
+        moments = response @ columns
+        gram = np.block([[columns.T @ columns, moments[:, None]], [moments, response @ response]])
+        used = len(gram) - (not response.any())
+        sizes = np.sqrt(np.diag(gram)[:used])
+        own, failure = lapack.dpotrf(gram[:used, :used] / np.outer(sizes, sizes))
+        inflations = np.square(lapack.dtrtri(own)[0]).sum(axis=1)
+    if failure or not (inflations < _GREATEST_INFLATION).all() or sizes.min() < 1e-100:
+        return None
+    return np.pad(own * sizes, (0, len(gram) - used))
 
 
 def merged_factors(left: Array, right: Array) -> Array:
@@ -85,4 +106,4 @@ def _absorb(expansion: Expansion, factor: AnyArray, block: AnyArray) -> AnyArray
     return xp.linalg.qr(xp.concatenate([factor, columns * block[-1][:, None]]), mode="r")
 
 
-_compiled_absorb = jax.jit(_absorb)
+_compiled_absorb = compiled(_absorb)

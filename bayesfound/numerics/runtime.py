@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -25,10 +25,28 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 PROGRESS_DELAY_SECONDS = 2.0
 # Narrower factorisations run up to three times faster on one BLAS thread than on two.
 _THREADED_BLAS_WIDTH = 600
-# Less overhead than jax.device_put, which shows on small models.
-to_device = jax.jit(lambda arrays: arrays)
+_KEPT_KERNELS = 12
 _show_progress = ContextVar("show_progress", default=True)
 _is_worker = ContextVar("is_worker", default=False)
+
+
+def compiled(function: Callable[..., Result], kept: int = _KEPT_KERNELS) -> Callable[..., Result]:
+    """Like `jax.jit`, which would keep megabytes of code for every shape that it ever met."""
+
+    @lru_cache(kept)
+    def kernel(*signature: object) -> Callable[..., Result]:
+        return jax.jit(wraps(function)(lambda *arguments: function(*arguments)))
+
+    @wraps(function)
+    def call(*arguments: Any) -> Result:
+        leaves, structure = jax.tree.flatten(arguments)
+        return kernel(structure, *(getattr(leaf, "shape", ()) for leaf in leaves))(*arguments)
+
+    return call
+
+
+# Less overhead than jax.device_put, which shows on small models.
+to_device = compiled(lambda arrays: arrays, 4 * _KEPT_KERNELS)
 
 
 class _SerialBlas:

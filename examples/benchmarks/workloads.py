@@ -35,7 +35,16 @@ def linear(rows, columns, seed=0):
     return table.assign(y=x @ rng.normal(0, 0.3, columns) + rng.normal(size=rows))
 
 
-def catalogue(rows, seed=0):
+def many_smooths(rows, is_binary=False, count=20):
+    """Return a formula and a table with this many uniform predictors, half with a wavy effect."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((rows, count))).add_prefix("x")
+    signal = sum(np.sin((2 + j) * table[f"x{j}"]) for j in range(0, count, 2)) / 2
+    y = signal - signal.mean() + rng.logistic(size=rows)
+    return "y ~ " + " + ".join(f"s({x})" for x in table), table.assign(y=y > 0 if is_binary else y)
+
+
+def catalogue(rows, seed=0, default_k=False):
     """Return a table, and by name a formula and options for each family and each kind of term."""
     rng = np.random.default_rng(seed)
     table = linear(rows, 30, seed).assign(
@@ -57,7 +66,8 @@ def catalogue(rows, seed=0):
         amount=mean * rng.gamma(3, 1 / 3, rows),
         share=rng.beta(10 * chance, 10 * (1 - chance)),
     )
-    terms = "x0 + s(a, k=10) + (1|g)"
+    k = "" if default_k else ", k=10"
+    terms = f"x0 + s(a{k}) + (1|g)"
     responses = {
         **{"bernoulli": "event", "binomial": "hits", "categorical": "kind", "poisson": "count"},
         **{"negative_binomial": "bursts", "gamma": "amount", "beta": "share"},
@@ -66,9 +76,14 @@ def catalogue(rows, seed=0):
     models = {name: (f"{y} ~ {terms}", {"family": name}) for name, y in responses.items()}
     models["binomial"][1]["trials"] = "trials"
     models["quantile 0.9"] = f"wild ~ {terms}", {"family": bf.Quantile(0.9)}
-    models["sigma ~ s(b)"] = [f"fanned ~ {terms}", "sigma ~ s(b, k=10)"], {}
+    models["sigma ~ s(b)"] = [f"fanned ~ {terms}", f"sigma ~ s(b{k})"], {}
     for term in ["te(a, b)", "ti(a, b)", "(1 + x0|g)", "(1 + x0||g)", "(1|g/h)", "(1|g) + (1|h)"]:
         models[term] = f"y ~ x0 + {term}", {}
     for term in ["ridge", "lasso", "horseshoe"]:
         models[term] = f"y ~ {term}('x*')", {}
+    if default_k:
+        models["gaussian"] = f"y ~ {terms}", {}
+        models["hinge"] = "event ~ x0 + s(a)", {"family": "hinge"}
+        for term in ["s(a)", "s(a, by=C(h)) + C(h)", "rbf(a, b)", "gp(a, b)", "nn(a, b)"]:
+            models[term] = f"y ~ x0 + {term}", {}
     return table, models
