@@ -8,39 +8,59 @@ if (task == "mcycle") {
 }
 suppressMessages(library(mgcv))
 data <- read.csv(arguments[2])
+if (task == "lmer") { # The CSV only names the columns, which are too many to go through text.
+  path <- file.path(dirname(arguments[2]), "columns.bin")
+  values <- readBin(path, "double", file.size(path) / 8)
+  data <- setNames(as.data.frame(matrix(values, ncol = ncol(data))), names(data))
+  rm(values)
+}
 text <- gsub("k=", 'bs="cr", k=', arguments[3])
 formula <- as.formula(sub("(1|g)", 's(g, bs="re")', text, fixed = TRUE))
 family <- switch(arguments[4], gaussian = gaussian(), bernoulli = binomial(), poisson = poisson())
 if (!is.null(data$g)) data$g <- factor(data$g)
 
-seconds <- function(work) {
-  start <- Sys.time()
-  work()
-  as.numeric(Sys.time() - start, units = "secs")
+peak <- function() {
+  1024 * as.numeric(gsub("\\D", "", grep("VmHWM", readLines("/proc/self/status"), value = TRUE)))
 }
-typical <- function(work, repeats) median(replicate(repeats, seconds(work)))
+timed <- function(work) {
+  start <- Sys.time()
+  result <- work()
+  list(seconds = as.numeric(Sys.time() - start, units = "secs"), result = result)
+}
+measure <- function(name, work, repeats, answer = function(fit) unname(head(fitted(fit), 200))) {
+  gc()
+  cat("5", file = "/proc/self/clear_refs")
+  before <- peak()
+  first <- timed(work)
+  memory <- peak() - before
+  second <- if (repeats) median(replicate(repeats, timed(work)$seconds)) else first$seconds
+  list(name = name, first = first$seconds, second = second, memory = memory, answer = answer(first$result))
+}
 
-result <- switch(task,
+results <- switch(task,
   map = {
     fitters <- list("bam(discrete=TRUE)" = function() bam(formula, family, data, discrete = TRUE))
     if (nrow(data) < 1e5) fitters$`gam(REML)` <- function() gam(formula, family, data, method = "REML")
-    lapply(names(fitters), function(name) {
-      fit <- fitters[[name]]()
-      list(name = name, second = typical(fitters[[name]], 5), fitted = head(fitted(fit), 200))
-    })
+    lapply(names(fitters), function(name) measure(name, fitters[[name]], 5))
+  },
+  lmer = {
+    suppressMessages(library(lme4))
+    control <- lmerControl(calc.derivs = FALSE)
+    list(measure("lme4", function() lmer(as.formula(text), data, control = control), 1))
   },
   predict = {
     fit <- gam(formula, data = data, method = "REML")
     row <- data[1, ]
-    typical(function() predict(fit, row, se.fit = TRUE), 300)
+    list(measure("mgcv", function() predict(fit, row, se.fit = TRUE), 300, function(x) x$fit[[1]]))
   },
   rstanarm = {
     suppressMessages(library(rstanarm))
     sampler <- if (grepl("s(", text, fixed = TRUE)) stan_gamm4 else function(...) stan_glm(..., QR = TRUE)
-    start <- Sys.time()
-    fit <- suppressWarnings(sampler(formula, data = data, cores = 2, refresh = 0, seed = 1))
-    elapsed <- as.numeric(Sys.time() - start, units = "secs")
-    list(name = "rstanarm", first = elapsed, second = elapsed, ess = min(apply(as.array(fit), 3, rstan::ess_bulk)))
+    work <- function() suppressWarnings(sampler(formula, data = data, cores = 2, refresh = 0, seed = 1))
+    found <- measure("rstanarm", work, 0, identity)
+    found$ess <- min(apply(as.array(found$answer), 3, rstan::ess_bulk))
+    found$answer <- unname(fitted(found$answer))
+    list(found)
   }
 )
-cat("\n", jsonlite::toJSON(result, auto_unbox = TRUE, digits = NA), "\n")
+cat("\n", jsonlite::toJSON(results, auto_unbox = TRUE, digits = NA), "\n")

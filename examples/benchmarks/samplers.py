@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 import nutpie
 import pymc as pm
 from arviz_stats.base import array_stats
+from measure import peak_bytes, reset_peak
 from numpyro.infer import MCMC, NUTS
 
 CHAINS, DRAWS = 4, 1000
@@ -96,7 +97,7 @@ def run_nutpie(model, adaptation, seed):
 
 def measure(name, sampler, compile_seconds=None):
     """Without `compile_seconds`, the sampler compiles in its first run."""
-    start = time.perf_counter()
+    before, start = reset_peak(), time.perf_counter()
     if compile_seconds is None:
         sampler(0)
     middle = time.perf_counter()
@@ -110,8 +111,9 @@ def measure(name, sampler, compile_seconds=None):
         "name": name,
         "first": middle - start if compile_seconds is None else compile_seconds + seconds,
         "second": seconds,
+        "memory": peak_bytes() - before,
         "ess": float(ess.min()),
-        "beta": draws["beta"].mean(axis=(0, 1)).tolist(),
+        "answer": draws["beta"].mean(axis=(0, 1)).tolist(),
     }
 
 

@@ -21,7 +21,7 @@ import bayesfound as bf
 
 REPEATED_BELOW = 5.0  # Seconds. Compiling is a small part of a longer call.
 METHODS = {
-    "print": repr,
+    "print": lambda fit: repr(fit),
     "predict 1,000": lambda fit, new: fit.predict(new),
     "observations": lambda fit, new: fit.predict(new, kind="observation"),
     "log_density": lambda fit, new: fit.log_density(new),
@@ -63,7 +63,7 @@ def methods(name, kind, rows):
     formula, options = models[name]
     fit = getattr(bf.Model(formula, table, **options), kind)()
     for label, call in METHODS.items():
-        given = [table.head(1000)] * (call is not repr and call.__code__.co_argcount - 1)
+        given = [table.head(1000)] * (call.__code__.co_argcount - 1)
         step(label, partial(call, fit, *given), repeat=False)
 
 

@@ -1,0 +1,86 @@
+"""What users wait for around a fit: a prediction, the command, the report."""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+from measure import HERE, Measured, compare, mcycle, measured, require_agreement, run_r
+from workloads import ADDITIVE, additive
+
+import bayesfound as bf
+
+
+def one_row():
+    table = additive(5000)
+    return partial(bf.Model(ADDITIVE, table).sample(seed=0).predict, table.head(1))
+
+
+def predict(options, folder):
+    ours = measured("bayesfound", one_row, repeats=300)
+    (peer,) = run_r("predict", additive(5000), ADDITIVE, folder)
+    require_agreement(peer, abs(peer.answer - ours.answer.estimate[0]) / ours.answer.sd[0], 0.5)
+    compare("`predict` of one row from a posterior", ours, [peer], 1)
+
+
+def whole_process(name, folder, *parts):
+    """Both sides start without their caches of compiled code, and then keep them."""
+    caches = {"XDG_CACHE_HOME": f"{folder}/cache", "PYTENSOR_FLAGS": f"base_compiledir={folder}/py"}
+    seconds = []
+    for _ in range(6):
+        start, quiet = time.perf_counter(), subprocess.DEVNULL
+        with subprocess.Popen(
+            parts, stdout=subprocess.PIPE, stderr=quiet, env=os.environ | caches
+        ) as run:
+            lines = run.stdout.read().decode().splitlines()
+            _, status, usage = os.wait4(run.pid, 0)
+        seconds.append(time.perf_counter() - start)
+        if status:
+            sys.exit(f"{name} failed.")
+    sigma = next(float(line.split()[1]) for line in lines if line.startswith("sigma"))
+    return Measured(name, seconds[0], np.median(seconds[1:]), 1024 * usage.ru_maxrss, sigma)
+
+
+def command(options, folder):
+    path, formula = mcycle(folder), "accel ~ s(times, k=20)"
+    ours = whole_process("ours", folder, sys.executable, "-m", "bayesfound", "fit", path, formula)
+    peer = whole_process("Bambi with `hsgp`", folder, options.peers, HERE / "bambi_script.py", path)
+    require_agreement(peer, abs(peer.answer / ours.answer - 1), 0.05)
+    compare("`bayesfound fit` on mcycle, whole process", ours, [peer], 3)
+
+
+def arviz_by_hand(fit, folder):
+    """The diagnostics in a report, by ArviZ's own calls, with its pictures written to files."""
+    import arviz_plots
+    import arviz_stats
+    import matplotlib.pyplot as plt
+
+    tree, names = fit.to_arviz().load(), ["coef", "sigma", "tau"]
+    arviz_stats.summary(tree, var_names=names)
+    loo = arviz_stats.loo(tree, pointwise=True)
+    arviz_stats.loo_pit(tree)
+    arviz_stats.psense_summary(tree, var_names=names)
+    for draw in (
+        partial(arviz_plots.plot_trace, tree, var_names=names),
+        partial(arviz_plots.plot_rank, tree, var_names=names),
+        partial(arviz_plots.plot_ppc_dist, tree),
+        partial(arviz_plots.plot_khat, loo),
+    ):
+        draw(backend="matplotlib").savefig(folder / "picture.png", dpi=110)
+        plt.close("all")
+
+
+def reporting(folder, by_hand):
+    model = bf.Model(ADDITIVE, additive(5000))
+    # A fit keeps what it has computed, so each call gets a new one.
+    fits = [model.sample(seed=seed) for seed in range(3)]
+    if by_hand:
+        return lambda: arviz_by_hand(fits.pop(), folder)
+    return lambda: fits.pop().report(folder / "report.html")
+
+
+def report(options, folder):
+    ours, peer = (measured("ArviZ by hand", reporting, folder, x, repeats=2) for x in (False, True))
+    compare("`report()`, 5,000 rows", ours, [peer], 0.77)
