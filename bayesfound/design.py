@@ -102,10 +102,15 @@ class Design:
         return inputs.T
 
     def columns(
-        self, table: Table, exclude: Collection[str] = (), at_origin: bool = False
+        self,
+        table: Table,
+        exclude: Collection[str] = (),
+        at_origin: bool = False,
+        compiled: bool = False,
     ) -> Array:
         """Return the columns for complete rows. Excluded terms are at 0, or else at the origin."""
-        columns = self.expansion.of_rows(self.inputs(table, exclude))
+        expand = self.expansion.by_tiles if compiled else self.expansion
+        columns = expand(self.inputs(table, exclude))
         origin = np.zeros(self.width) if at_origin else self.origin
         for label in self.positions.keys() & set(exclude):
             columns[:, self.positions[label]] = -origin[self.positions[label]]

@@ -7,7 +7,7 @@ with those of the largest grouping factor last.
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -237,16 +237,18 @@ class Spec:
         exclude: Collection[str] = (),
         fitted: bool = True,
         at_origin: bool = False,
+        compiled: bool = False,
     ) -> Columns:
         """Return the predictors of complete rows. A group that is not `fitted` or known adds 0.
 
-        The `flexible` terms are left out, since they have no fixed columns.
+        The `flexible` terms are left out, since they have no fixed columns. Passes over the
+        training rows are `compiled`; a prediction would seldom repay that.
         """
         exclude = [*exclude, *(each.label for each in self.flexible)]
         offset, dense, places, values = np.empty((len(table), len(self.parts))), [], [], []
         for k, (predictor, layout, _) in enumerate(self.parts):
             omitted = _own(predictor, exclude)
-            columns = predictor.design.columns(table, omitted, at_origin)
+            columns = predictor.design.columns(table, omitted, at_origin, compiled)
             offset[:, k] = predictor.design.offset(table, omitted) + columns @ layout.base_weights
             offset[:, k] += predictor.design.remainder(table, omitted)
             dense.append(columns @ layout.to_weights)
@@ -274,9 +276,11 @@ class Spec:
 
     @cached_property
     def blocks(self) -> TrainingColumns:
-        # A block's sums are as large as all the groups' cross-products, and its rows must repay it.
+        # Each block makes sums as large as the groups' cross-products, and must repay that.
         rows = max(self.predictors[0].design.block_rows, 4 * (self.size - self.width))
-        return TrainingColumns(self.rows, self.without_rows.columns, self.width, rows)
+        return TrainingColumns(
+            self.rows, partial(self.without_rows.columns, compiled=True), self.width, rows
+        )
 
     @property
     def training(self) -> Columns:

@@ -71,7 +71,7 @@ def test_evidence_of_a_small_logistic_model_matches_quadrature(responses, slope)
     for x, event in zip(table.x, table.event, strict=True):
         density += special.log_expit((2 * event - 1) * (a + b * x))
 
-    posterior = bf.Model("event ~ x", table, family="bernoulli", priors=priors).sample(seed=0)
+    posterior = bf.Model("event ~ x", table, family="bernoulli", priors=priors).sample(2000, seed=0)
 
     assert_evidence(posterior, special.logsumexp(density) + 2 * np.log(0.02), 0.03)
 

@@ -12,6 +12,7 @@ import pytest
 from scipy import special, stats
 
 import bayesfound as bf
+from bayesfound.numerics.runtime import compiled
 
 FORMULA = "y ~ x + f + s(z, k=8) + ridge(a, b) + offset(b)"
 KINDS = ["mean", "link", "observation"]
@@ -36,6 +37,16 @@ def fit(request, model, posterior):
 def _close_figures():
     yield
     plt.close("all")
+
+
+def test_compiled_code_is_kept_for_only_a_few_shapes():
+    traced = []
+    double = compiled(lambda x: traced.append(len(x)) or 2 * x, kept=2)
+
+    for size in (1, 2, 1, 3, 1, 2):
+        np.testing.assert_array_equal(double(np.ones(size)), np.full(size, 2))
+
+    assert traced == [1, 2, 3, 2]
 
 
 def test_names_and_order(fit):

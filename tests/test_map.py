@@ -301,3 +301,19 @@ def test_with_a_given_lam_the_intervals_are_the_exact_posteriors(wave):
     )
 
     assert mode.upper - mode.lower == pytest.approx(posterior.upper - posterior.lower, rel=0.08)
+
+
+@pytest.mark.parametrize("nearness", [1.0, 3e-2, 1e-3, 1e-6])
+@pytest.mark.parametrize("noise", [1.0, 1e-7])
+def test_tall_blocks_keep_their_digits(nearness, noise):
+    """Cross-products may stand in for QR only where they lose nothing."""
+    rng = np.random.default_rng(0)
+    a, b, error = rng.normal(size=(3, 20_000))
+    data = pd.DataFrame({"a": a, "b": a + nearness * b, "w": rng.uniform(0.5, 2, len(a))})
+    data["y"] = 1 + data.a + data.b + noise * error
+    expected = smf.wls("y ~ a + b", data, weights=data.w).fit(method="qr")
+
+    fit = flat("y ~ a + b", data, var_weights="w").summary()
+
+    assert (np.abs(fit.estimate[:3] - expected.params) < 1e-5 * expected.bse).all()
+    assert fit.estimate["sigma"] == pytest.approx(expected.scale**0.5, rel=1e-8)

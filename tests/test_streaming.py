@@ -186,6 +186,52 @@ def test_parquets_own_types_and_index(table, tmp_path):
     pd.testing.assert_frame_equal(parts.predict(), whole.predict(), rtol=1e-8)
 
 
+def test_a_stored_range_index_and_a_block_of_nulls(table, tmp_path):
+    rows = table.assign(k=table.trials.astype("Int64").mask(table.index < 800))
+    rows = rows.set_axis(pd.RangeIndex(10, 6010, 2, name="time"))
+    file = written(rows, tmp_path / "rows.parquet")
+
+    with pytest.warns(bf.BayesfoundWarning, match="800 rows"):
+        parts, whole = (bf.Model("y ~ time + C(k)", data).map() for data in (file, rows))
+
+    pd.testing.assert_frame_equal(parts.predict(), whole.predict(), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("later", "message"),
+    [
+        ({"x": "a"}, "numbers in some files .* labels in others"),
+        ({"x": pd.Timestamp("2024-01-01")}, "dates in others"),
+        ({}, "1.parquet has no column 'x'"),
+    ],
+)
+def test_files_that_disagree_are_refused(table, tmp_path, later, message):
+    (folder := tmp_path / "rows.parquet").mkdir()
+    written(table[["y", "x"]], folder / "0.parquet")
+    written(table[["y"]].assign(**later), folder / "1.parquet")
+
+    with pytest.raises(bf.BayesfoundError, match=message):
+        bf.Model("y ~ x", bf.File(folder, stream=True))
+
+
+def test_a_column_of_lists_is_refused(table, tmp_path):
+    file = written(table.assign(x=[[1]] * len(table)), tmp_path / "rows.parquet")
+
+    for data in (file, file.path):
+        with pytest.raises(bf.BayesfoundError, match="holds lists"):
+            bf.Model("y ~ x", data)
+
+
+def test_the_command_writes_a_header_for_no_rows(table, tmp_path, capsys):
+    bf.Model("y ~ x", table).map().save(fit := tmp_path / "fit.nc")
+
+    assert (
+        main(["predict", str(fit), str(written(table[:0], tmp_path / "new.csv").path), "--stream"])
+        == 0
+    )
+    assert capsys.readouterr().out == "estimate,sd,lower,upper\n"
+
+
 def test_a_folder_of_parquet_files(table, tmp_path):
     file = written(table, tmp_path / "rows.parquet", partition_cols=["f"])
 

@@ -91,18 +91,18 @@ def _blocks(
 ) -> Iterator[tuple[Source | Table, list[pd.Series]]]:
     """Yield the rows to predict with their `kept` cells: a large file's in parts."""
     parts = open_partitions(file, wanted, types)
-    if not isinstance(parts, FileParts):
-        source = open_source(file, wanted, types)
-        source.require(kept)
-        yield source, list(map(source.cells, kept))
-        return
-    parts.require(kept)
-    names = [name for name in types if name in parts.names and name not in unread]
-    read = list(dict.fromkeys([*names, *kept]))
-    parts.keep(read)
-    conversion = learn_conversion(parts, names, trained=types)
-    for part in parts.each(read):
-        yield conversion.table(part, names), list(map(part.cells, kept))
+    if isinstance(parts, FileParts):
+        names = [name for name in types if name in parts.names and name not in unread]
+        parts.require(wanted)
+        parts.keep(read := list(dict.fromkeys([*names, *kept])))
+        if parts.length:
+            conversion = learn_conversion(parts, names, trained=types)
+            for part in parts.each(read):
+                yield conversion.table(part, names), list(map(part.cells, kept))
+            return
+    source = open_source(file, wanted, types)
+    source.require(kept)
+    yield source, list(map(source.cells, kept))
 
 
 def compare(options: argparse.Namespace, notes: Notes) -> str:

@@ -41,10 +41,17 @@ class Conversion:
                         "from data that is the same each time that it is read."
                     )
                 columns[name] = values[places[codes]]
-            elif plain.types[name].kind == "label":  # Text with every cell missing.
+            elif (kind := plain.types[name].kind) != "label" and (kind == "date") == (
+                self.types[name].kind == "date"
+            ):
+                columns[name] = plain.columns[name]
+            elif pd.isna(plain.columns[name]).all():
                 columns[name] = np.full(len(plain), np.nan)
             else:
-                columns[name] = plain.columns[name]
+                raise BayesfoundError(
+                    f"Column {name!r} holds {self.types[name].kind}s in some files or partitions, "
+                    f"and {kind}s in others. Give it one type throughout."
+                )
         return replace(plain, columns=columns, types=self.types)
 
 

@@ -83,7 +83,7 @@ def reading(path: Path) -> Iterator[None]:
         raise BayesfoundError(
             f"Cannot read {path}: {error.strerror or error}. Check the path."
         ) from error
-    except (ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
+    except (ValueError, KeyError, NotImplementedError, csv.Error, zipfile.BadZipFile) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         raise BayesfoundError(
             f"Cannot read {path}: {reason}. Repair the file or save it again."

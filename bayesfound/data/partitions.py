@@ -17,7 +17,7 @@ from bayesfound.data.files import File, reading
 from bayesfound.data.sheets import header_names, without_total
 from bayesfound.data.sources import Source, is_dask, require_columns
 from bayesfound.data.text import Spelling
-from bayesfound.errors import BayesfoundError
+from bayesfound.errors import BayesfoundError, listing
 from bayesfound.numerics.runtime import as_worker, in_parallel, progress_bar
 
 Result = TypeVar("Result")
@@ -62,7 +62,7 @@ class Partitions(ABC):
 class FileParts(Partitions):
     """Parts that this process reads in turn, and works on with every core."""
 
-    _length: int
+    length: int
 
     def fold(
         self,
@@ -71,7 +71,7 @@ class FileParts(Partitions):
         names: Sequence[str],
         task: str | None,
     ) -> Result | None:
-        count = -(-self._length // self._part_rows)
+        count = -(-self.length // self._part_rows)
         results = in_parallel(
             lambda part: function(*part), enumerate(self.each(names)), task, count
         )
@@ -109,19 +109,25 @@ class ParquetParts(FileParts):
                 each.path: ds.get_partition_keys(each.partition_expression)
                 for each in dataset.get_fragments()
             }
-            self._length, self._stamps = dataset.count_rows(), self._stamped()
+            self.length, self._stamps = dataset.count_rows(), self._stamped()
         self._schema = dataset.schema
         index = (self._schema.pandas_metadata or {}).get("index_columns", [])
         stored = [name for name in self._schema.names if name in wanted or name not in index]
+        self._index = pd.RangeIndex(self.length)
+        for own in (each for each in index if isinstance(each, dict)):
+            given = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
+            self._index = given if len(given) == self.length else self._index
+        stored += [self._index.name] * (self._index.name in set(wanted).difference(stored))
         self.names = header_names(stored, [*wanted, *optional])
         self._stored = dict(zip(self.names, stored, strict=True))
 
     @property
     def is_large(self) -> bool:
-        return self._length * len(self.names) > LARGE_PARQUET
+        return self.length * len(self.names) > LARGE_PARQUET
 
     def holds_floats(self, name: str) -> bool:
-        return pa.types.is_floating(self._schema.field(self._stored[name]).type)
+        own = self._stored[name]
+        return own in self._schema.names and pa.types.is_floating(self._schema.field(own).type)
 
     def each(self, names: Sequence[str]) -> Iterator[Source]:
         stored, start = {name: self._stored[name] for name in names}, 0
@@ -130,10 +136,12 @@ class ParquetParts(FileParts):
             for path, keys in self._keys.items():
                 for frame in self._frames(path, [x for x in stored.values() if x not in keys]):
                     if isinstance(frame.index, pd.RangeIndex):
-                        frame.index = pd.RangeIndex(start, start + len(frame))
+                        frame.index = self._index[start : start + len(frame)]
                     start += len(frame)
                     for key in keys.keys() & set(stored.values()):
                         frame[key] = pd.Categorical([keys[key]]).repeat(len(frame))
+                    if absent := set(stored.values()).difference(frame.columns, frame.index.names):
+                        raise BayesfoundError(f"{path} has no column {listing(absent)}. Add it.")
                     yield _source(frame, stored)
             self._require_unchanged()
 
@@ -168,7 +176,7 @@ class TextParts(FileParts):
         schema = pa.schema([("line", pa.int64()), *fields])
 
         def write(blocks: Iterator[pd.DataFrame]) -> None:
-            self._length, self.spelling = 0, None
+            self.length, self.spelling = 0, None
             self._copy.seek(0)
             self._copy.truncate()
             options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
@@ -180,7 +188,7 @@ class TextParts(FileParts):
                     )
                     columns = [cells.index, *(cells.iloc[:, place] for place in places)]
                     writer.write_table(pa.table(list(map(pa.array, columns)), schema=schema))
-                    self._length += len(cells)
+                    self.length += len(cells)
                     bar.update()
             self._copy.flush()
 

@@ -208,7 +208,7 @@ def _by_dtype(
         series = series.mask(series == "")
     content = dtypes.infer_dtype(series.dropna() if series.dtype == object else series)
     wants_labels = trained is not None and trained.kind == "label"
-    too_long = is_factor and content == "integer" and series.abs().max() > 2**53
+    too_long = is_factor and content == "integer" and (series.abs() > 2**53).any()
     if not (wants_labels or too_long):
         if content in ("datetime", "datetime64", "date"):
             return "date", days(pd.to_datetime(series, utc=True))
@@ -224,6 +224,8 @@ def _by_dtype(
             raise BayesfoundError(
                 f"Column {name!r} holds {content} values. Convert it to numbers, dates or text."
             )
+    if content == "mixed" and not all(map(dtypes.is_hashable, series)):
+        raise BayesfoundError(f"Column {name!r} holds lists. Give each entry a column of its own.")
     if content != "string":
         series = series.astype(object).map(_label, na_action="ignore")
         if spelling is not None:  # A workbook's own numbers were just written with a point.

@@ -73,7 +73,7 @@ def held_out_by_laplace(spec: Spec, mode: Mode) -> Array:
 
     def by_row(table: Table) -> list[Array]:
         shares = 1 / (spec.response.counts(table) * spec.response.powers(table))
-        block = Likelihood(spec, spec.family, shares, (table, spec.columns(table)))
+        block = Likelihood(spec, spec.family, shares, (table, spec.blocks.of(table)))
         rows, covariance = (
             block.expand(mode.latent, parameters),
             block.columns.covariances(loadings).T,

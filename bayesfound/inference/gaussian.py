@@ -123,7 +123,7 @@ def _diagonalise(columns: Array, precision: Array, noise: float) -> tuple[Array,
     """Return U that makes UᵀXᵀXU and Uᵀdiag(precision)U diagonal, and the latter's diagonal."""
     gram, size = columns.T @ columns, len(precision)
     norms = np.sqrt(np.diag(gram))
-    if (np.abs(gram - np.diag(np.diag(gram))) <= 1e-13 * np.outer(norms, norms)).all():
+    if (np.abs(gram - np.diag(np.diag(gram))) <= 1e-14 * np.outer(norms, norms)).all():
         return np.eye(size), precision
     whitening = invert(triangular_factor(np.vstack([columns / noise, np.diag(np.sqrt(precision))])))
     _, strengths, rotation = np.linalg.svd(np.sqrt(precision)[:, None] * whitening)

@@ -62,7 +62,7 @@ class Settled:
 
     def is_within(self, tolerance: float) -> bool:
         """Among many rows the expansion is so good that more can be left to `step`."""
-        allowance = np.clip(len(self.target.spec.rows) / self.target.spec.size / 10, 1, 1e3)
+        allowance = np.clip(len(self.target.spec.rows) / (10 * len(self.step) + 1), 1, 1e3)
         return self.gain < tolerance or (
             self.gain < allowance * tolerance and self.shift(self.step) < 0.02
         )

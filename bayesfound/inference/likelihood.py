@@ -1,6 +1,6 @@
 """The log likelihood of rows in memory, and its derivatives, from the family's own distribution.
 
-Rows go to the compiled kernels in tiles of two sizes, so a new n seldom compiles anything.
+Rows go to the compiled kernels in tiles of one size, so a new n compiles nothing.
 """
 
 import copy
@@ -22,7 +22,8 @@ from bayesfound.numerics.runtime import compiled, in_parallel, padded, slices, t
 from bayesfound.numerics.wide import Wide
 from bayesfound.spec import Spec
 
-_TILE_ROWS = 1024
+_STRIP_ROWS = 512
+_DRAWN_ROWS = 1024
 _TILE_DRAWS = 128
 
 
@@ -82,9 +83,7 @@ class Likelihood:
         self.columns, rows = block[::-1] if block else (spec.training, spec.rows.whole)
         powers = shares * response.counts(rows) * response.powers(rows)
         self.data = np.stack([response.observed(rows), response.precisions(rows), powers])
-        is_large = len(spec.rows) > 6 * _TILE_ROWS
-        self._tile = LARGE_TILE_ROWS if is_large else _TILE_ROWS
-        self._tiles = slices(len(rows), self._tile)
+        self._tiles = slices(len(rows), LARGE_TILE_ROWS)
 
     def with_columns(self, columns: Columns) -> "Likelihood":
         """Return a view for `expand` and `gram` on other columns of the same rows."""
@@ -147,7 +146,8 @@ class Likelihood:
     def totals(self, latent: Array, parameters: Array) -> Array:
         """Return the log likelihood for each row of `latent` and `parameters`."""
         tiles = [
-            to_device(self.rows(part, _TILE_ROWS)) for part in slices(len(self.columns), _TILE_ROWS)
+            to_device(self.rows(part, _DRAWN_ROWS))
+            for part in slices(len(self.columns), _DRAWN_ROWS)
         ]
 
         def run(part: slice) -> Array:
@@ -163,7 +163,7 @@ class Likelihood:
 
     @cached_property
     def _data_tiles(self) -> list[AnyArray]:
-        return [to_device(self._data(part, self._tile)) for part in self._tiles]
+        return [to_device(self._data(part, LARGE_TILE_ROWS)) for part in self._tiles]
 
     def _data(self, part: slice, size: int) -> Array:
         data = padded(self.data[:, part].T, size).T.copy()
@@ -171,11 +171,30 @@ class Likelihood:
         return data
 
     def _by_tiles(self, kernel: Any, parameters: Array, by_row: Array) -> Array:
-        pending = [
-            kernel(self.family, parameters, padded(by_row[:, part].T, self._tile).T, data)
-            for part, data in zip(self._tiles, self._data_tiles, strict=True)
-        ]
-        return np.hstack([np.asarray(each) for each in pending])[:, : by_row.shape[1]]
+        pending = []
+        for part, data in zip(self._tiles, self._data_tiles, strict=True):
+            tile, size = np.zeros((len(by_row), LARGE_TILE_ROWS)), part.stop - part.start
+            tile[:, :size] = by_row[:, part]
+            strips = np.int32(-(-size // _STRIP_ROWS))
+            pending.append((kernel(self.family, parameters, tile, data, strips), size))
+        return np.hstack([np.asarray(each)[:, :size] for each, size in pending])
+
+
+def _by_strips(
+    row: Any, outputs: int, by_row: AnyArray, data: AnyArray, strips: AnyArray
+) -> AnyArray:
+    """Apply a function of one row to a tile's first strips, so that few rows cost little."""
+
+    def strip(i: AnyArray) -> AnyArray:
+        own = (
+            jax.lax.dynamic_slice_in_dim(x, i * _STRIP_ROWS, _STRIP_ROWS, 1) for x in (by_row, data)
+        )
+        return jax.vmap(row, 1, 1)(*own)
+
+    def fill(i: AnyArray, result: AnyArray) -> AnyArray:
+        return jax.lax.dynamic_update_slice_in_dim(result, strip(i), i * _STRIP_ROWS, 1)
+
+    return jax.lax.fori_loop(0, strips, fill, jnp.zeros((outputs, by_row.shape[1])))
 
 
 def _row_density(family: Family, point: AnyArray, data: AnyArray) -> AnyArray:
@@ -186,7 +205,7 @@ def _row_density(family: Family, point: AnyArray, data: AnyArray) -> AnyArray:
 
 @partial(jax.jit, static_argnums=0)
 def _derivatives(
-    family: Family, parameters: AnyArray, predictors: AnyArray, data: AnyArray
+    family: Family, parameters: AnyArray, predictors: AnyArray, data: AnyArray, strips: AnyArray
 ) -> AnyArray:
     def row(eta: AnyArray, own: AnyArray) -> AnyArray:
         def gradient(point: AnyArray) -> Any:
@@ -197,11 +216,14 @@ def _derivatives(
         information = own[2] * family.information(*family.unpack(eta, jnp.exp(parameters)), own[1])
         return jnp.hstack([value, slope, hessian.ravel(), information.ravel()])
 
-    return jax.vmap(row, 1, 1)(predictors, data)
+    size = len(predictors) + len(parameters)
+    return _by_strips(row, 1 + size + size**2 + family.locations**2, predictors, data, strips)
 
 
 @partial(jax.jit, static_argnums=0)
-def _skew(family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray) -> AnyArray:
+def _skew(
+    family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray, strips: AnyArray
+) -> AnyArray:
     count = family.locations + len(family.modelled)
 
     def row(packed: AnyArray, own: AnyArray) -> AnyArray:
@@ -213,7 +235,7 @@ def _skew(family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray
 
         return jax.grad(trace)(jnp.append(packed[:count], parameters))
 
-    return jax.vmap(row, 1, 1)(by_row, data)
+    return _by_strips(row, count + len(parameters), by_row, data, strips)
 
 
 @compiled

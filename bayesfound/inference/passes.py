@@ -75,11 +75,11 @@ class Passes:
     ) -> Result:
         """`function` may be sent to other machines, so it must not hold the `Spec`."""
         spec, family, blocks = self.spec.without_rows, self.family, self.spec.blocks
-        kept, rest = self._kept, self._rest
+        kept, rest, columns = self._kept, self._rest, blocks.of
         results = [reduce(merge, in_parallel(function, kept, task))] if kept else []
 
         def run(rows: Table) -> Result:
-            return function(Likelihood(spec, family, block=(rows, spec.columns(rows))))
+            return function(Likelihood(spec, family, block=(rows, columns(rows))))
 
         if rest is not None:
             results.append(rest.fold(run, merge, size=blocks.block_rows, task=task))
@@ -107,7 +107,9 @@ class Passes:
                     weights and block.gram(weights(block, rows)),
                     rows.slope,
                     rows.curvature,
-                    np.reshape([*map(block.transposed_times, rows.mixed)], (-1, len(latent))),
+                    np.reshape(
+                        [*map(block.transposed_times, rows.mixed)], (len(parameters), len(latent))
+                    ),
                     np.einsum("kki->", rows.working),
                     int(rows.positive is not rows.observed),
                     int(not gap < 1e-10),

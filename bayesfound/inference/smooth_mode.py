@@ -44,7 +44,7 @@ def smooth_mode(axes: Axes, pilot: Array | None, exact: bool) -> SmoothMode:
     mode = modes[0]
     settled = laplace.settled(mode.point)
     latent, target = settled.latent + settled.step, settled.target
-    is_working = not settled.totals.uncanonical and settled.shift(settled.step) < 3e-7
+    is_working = not settled.totals.uncanonical and settled.gain < 1e-11
     if exact and not is_working and len(axes.spec.predictors) == axes.spec.family.locations:
         # Standard errors come from the Fisher information, as in glm and mgcv.
         target = laplace.passes.working_target(axes, latent, mode.point).with_priors(

@@ -41,12 +41,12 @@ class Expansion:
             start += arity
         return namespace(inputs).concatenate(columns, axis=1)
 
-    def of_rows(self, inputs: Array) -> Array:
-        """Map NumPy's rows, through compiled code if they are enough to repay compiling it."""
-        if len(inputs) < 2 * LARGE_TILE_ROWS or not self.is_compilable:
+    def by_tiles(self, inputs: Array) -> Array:
+        """Map NumPy's rows through compiled code, which is several times faster once compiled."""
+        if not self.is_compilable:
             return self(inputs)
-        own, tiles = to_device(self), slices(len(inputs), LARGE_TILE_ROWS)
-        pending = [_expanded(own, padded(inputs[tile], LARGE_TILE_ROWS)) for tile in tiles]
+        own, tiles = to_device(self), slices(len(inputs), TILE_ROWS)
+        pending = [_expanded(own, padded(inputs[tile], TILE_ROWS)) for tile in tiles]
         return np.concatenate([np.asarray(each) for each in pending])[: len(inputs)]
 
 
