@@ -26,6 +26,22 @@ def test_a_transform_that_cannot_be_frozen_is_refused(line, term):
         bf.Model(f"y ~ {term}", line)
 
 
+def test_a_wide_frame_is_read_like_a_narrow_one():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(60, 20))).add_prefix("x")
+    data = data.assign(k=np.arange(60) % 3, y=rng.normal(size=60))
+    model = bf.Model("y ~ .", data, priors="flat")
+    expected = np.linalg.lstsq(np.column_stack([np.ones(60), data.iloc[:, :-1]]), data.y)[0]
+    before = model.map().predict()
+
+    data.loc[5, "x7"] = np.inf
+
+    np.testing.assert_allclose(model.map().coef, expected, atol=1e-12)
+    pd.testing.assert_frame_equal(model.map().predict(), before)
+    with pytest.raises(bf.BayesfoundError, match="'x7' is infinite in row 5"):
+        bf.Model("y ~ .", data)
+
+
 def test_an_unseen_level_is_refused():
     fit = flat("y ~ g", {"g": ["lo", "lo", "mid", "mid", "hi", "hi"], "y": [0, 2, 4, 6, 8, 10]})
 

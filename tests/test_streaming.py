@@ -65,6 +65,15 @@ def test_rows_beyond_those_whose_columns_are_kept(monkeypatch):
     assert 0 < len(model.spec.blocks.rest) < len(table)
 
 
+def test_a_search_that_starts_from_a_sample_takes_the_same_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(partitions, "PART_ROWS", 9000)
+    table, (formula, options) = streamed_table(40_000), STREAMED["counts"]
+    model = bf.Model(formula, written(table, tmp_path / "rows.parquet"), **options)
+
+    assert_same_fit(model.map(), bf.Model(formula, table, **options).map(), table)
+    assert not model.rows.is_loaded
+
+
 def test_many_rows_agree_with_statsmodels():
     """Their search starts from a sample, and takes short cuts that few rows do not."""
     import statsmodels.formula.api as smf

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types as dtypes
 
+from bayesfound.arrays import Array
 from bayesfound.data.files import File, read_file
 from bayesfound.data.sheets import header_names
 from bayesfound.data.table import ColumnType, Kind, Table, Values, name_rows
@@ -36,10 +37,17 @@ class Source:
     ) -> Table:
         """Read these columns, with their training types if given."""
         self.require(names)
-        series = {name: self.cells(name) for name in names}
+        floats, held = self._floats(
+            [n for n in names if not trained or trained[n].kind == "number"]
+        )
+        series = {name: self.cells(name) for name in names if name not in floats}
         columns, types = {}, {}
-        for name, values in series.items():
+        for name in names:
             known = trained[name] if trained else None
+            if name in floats:
+                columns[name], types[name] = floats[name], known or ColumnType("number")
+                continue
+            values = series[name]
             kind, columns[name] = _convert(name, values, self.spelling, known, name in factors)
             labels = tuple(pd.Categorical(columns[name]).categories) if kind == "label" else ()
             types[name] = known or ColumnType(kind, labels, _originals(values, labels))
@@ -47,7 +55,23 @@ class Source:
             self.keeps_lines or not self.spelling
         )
         index = self.frame.index if keeps_index else pd.RangeIndex(len(self.frame))  # type: ignore[union-attr]
-        return Table(columns, types, index, series)
+        return Table(columns, types, index, (series, held))
+
+    def _floats(self, names: list[str]) -> tuple[dict[str, Array], object]:
+        """Take a small, wide frame's floats in one step: pandas is slow to give each column."""
+        frame = self.frame
+        is_wide = len(names) >= 16 and len(names) * len(frame) <= 2**21
+        if not (is_wide and isinstance(frame, pd.DataFrame)):
+            return {}, None
+        wanted, kinds = set(names), zip(self.names, frame.dtypes.tolist(), strict=True)
+        places = [
+            j for j, (name, kind) in enumerate(kinds) if name in wanted and kind == np.float64
+        ]
+        held = frame.iloc[:, places]
+        values = np.ascontiguousarray(held.to_numpy(float).T)
+        if np.isinf(values).any():  # Each column's own conversion names the fault.
+            return {}, None
+        return {self.names[j]: own for j, own in zip(places, values, strict=True)}, held
 
     def numbered(self) -> "Source":
         """Return a file's source whose tables' rows have labels that never repeat."""

@@ -124,7 +124,8 @@ class Table:
         incomplete = np.zeros(len(self), bool)
         counts = {}
         for name in names:
-            gaps = pd.isna(self.columns[name])
+            values = self.columns[name]
+            gaps = np.isnan(values) if isinstance(values, np.ndarray) else values.isna()
             if gaps.any():
                 incomplete |= gaps
                 counts[name] = int(gaps.sum())

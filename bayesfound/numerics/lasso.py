@@ -6,7 +6,7 @@ from bayesfound.arrays import Array
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.interior import Kinks, minimise
 
-_GUESSES = 12
+_GUESSES = 30
 
 
 def solve_lasso(
@@ -48,6 +48,12 @@ def _by_signs(curvature: Bordered, moment: Array, costs: Array, start: Array) ->
         leaving, entering = signs * latent < 0, ~kept & (np.abs(pulls) > (1 + 1e-9) * costs)
         if not (leaving.any() or entering.any()):
             return latent
+        # Correlated columns all pull at first, and few of them stay.
+        strengths, most = (
+            entering * np.abs(pulls) / np.where(kept, 1, costs),
+            max(20, kept.sum() // 2),
+        )
+        entering[np.argsort(-strengths)[most:]] = False
         signs = np.where(entering, np.sign(pulls), signs * ~leaving)
     return None
 

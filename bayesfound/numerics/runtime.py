@@ -23,8 +23,9 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 PROGRESS_DELAY_SECONDS = 2.0
-# Narrower factorisations run up to three times faster on one BLAS thread than on two.
-_THREADED_BLAS_WIDTH = 600
+# Narrower work is up to three times faster on one thread: NumPy and SciPy each have their own
+# BLAS, and one's threads spin while the other's work.
+_THREADED_BLAS_WIDTH = 2000
 _KEPT_KERNELS = 12
 _show_progress = ContextVar("show_progress", default=True)
 _is_worker = ContextVar("is_worker", default=False)

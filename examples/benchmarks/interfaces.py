@@ -29,7 +29,7 @@ def whole_process(name, folder, *parts):
     """Both sides start without their caches of compiled code, and then keep them."""
     caches = {"XDG_CACHE_HOME": f"{folder}/cache", "PYTENSOR_FLAGS": f"base_compiledir={folder}/py"}
     seconds = []
-    for _ in range(6):
+    for _ in range(4):
         start, quiet = time.perf_counter(), subprocess.DEVNULL
         with subprocess.Popen(
             parts, stdout=subprocess.PIPE, stderr=quiet, env=os.environ | caches
@@ -46,9 +46,11 @@ def whole_process(name, folder, *parts):
 def command(options, folder):
     path, formula = mcycle(folder), "accel ~ s(times, k=20)"
     ours = whole_process("ours", folder, sys.executable, "-m", "bayesfound", "fit", path, formula)
-    peer = whole_process("Bambi with `hsgp`", folder, options.peers, HERE / "bambi_script.py", path)
-    require_agreement(peer, abs(peer.answer / ours.answer - 1), 0.05)
-    compare("`bayesfound fit` on mcycle, whole process", ours, [peer], 3)
+    script = options.peers, HERE / "bambi_script.py", path
+    plain = whole_process("Bambi's `hsgp`, default priors", folder, *script)
+    scaled = whole_process("Bambi's `hsgp`, scaled priors", folder, *script, "scaled")
+    require_agreement(scaled, abs(scaled.answer / ours.answer - 1), 0.05)
+    compare("`bayesfound fit` on mcycle, whole process", ours, [plain, scaled], 3)
 
 
 def arviz_by_hand(fit, folder):

@@ -52,7 +52,7 @@ def sparse(precompute, rows, columns, alpha=0.05):
 def lasso(options, folder):
     peers = {"scikit-learn": False, "scikit-learn, `precompute`": True}
     for rows, columns in [(500, 30), (10_000, 100), (200_000, 50), (200, 1000)]:
-        against(f"Lasso, {rows:,} × {columns:,}", sparse, (rows, columns), peers, 0.02, repeats=3)
+        against(f"Lasso, {rows:,} × {columns:,}", sparse, (rows, columns), peers, 0.002, repeats=5)
 
 
 def margins(by_peer, rows, width, cost):
