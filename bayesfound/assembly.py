@@ -9,10 +9,10 @@ import numpy as np
 from bayesfound import limits
 from bayesfound.data.expressions import Call, Column, Expression, columns_in
 from bayesfound.data.formula import GROUP, Formula, Product, parse_formula
-from bayesfound.data.partitions import Partitions, open_partitions
+from bayesfound.data.partitions import Partitions
 from bayesfound.data.selection import usable_rows
 from bayesfound.data.sources import open_source
-from bayesfound.data.streamed import streamed_rows
+from bayesfound.data.streamed import open_partitions, streamed_rows
 from bayesfound.data.table import Table
 from bayesfound.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.errors import BayesfoundError, listing
@@ -128,7 +128,7 @@ def learn_design(
     linear = iter(learn_linear(plain, intercept, training))
     terms: list[Term] = []
     groups: list[Grouping] = []
-    offsets, spelled, counted, width = {}, {}, 0, 0
+    offsets, spelled, width = {}, {}, 0
     for i in range(len(products)):
         if i not in calls:
             terms.append(next(linear))
@@ -139,9 +139,9 @@ def learn_design(
         else:
             terms.append(TERMS[calls[i].function](calls[i], training))
             spelled[terms[-1].label] = calls[i]
-        if len(terms) > counted:
-            counted, width = len(terms), width + terms[-1].width
+            width += terms[-1].width
             limits.check_columns(width, "The model", "Use fewer or smaller terms.")
+    limits.check_columns(sum(t.width for t in terms), "The model", "Use fewer or smaller terms.")
     labels = [INTERCEPT] * intercept + [term.label for term in terms]
     effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
     for label, count in Counter(labels + effects).items():

@@ -249,7 +249,9 @@ class Spec:
         for k, (predictor, layout, _) in enumerate(self.parts):
             omitted = _own(predictor, exclude)
             columns = predictor.design.columns(table, omitted, at_origin, compiled)
-            offset[:, k] = predictor.design.offset(table, omitted) + columns @ layout.base_weights
+            offset[:, k] = predictor.design.offset(table, omitted)
+            if len(based := np.flatnonzero(layout.base_weights)):
+                offset[:, k] += columns[:, based] @ layout.base_weights[based]
             offset[:, k] += predictor.design.remainder(table, omitted)
             dense.append(columns @ layout.to_weights)
             indices, multipliers = [np.zeros((len(table), 0), int)], [np.zeros((len(table), 0))]

@@ -13,13 +13,13 @@ from helpers import STREAMED, assert_same_fit, streamed_table
 import bayesfound as bf
 from bayesfound import training
 from bayesfound.cli import main
-from bayesfound.data import partitions, streamed
+from bayesfound.data import file_parts, partitions, streamed
 from bayesfound.numerics import distinct
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(partitions, "PART_ROWS", 700)
+    monkeypatch.setattr(file_parts, "PART_ROWS", 700)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_rows_beyond_those_whose_columns_are_kept(monkeypatch):
 
 
 def test_a_search_that_starts_from_a_sample_takes_the_same_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(partitions, "PART_ROWS", 9000)
+    monkeypatch.setattr(file_parts, "PART_ROWS", 9000)
     table, (formula, options) = streamed_table(40_000), STREAMED["counts"]
     model = bf.Model(formula, written(table, tmp_path / "rows.parquet"), **options)
 
@@ -87,9 +87,10 @@ def test_many_rows_agree_with_statsmodels():
     np.testing.assert_allclose(fit.summary().sd, expected.bse[fit.coef.index], rtol=1e-6)
 
 
-def test_a_rare_level_that_separates_is_found_among_many_rows():
+@pytest.mark.parametrize("count", [1, 3, 300])
+def test_a_rare_level_that_separates_is_found_among_many_rows(count):
     table = streamed_table(60_000)
-    table = table.assign(rare=np.arange(len(table)) < 3, event=table.event.mask(table.index < 3, 1))
+    table = table.assign(rare=table.index < count, event=table.event.mask(table.index < count, 1))
 
     with pytest.raises(bf.BayesfoundError, match=r"separation.*rare"):
         bf.Model("event ~ x + rare", table, family="bernoulli", priors="flat").map()
@@ -270,9 +271,10 @@ def test_a_file_that_changes_is_refused(table, tmp_path):
 
 
 def test_a_large_file_streams_unless_the_model_needs_it_whole(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(partitions, "LARGE_PARQUET", 1000)
+    monkeypatch.setattr(partitions, "FEW_VALUES", 5000)
     file = written(table, tmp_path / "rows.parquet")
 
+    assert bf.Model("y ~ 1", file.path).rows.is_loaded
     assert not bf.Model("y ~ s(z)", file.path).rows.is_loaded
     for formula in ("y ~ rbf(z, k=8, width=0.2)", "y ~ lasso(x, z)", "y ~ bs(z, df=5)"):
         assert_same_fit(bf.Model(formula, file.path).map(), bf.Model(formula, table).map(), table)
@@ -328,7 +330,7 @@ def test_the_command_predicts_in_blocks(table, tmp_path, capsys, suffix):
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(partitions, "PART_ROWS", 2**13)
+    monkeypatch.setattr(file_parts, "PART_ROWS", 2**13)
 
     def peak(rows):
         rng = np.random.default_rng(0)

@@ -129,7 +129,7 @@ def test_sample_agrees_with_a_long_run_of_nuts(responses, case):
 def test_sweeps_and_joint_proposals_agree(responses, monkeypatch):
     model = build("binomial", responses)
     joint = model.sample(5000, seed=0).samples(True)
-    monkeypatch.setattr(plans, "LEAST_EFFICIENCY", 1.0)
+    monkeypatch.setattr(plans, "least_efficiency", lambda spec: 1.0)
     swept = model.sample(5000, seed=0).samples(True)
 
     assert not np.array_equal(joint["coef"], swept["coef"])

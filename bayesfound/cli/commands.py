@@ -16,8 +16,8 @@ from bayesfound.cli.spreadsheet import as_csv
 from bayesfound.data.atomic import destination, replacing
 from bayesfound.data.conversion import learn_conversion
 from bayesfound.data.expressions import columns_in
+from bayesfound.data.file_parts import open_parts
 from bayesfound.data.formula import parse_formula
-from bayesfound.data.partitions import FileParts, open_partitions
 from bayesfound.data.sources import Source, open_source
 from bayesfound.data.table import ColumnType, Table
 from bayesfound.errors import counted, warn
@@ -90,8 +90,7 @@ def _blocks(
     kept: list[str],
 ) -> Iterator[tuple[Source | Table, list[pd.Series]]]:
     """Yield the rows to predict with their `kept` cells: a large file's in parts."""
-    parts = open_partitions(file, wanted, types)
-    if isinstance(parts, FileParts):
+    if parts := open_parts(file, wanted, types):
         names = [name for name in types if name in parts.names and name not in unread]
         parts.require(wanted)
         parts.keep(read := list(dict.fromkeys([*names, *kept])))

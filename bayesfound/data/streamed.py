@@ -1,6 +1,7 @@
 """Training rows that stay in a file or on a cluster, and are read again at each pass."""
 
 import operator
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,9 +13,12 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.conversion import Conversion, learn_conversion
+from bayesfound.data.dask_parts import DaskParts
+from bayesfound.data.file_parts import open_parts
+from bayesfound.data.files import File
 from bayesfound.data.partitions import Partitions
 from bayesfound.data.selection import NO_ROWS, Omissions, usable_rows
-from bayesfound.data.sources import Source
+from bayesfound.data.sources import Source, is_dask
 from bayesfound.data.table import BLOCK_ROWS, Result, Table, joined, sampled
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.runtime import added
@@ -163,9 +167,17 @@ def at_hand(rows: Table) -> Table:
     return rows.sample(SAMPLED_ROWS) if is_far(rows) else rows
 
 
+def open_partitions(data: object, wanted: Collection[str]) -> Partitions | None:
+    """Return the data in parts, or None if it is to be read whole."""
+    if is_dask(data):
+        return DaskParts(data, wanted)
+    file = File(data) if isinstance(data, str | os.PathLike) else data
+    return open_parts(file, wanted) if isinstance(file, File) else None
+
+
 def streamed_rows(
     parts: Partitions, names: Sequence[str], factors: Collection[str], weights: Sequence[str]
-) -> tuple[Streamed, Omissions]:
+) -> tuple[Table, Omissions]:
     """Learn the columns' types, and count the rows that are usable and those that are not."""
     parts.keep(names)
     conversion = learn_conversion(parts, names, factors)
@@ -177,7 +189,8 @@ def streamed_rows(
 
     if not (census := parts.fold(count, _Census.merged, names, "Counting rows")):
         raise BayesfoundError(NO_ROWS)
-    return Streamed(parts, conversion, weights, census), census.omissions
+    rows = Streamed(parts, conversion, weights, census)
+    return rows.whole if parts.is_few(len(rows) * len(names)) else rows, census.omissions
 
 
 def _usable(conversion: Conversion, weights: Sequence[str], part: Source) -> Table:

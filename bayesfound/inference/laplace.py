@@ -84,15 +84,23 @@ class Laplace:
         self._secant: tuple[Local, Array] | None = None
 
     @cached_property
+    def of_sample(self) -> "Laplace | None":
+        """The same method on a sample, if the rows are many."""
+        spec = self.axes.spec
+        count = max(_SAMPLED_ROWS, 20 * spec.dense_size, min(len(spec.rows) // 32, 2**18))
+        if len(spec.rows) <= 4 * count or spec.family.modelled:
+            return None
+        sample = Axes(replace(spec, rows=spec.rows.sample(count)), self.axes.sampling)
+        return Laplace(sample, self._given, self.tolerance)
+
+    @cached_property
     def start(self) -> Array:
-        """The given start, or the mode of a sample of many rows, which saves most of the passes."""
+        """The given start, or else a sample's mode, which saves most of the passes."""
         spec, start = self.axes.spec, self._given
-        count = max(_SAMPLED_ROWS, 20 * spec.dense_size)
-        if start is None and len(spec.rows) > 4 * count and not spec.family.modelled:
-            sample = Axes(replace(spec, rows=spec.rows.sample(count)), self.axes.sampling)
-            if found := Laplace(sample, None, 1.0).settle(self.axes.typical):
-                start = found.latent + found.step
-                start = start if np.abs(start / spec.spreads).max() < 1e3 else None
+        sample = self.of_sample if start is None else None
+        if sample and (found := sample.settle(self.axes.typical, ROUGH_GAIN)):
+            start = found.latent + found.step
+            start = start if np.abs(start / spec.spreads).max(initial=0) < 1e3 else None
         return self.others.inside(np.zeros(spec.size) if start is None else start)
 
     def settle(self, theta: Array, tolerance: float | None = None) -> Settled | None:
@@ -185,7 +193,11 @@ class Laplace:
         axes, family, theta, starts = self.axes, self.axes.spec.family, self.axes.typical, []
         if family.modelled:
             theta, self.start, self._last = self.balanced.theta, self.balanced.latent, None
-        if first := self.settle(theta, ROUGH_GAIN):
+        # If the start is near, the first expansion already shows where the modes lie.
+        first = self.settle(theta, np.inf) if len(axes.spec.rows) > 4 * _SAMPLED_ROWS else None
+        if not (first and first.shift(first.step) < 0.2):
+            first = self.settle(theta, ROUGH_GAIN)
+        if first:
             if family.parameters:
                 # The family's parameters decide what counts as noise, so they settle first.
                 held = ~axes.is_family if axes.is_family.any() else None

@@ -13,7 +13,7 @@ from bayesfound.inference.laplace import Laplace
 from bayesfound.inference.newton import maximise
 from bayesfound.inference.propriety import require_noise
 from bayesfound.inference.stand_ins import approximate
-from bayesfound.inference.surrogate import LEAST_EFFICIENCY, Surrogate, run_joint
+from bayesfound.inference.surrogate import Surrogate, least_efficiency, run_joint
 from bayesfound.inference.target import Local, Target
 from bayesfound.inference.tuning import Tuning, reference_about, reference_like
 from bayesfound.inference.whitened import Chains, build_problem, is_wide
@@ -102,7 +102,7 @@ class WhitenedPlan:
             proposal = warm_up(surrogate, self._modes, rng, explore=False).proposal
             trial = surrogate.propose(proposal, 512, rng)
             # The surrogate knows nothing of a rival mode, and its trial could not show that.
-            is_even = trial.efficiency > LEAST_EFFICIENCY and len(self._modes) == 1
+            is_even = trial.efficiency > least_efficiency(spec) and len(self._modes) == 1
             if is_even and (run := run_joint(surrogate, proposal, trial, draws, self._chains, rng)):
                 yield run
             reference = reference_like(proposal.sample(rng, 10_000))

@@ -61,6 +61,8 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
     flat, direction = spec.coordinates("flat"), np.zeros(spec.size)
     if not flat or spec.family.link == "identity":
         return
+    if laplace.of_sample and _pins_down(laplace.of_sample, flat):
+        return
     settled = laplace.settle(theta, ROUGH_GAIN) or laplace.settled(theta)
     for tolerance, negligible in ((ROUGH_GAIN, 0.02), (1e-4, 0.01), (1e-9, 1e-3), (1e-12, 1e-3)):
         settled = laplace.settle(theta, tolerance) or settled
@@ -79,6 +81,15 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
             f"keeps rising as {listing(names)} goes to infinity, since some rows can be predicted "
             "perfectly. Use the default priors, or merge or drop what separates them."
         )
+
+
+def _pins_down(sample: Laplace, flat: list[int]) -> bool:
+    """Whether some rows alone give these coordinates a mode. More rows cannot take it away."""
+    if not (settled := sample.settle(sample.axes.typical, 1e-6)):
+        return False
+    variances = np.square(settled.fit.loadings[flat]).sum(axis=1) * settled.totals.weight
+    reach = sample.passes.reach(settled.step).max() / sample.axes.spec.predictors[0].spread
+    return bool(variances.max() < 1e4 and reach < 1e-3)
 
 
 def require_finite_scales(axes: Axes, theta: Array) -> None:

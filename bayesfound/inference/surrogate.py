@@ -18,11 +18,16 @@ from bayesfound.inference.proposals import Proposal
 from bayesfound.inference.target import Target
 from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import slices
+from bayesfound.spec import Spec
 
-LEAST_EFFICIENCY = 0.45
 _WANTED_EFFICIENCY = 0.7
 _NOISE_RANGE = 0.35
 _VALUES_AT_ONCE = 2**23
+
+
+def least_efficiency(spec: Spec) -> float:
+    """Below this, sweeps do better. On many rows a sweep costs as much as ten joint proposals."""
+    return 0.1 if len(spec.rows) > 100_000 else 0.45
 
 
 def noise_direction(axes: Axes, passes: Passes, latent: Array, theta: Array) -> Array:
@@ -134,7 +139,7 @@ def run_joint(
         length = part.stop - part.start
         count = chains * math.ceil(effort * length)
         pool = Proposed.joined([state, surrogate.propose(proposal, count, rng)])
-        if pool.efficiency < LEAST_EFFICIENCY / 2:
+        if pool.efficiency < least_efficiency(surrogate.spec) / 2:
             return None
         members = np.arange(chains + count).reshape(-1, chains).T
         states = np.array([own[go_round(pool.log_weights[own], length, rng)] for own in members])

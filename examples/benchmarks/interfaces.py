@@ -1,16 +1,23 @@
 """What users wait for around a fit: a prediction, the command, the report."""
 
 import os
-import subprocess
 import sys
-import time
 from functools import partial
 
 import numpy as np
-from measure import HERE, Measured, compare, mcycle, measured, require_agreement, run_r
+from measure import HERE, Measured, compare, mcycle, measured, require_agreement, run_json, run_r
 from workloads import ADDITIVE, additive
 
 import bayesfound as bf
+
+# A child's peak memory starts at its parent's, so the parent must be small.
+LAUNCHER = """
+import json, resource, subprocess, sys, time
+start = time.perf_counter()
+lines = subprocess.run(sys.argv[1:], capture_output=True, text=True, check=True).stdout.splitlines()
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(json.dumps([time.perf_counter() - start, peak, lines]))
+"""
 
 
 def one_row():
@@ -28,19 +35,12 @@ def predict(options, folder):
 def whole_process(name, folder, *parts):
     """Both sides start without their caches of compiled code, and then keep them."""
     caches = {"XDG_CACHE_HOME": f"{folder}/cache", "PYTENSOR_FLAGS": f"base_compiledir={folder}/py"}
-    seconds = []
-    for _ in range(4):
-        start, quiet = time.perf_counter(), subprocess.DEVNULL
-        with subprocess.Popen(
-            parts, stdout=subprocess.PIPE, stderr=quiet, env=os.environ | caches
-        ) as run:
-            lines = run.stdout.read().decode().splitlines()
-            _, status, usage = os.wait4(run.pid, 0)
-        seconds.append(time.perf_counter() - start)
-        if status:
-            sys.exit(f"{name} failed.")
+    runs = [
+        run_json(sys.executable, "-c", LAUNCHER, *parts, env=os.environ | caches) for _ in range(4)
+    ]
+    seconds, (_, peak, lines) = [each[0] for each in runs], runs[-1]
     sigma = next(float(line.split()[1]) for line in lines if line.startswith("sigma"))
-    return Measured(name, seconds[0], np.median(seconds[1:]), 1024 * usage.ru_maxrss, sigma)
+    return Measured(name, seconds[0], np.median(seconds[1:]), 1024 * peak, sigma)
 
 
 def command(options, folder):

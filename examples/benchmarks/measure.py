@@ -60,8 +60,8 @@ def _measure(name, prepare, arguments, repeats):
     return Measured(name, first, second, peak - before, answer, process=peak)
 
 
-def run_json(*command):
-    done = subprocess.run([str(part) for part in command], capture_output=True, text=True)
+def run_json(*command, env=None):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, env=env)
     if done.returncode:
         sys.exit(f"{command[1]} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.strip().splitlines()[-1])
@@ -85,7 +85,7 @@ def require_agreement(peer, gap, most):
 
 
 def cell(each):
-    ess = f", ESS {each.ess:,.0f}" * (each.ess != 1)
+    ess = f", ESS {each.ess:,.0f}" if each.ess != 1 else ""
     return f"{_seconds(each.first)}, {_seconds(each.second)}, {each.memory / 1e6:,.0f} MB{ess}"
 
 
@@ -95,7 +95,7 @@ def compare(label, ours, peers, target):
         print(f"  {peer.name}: {cell(peer)}", file=sys.stderr)
     best = max(peers, key=lambda peer: peer.ess / peer.second)
     ratio = (ours.ess / ours.second) / (best.ess / best.second)
-    shown = f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}×"
+    shown = f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 3 else 2}f}×"
     row(label, cell(ours), f"{best.name}: {cell(best)}", shown, f"{target}×", ratio >= target)
 
 
