@@ -24,6 +24,9 @@ try:
     from bayesfound.storage.netcdf import load
     from bayesfound.version import __version__
 finally:
+    if not gc.get_freeze_count():  # This pair marks them as old, with no search.
+        gc.freeze()
+        gc.unfreeze()
     if _was_collecting:
         gc.enable()
 

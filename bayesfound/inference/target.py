@@ -168,12 +168,12 @@ class Target:
                 density[part], misfit[part] = values[:, :2].T
                 if noise is not None:
                     draws[part] = self.to_latent(values[:, 2:])
-            with np.errstate(invalid="ignore"):
-                density[task] = np.fmax(density[task] + self.axes.log_prior(thetas[task]), -np.inf)
 
         tasks = slices(len(thetas), batch * max(1, _TASK_VALUES // (work * batch)))
         list(in_parallel(run, tasks, "Sampling"))
-        return density, misfit, draws
+        with np.errstate(invalid="ignore"):
+            prior = self.axes.log_prior(thetas) if len(thetas) else 0.0
+            return np.fmax(density + prior, -np.inf), misfit, draws
 
     @cached_property
     def _on_device(self) -> jax.Array:
