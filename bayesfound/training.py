@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
+
 from bayesfound import limits
 from bayesfound.data.table import Table
 from bayesfound.numerics.columns import Columns
@@ -62,6 +64,7 @@ class TrainingColumns:
 
     def _blocks(self, table: Table, size: int) -> Iterator[tuple[Table, Columns]]:
         def block(rows: slice) -> tuple[Table, Columns]:
-            return (own := table.take(rows)), self.of(own)
+            with jax.ensure_compile_time_eval():  # The program may ask first, from inside a trace.
+                return (own := table.take(rows)), self.of(own)
 
         return in_parallel(block, slices(len(table), size), "Reading rows")

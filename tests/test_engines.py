@@ -5,7 +5,9 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from helpers import assert_same_distribution, flat, program_density
+from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer.util import log_density
 from scipy import stats
 
 import bayesfound as bf
@@ -189,6 +191,15 @@ def test_the_seed_repeats_a_run(wave):
 
     assert model.sample(seed=first.seed).summary().equals(first.summary())
     assert not model.sample(seed=first.seed + 1).summary().equals(first.summary())
+
+
+def test_the_program_can_be_traced_before_any_fit(wave):
+    def density(model):
+        return log_density(handlers.seed(model.program, 0), (), {}, {})[0]
+
+    first, second = (bf.Model("y ~ s(x, k=6)", wave) for _ in range(2))
+
+    assert jax.jit(lambda: density(first))() == pytest.approx(density(second), rel=1e-3)
 
 
 def test_another_number_of_rows_compiles_nothing(caplog):
