@@ -199,7 +199,7 @@ def test_the_program_can_be_traced_before_any_fit(wave):
 
     first, second = (bf.Model("y ~ s(x, k=6)", wave) for _ in range(2))
 
-    assert jax.jit(lambda: density(first))() == pytest.approx(density(second), rel=1e-3)
+    np.testing.assert_allclose(jax.jit(lambda: density(first))(), density(second), rtol=1e-3)
 
 
 def test_another_number_of_rows_compiles_nothing(caplog):

@@ -13,7 +13,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.numerics import marginal
 from bayesfound.numerics.bordered import Bordered
 from bayesfound.numerics.marginal import Conditional, Quadratic
-from bayesfound.numerics.runtime import in_parallel, padded, slices, to_device
+from bayesfound.numerics.runtime import CORES, in_parallel, padded, slices, to_device
 
 _OVERLAP = 0.3
 # About this many numbers a batch keeps the factorisations in a core's cache.
@@ -169,7 +169,9 @@ class Target:
                 if noise is not None:
                     draws[part] = self.to_latent(values[:, 2:])
 
-        tasks = slices(len(thetas), batch * max(1, _TASK_VALUES // (work * batch)))
+        least = max(1, _TASK_VALUES // (work * batch))
+        shared = len(thetas) // (4 * CORES * batch)  # Longer tasks leave fewer gaps.
+        tasks = slices(len(thetas), batch * int(np.clip(shared, least, 8 * least)))
         list(in_parallel(run, tasks, "Sampling"))
         with np.errstate(invalid="ignore"):
             prior = self.axes.log_prior(thetas) if len(thetas) else 0.0
