@@ -62,7 +62,7 @@ def assemble(
     table, observed = training.table, expanded[0][0]
     if family.has_corner:
         table = table.loaded_for(f"The {family.name} family")
-    training = Training(table, columns[1], ())
+    training = replace(training, table=table, freq_weights=columns[1])
     response = Response(training.freeze(observed), family, *columns).learned(table, event)
     designs = tuple(
         learn_design(formula, intercept, listed, training)

@@ -84,8 +84,9 @@ def usable_rows(table: Table, weights: Collection[str]) -> tuple[Table, Omission
     for name in weights:
         weightless |= (read_weights(name, table) == 0) & ~incomplete
     first = table.index[np.flatnonzero(incomplete)[:NAMED_ROWS]]
-    counts = (int(np.count_nonzero(rows)) for rows in (incomplete, weightless))
-    found = Omissions(len(table), next(counts), next(counts), Counter(gaps), first)
+    found = Omissions(
+        len(table), int(incomplete.sum()), int(weightless.sum()), Counter(gaps), first
+    )
     if found.usable == len(table):
         return table, found
     used = ~(incomplete | weightless)

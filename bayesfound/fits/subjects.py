@@ -85,10 +85,8 @@ def _term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subjec
             f"{name} has no single curve. Name one term that has a column, or see summary()."
         )
     rows = Rows.read(spec, data, spec.reads.keys() - labels, counts=True).table
-    domain, term = (
-        Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights),
-        design.part(label),
-    )
+    domain = Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights)
+    term = design.part(label)
     is_plain = term is not None and not isinstance(term, Grouping)
     # A smooth is centred already, and a factor keeps its baseline.
     is_centred = isinstance(term, Dictionary) or (

@@ -174,11 +174,14 @@ def _split(
         block = spec.rows.take(mask), spec.training.take(mask)
         return squares_about(anchor, Likelihood(spec, spec.family, block=block))
 
+    def squares(total: Quadratic) -> Squares:
+        return Squares(anchored(anchor, total))
+
     own, others = [sums(mask) for mask in masks], []
     for i, mask in enumerate(masks):
         rest = reduce(added, own[:i] + own[i + 1 :])
         others.append(jax.tree.map(partial(np.multiply, without(mask).max()), rest))
-    return tuple([Squares(anchored(anchor, x)) for x in each] for each in (others, own))  # type: ignore[return-value]
+    return list(map(squares, others)), list(map(squares, own))
 
 
 def _costs(spec: Spec, scales: Array) -> Array:
@@ -193,11 +196,8 @@ class _Solver:
     """Minimises −log likelihood + ½βᵀPβ + Σ costs·|β| at one θ."""
 
     def __init__(self, axes: Axes, likelihood: Passes | Squares, theta: Array) -> None:
-        self._spec, self._likelihood, self._parameters = (
-            axes.spec,
-            likelihood,
-            axes.parameters(theta),
-        )
+        self._spec, self._likelihood = axes.spec, likelihood
+        self._parameters = axes.parameters(theta)
         self._mean, base = axes.normal_priors
         self._prior = axes.penalties(base, sparse=False).at(axes.free(theta))
         self._expansion: tuple[Bordered, Array] | None = None

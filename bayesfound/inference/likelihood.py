@@ -16,7 +16,6 @@ from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.numerics.columns import Columns
-from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.reduce import LARGE_TILE_ROWS
 from bayesfound.numerics.runtime import compiled, in_parallel, padded, slices, to_device
 from bayesfound.numerics.wide import Wide
@@ -138,10 +137,6 @@ class Likelihood:
         if is_wide:
             return Wide(np.sqrt(weights[0]).T * self.columns.dense[0], np.zeros(self.spec.size))
         return self.columns.gram(weights, self.spec.size, self.spec.last)
-
-    def quadratic(self, latent: Array, at: Derivatives, weights: Array) -> Quadratic:
-        """Return the second-order expansion about `latent`, less the value there."""
-        return Quadratic.at(latent, self.gram(weights), self.transposed_times(at.score))
 
     def totals(self, latent: Array, parameters: Array) -> Array:
         """Return the log likelihood for each row of `latent` and `parameters`."""
