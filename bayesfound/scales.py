@@ -1,7 +1,7 @@
 """The parameters that are not coefficients, and the runs of coefficients that they govern."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -68,13 +68,18 @@ class Shrunk:
 
     def sd(self, scales: AnyArray, local: AnyArray) -> AnyArray:
         """Return each coordinate's prior sd, given a sequence with an array for each scale."""
-        own = [scales[i] for i in self.scales]
-        if self.sparsity:
-            return self.sparsity.sd(local, own)
-        # Relative to the first, since the square of a small τ can underflow in float32.
-        shape = (1,) * (np.ndim(own[0]) - 1) + (-1,)
-        parts = zip(self.weights, own, strict=True)
-        return own[0] * sum(w.reshape(shape).copy() * (own[0] / t) ** 2 for w, t in parts) ** -0.5
+        return prior_sd(self.weights, self.sparsity, [scales[i] for i in self.scales], local)
+
+
+def prior_sd(
+    weights: AnyArray, sparsity: Sparsity | None, taus: Sequence[AnyArray], local: AnyArray
+) -> AnyArray:
+    """Return (Σⱼ `weights`[j]/τⱼ²)^−½, or what a sparse prior makes of its `local` scales."""
+    if sparsity:
+        return sparsity.sd(local, taus)
+    # Relative to the first, since the square of a small τ can underflow in float32.
+    shape, parts = (1,) * (np.ndim(taus[0]) - 1) + (-1,), zip(weights, taus, strict=True)
+    return taus[0] * sum(w.reshape(shape).copy() * (taus[0] / t) ** 2 for w, t in parts) ** -0.5
 
 
 @storable
@@ -108,17 +113,26 @@ class Pooled:
 
     def root(self, scales: AnyArray) -> AnyArray:
         """Return the Cholesky factor of a level's covariance, (q, q, ...), from (scales, ...)."""
-        own, count = list(scales[self.scales]), self.run.effects
-        return covariance_root(own[:count], own[count:] or [0 * own[0]] * math.comb(count, 2))
+        return level_root(self.run, self.is_correlated, scales)
 
     def shown(self, scales: AnyArray) -> list[AnyArray]:
         """Return the sds and correlations of the effects in the data's own terms."""
-        xp = namespace(scales)
-        root = xp.tensordot(self.to_data, self.root(scales), 1)
-        covariance = xp.einsum("ik...,jk...->ij...", root, root)
-        sds = [xp.sqrt(covariance[i, i]) for i in range(len(root))]
-        with np.errstate(invalid="ignore"):
-            return sds + [covariance[i, j] / sds[i] / sds[j] for j, i in pairs(len(root))]
+        return shown_moments(self.to_data, self.root(scales))
+
+
+def level_root(run: Correlated, is_correlated: bool, scales: AnyArray) -> AnyArray:
+    own, count = list(scales[run.scales]), run.effects
+    partials = own[count:] if is_correlated else [0 * own[0]] * math.comb(count, 2)
+    return covariance_root(own[:count], partials)
+
+
+def shown_moments(to_data: AnyArray, root: AnyArray) -> list[AnyArray]:
+    xp = namespace(root)
+    root = xp.tensordot(to_data, root, 1)
+    covariance = xp.einsum("ik...,jk...->ij...", root, root)
+    sds = [xp.sqrt(covariance[i, i]) for i in range(len(root))]
+    with np.errstate(invalid="ignore"):
+        return sds + [covariance[i, j] / sds[i] / sds[j] for j, i in pairs(len(root))]
 
 
 @storable

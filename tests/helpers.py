@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import bayesfound as bf
 from bayesfound.inference.axes import Axes
-from bayesfound.program import site_values
+from bayesfound.sites import site_values
 
 
 def flat(formula, data, **options):

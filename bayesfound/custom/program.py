@@ -1,6 +1,7 @@
 """`Program`: the mode, NUTS, predictions and the report for a user's own NumPyro program."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from bayesfound.errors import (
     require_share,
     warn,
 )
-from bayesfound.inference.nuts import run_chains
+from bayesfound.inference.nuts import run_chains, stepping
 
 _STATISTICS = {
     "diverging": "diverging",
@@ -125,9 +126,8 @@ class Program:
                 jax.random.key(np.random.default_rng(seed).integers(2**32)), chains
             )
             states = initial_states(bound, kernel, keys, warmup)
-            samples, statistics = run_chains(
-                kernel, states, lambda free: constrain_fn(bound, (), {}, free), draws, warmup
-            )
+            advance = stepping(kernel.sample, partial(constrain_fn, bound, (), {}))
+            samples, statistics = run_chains(advance, states, draws, warmup)
         return _checked(ProgramPosterior(bound, samples, statistics, seed, "nuts"))
 
     def __repr__(self) -> str:

@@ -21,7 +21,7 @@ from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.runtime import computing
 from bayesfound.predictor import Predictor
 from bayesfound.priors import DEFAULT_WIDTH, PriorChoices, standard_half_t
-from bayesfound.scales import Shrunk
+from bayesfound.scales import prior_sd
 from bayesfound.terms import TERMS
 
 _SPLINES = ("s", "te", "ti")
@@ -91,17 +91,16 @@ class Smooth:
         lams = [lam for block in layout.penalised for lam in block.lams.values()]
         gains = [gain for block in layout.penalised for gain in block.gains]
         learned = iter(self._taus(name, lams.count(None), scale, tau))
-        taus = [
+        taus = (
             next(learned) if lam is None else jnp.asarray(gain / lam**0.5)
             for lam, gain in zip(lams, gains, strict=True)
-        ]
-        parts, sds, used = [], [], 0
+        )
+        parts, sds = [], []
         if straight := len(layout.order) - 1:
             prior = dist.StudentT(3.0, 0.0, DEFAULT_WIDTH).expand([straight]).to_event(1)
             parts.append(scale * _outside_plates(f"{name}_linear", prior))
         for block in layout.penalised:
-            own, used = tuple(range(used, used + len(block.gains))), used + len(block.gains)
-            sds.append(Shrunk(block.label, block.latent, own, block.weights).sd(taus, None))
+            sds.append(prior_sd(block.weights, None, [next(taus) for _ in block.gains], None))
         if sds:
             sd = jnp.concatenate(sds)
             parts.append(

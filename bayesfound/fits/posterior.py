@@ -36,7 +36,7 @@ from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
-from bayesfound.program import site_values
+from bayesfound.sites import site_values
 from bayesfound.spec import Spec
 from bayesfound.storable import storable
 

@@ -1,23 +1,25 @@
 """NumPyro's own samplers on the program: NUTS, and plain draws from the prior."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 from numpyro import handlers
-from numpyro.infer import NUTS
-from numpyro.infer.util import constrain_fn, unconstrain_fn
+from numpyro.infer.hmc import hmc
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
-from bayesfound.numerics.runtime import in_parallel, progress_bar
-from bayesfound.program import run_program, sample_parameters, site_values
+from bayesfound.numerics.runtime import compiled, in_parallel, progress_bar, signature, to_device
+from bayesfound.program import Conditioned
+from bayesfound.sites import Sites, site_values
 from bayesfound.spec import Spec
 
 # Control returns to Python this often, for the progress bar and for Ctrl-C.
 _STEPS_PER_CALL = 25
+_KEPT_SAMPLERS = 4
 
 
 def run_nuts(
@@ -29,48 +31,54 @@ def run_nuts(
     rng: np.random.Generator,
 ) -> Draws:
     """Run one chain from each row of `start`, the latent vectors, scales and local scales."""
-    parameters = partial(sample_parameters, spec)
-    sites = site_values(spec, *start)
-    fixed = {scale.shown for scale in spec.scales} | {scale.name for scale in spec.scales}
-    fixed -= {scale.name for scale in spec.scales if scale.is_learned}
-    fixed |= {"coef", *(f"effects[{term.label}]" for term in spec.pooled)}
-    sites = {name: values for name, values in sites.items() if name not in fixed}
+    program, sites = to_device(Conditioned.of(spec)), site_values(spec, *start)
     # Coefficients in the data's units can be almost perfectly correlated.
-    joint = {f"z[{each.named(kind)}]" for each in spec.predictors for kind in ("default", "flat")}
-    unpenalised = tuple(name for name in sites if name.startswith("coef[") or name in joint)
     is_dense = spec.coordinates("given") and len(spec.unpenalised) <= 100
-    kernel = NUTS(
-        partial(run_program, spec),
-        target_accept_prob=target_accept,
-        dense_mass=[unpenalised] if is_dense else False,
-    )
-
-    @jax.jit
-    def begin(key: Any, values: dict[str, Any]) -> Any:
-        return kernel.init(key, warmup, unconstrain_fn(parameters, (), {}, values), (), {})
-
-    def values(position: dict[str, Any]) -> dict[str, Any]:
-        sites = constrain_fn(parameters, (), {}, position)
-        names = "latent", "scales", "local"
-        return dict(zip(names, handlers.substitute(parameters, sites)(), strict=True))
-
+    dense = tuple(site.name for site in program.sites.unpenalised.values()) if is_dense else ()
+    begin, advance = _sampler(signature(program), warmup, target_accept, dense)
     states = [
-        begin(jax.random.key(rng.integers(2**32)), {name: v[chain] for name, v in sites.items()})
+        begin(
+            jax.random.key(rng.integers(2**32)),
+            {name: sites[name][chain] for name in program.sites.sampled},
+            program,
+        )
         for chain in range(len(start[0]))
     ]
-    kept, statistics = run_chains(kernel, states, values, draws, warmup)
-    return Draws("nuts", kept["latent"], kept["scales"], kept["local"], statistics)
+    kept, statistics = run_chains(lambda state: advance(state, program), states, draws, warmup)
+    return Draws("nuts", *kept, statistics)
 
 
-def run_chains(
-    kernel: NUTS, states: list[Any], values: Callable[[Any], Any], draws: int, warmup: int
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Return `values` of each position and the sampler's statistics, by (chain, draw)."""
+@lru_cache(_KEPT_SAMPLERS)
+def _sampler(
+    _: object, warmup: int, target_accept: float, dense: tuple[str, ...]
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return the functions that start and advance a chain, for programs of one signature."""
+    initial, sample = hmc(potential_fn_gen=lambda own: partial(potential_energy, own, (), {}))
 
-    def step(state: Any, _: None) -> tuple[Any, Any]:
-        state = kernel.sample(state, (), {})
+    def begin(key: Any, values: dict[str, Any], program: Conditioned) -> Any:
+        return initial(
+            unconstrain_fn(program.sites, (), {}, values),
+            warmup,
+            dense_mass=[dense] if dense else False,
+            target_accept_prob=target_accept,
+            trajectory_length=None,
+            model_args=(program,),
+            rng_key=key,
+        )
+
+    def values(position: dict[str, Any], program: Conditioned) -> Any:
+        return handlers.substitute(program.sites, constrain_fn(program.sites, (), {}, position))()
+
+    return jax.jit(begin), stepping(sample, values)
+
+
+def stepping(sample: Callable[..., Any], values: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile some steps of a NumPyro kernel, which record `values` of each position."""
+
+    def step(arguments: tuple[Any, ...], state: Any, _: None) -> tuple[Any, Any]:
+        state = sample(state, arguments, {})
         return state, (
-            values(state.z),
+            values(state.z, *arguments),
             {
                 "lp": -state.potential_energy,
                 "acceptance_rate": state.accept_prob,
@@ -81,8 +89,16 @@ def run_chains(
             },
         )
 
-    scan = jax.jit(lambda state: jax.lax.scan(step, state, length=_STEPS_PER_CALL))
-    advance = scan.lower(states[0]).compile()
+    def advance(state: Any, *arguments: Any) -> tuple[Any, Any]:
+        return jax.lax.scan(partial(step, arguments), state, length=_STEPS_PER_CALL)
+
+    return jax.jit(advance)
+
+
+def run_chains(
+    advance: Callable[[Any], Any], states: list[Any], draws: int, warmup: int
+) -> tuple[Any, dict[str, Array]]:
+    """Return the values and statistics that `advance` records, by (chain, draw)."""
 
     def advance_chain(state: Any) -> tuple[Any, Any]:
         state, record = advance(state)
@@ -100,9 +116,10 @@ def run_chains(
 
 
 def run_prior(spec: Spec, draws: int, chains: int, rng: np.random.Generator) -> Draws:
-    def draw(key: Any) -> Any:
-        return handlers.seed(sample_parameters, key)(spec)
-
     keys = jax.random.split(jax.random.key(rng.integers(2**32)), (chains, draws))
-    latent, scales, local = jax.device_get(jax.jit(jax.vmap(jax.vmap(draw)))(keys))
-    return Draws("prior", latent, scales, local, {})
+    return Draws("prior", *jax.device_get(_from_prior(to_device(Sites.of(spec)), keys)), {})
+
+
+@compiled
+def _from_prior(sites: Sites, keys: Any) -> Any:
+    return jax.vmap(jax.vmap(lambda key: handlers.seed(sites, key)()))(keys)

@@ -35,15 +35,20 @@ def compiled(function: Callable[..., Result], kept: int = _KEPT_KERNELS) -> Call
     """Like `jax.jit`, which would keep megabytes of code for every shape that it ever met."""
 
     @lru_cache(kept)
-    def kernel(*signature: object) -> Callable[..., Result]:
+    def kernel(_: object) -> Callable[..., Result]:
         return jax.jit(wraps(function)(lambda *arguments: function(*arguments)))
 
     @wraps(function)
     def call(*arguments: Any) -> Result:
-        leaves, structure = jax.tree.flatten(arguments)
-        return kernel(structure, *(getattr(leaf, "shape", ()) for leaf in leaves))(*arguments)
+        return kernel(signature(arguments))(*arguments)
 
     return call
+
+
+def signature(tree: Any) -> tuple[object, ...]:
+    """Return a key that is equal for pytrees of one structure and shape."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
 # Less overhead than jax.device_put, which shows on small models.
