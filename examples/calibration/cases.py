@@ -1,0 +1,110 @@
+"""The models that are calibrated. Every prior is given, since the defaults look at the response."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+import bayesfound as bf
+
+CURVE = "x + s(x, k=8)"
+BASE = f"{CURVE} + (1|g)"
+SMALL, LARGER = 12, 80
+FAMILIES = {
+    "gaussian": {"sigma": dist.LogNormal(-0.7, 0.7)},
+    "student_t": {"sigma": dist.LogNormal(-0.7, 0.7), "nu": dist.Gamma(4, 0.5)},
+    "laplace": {"sigma": dist.LogNormal(-0.7, 0.7)},
+    "quantile": {"sigma": dist.LogNormal(-1.5, 0.7)},
+    "bernoulli": {},
+    "binomial": {},
+    "categorical": {},
+    "poisson": {},
+    "negative_binomial": {"theta": dist.LogNormal(1, 1)},
+    "gamma": {"shape": dist.LogNormal(1.5, 0.6)},
+    "beta": {"phi": dist.LogNormal(3, 0.5)},
+    "hinge": {},
+}
+COEFFICIENT, SCALE = dist.Normal(0, 0.7), dist.HalfNormal(0.7)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Replicates are split among `sizes`. `priors` adds to the family's. Other scales get SCALE."""
+
+    engine: str
+    family: str
+    terms: str = BASE
+    sizes: tuple[int, ...] = (SMALL, LARGER)
+    priors: dict = field(default_factory=dict)
+    options: dict = field(default_factory=dict)
+    sigma: str | None = None  # Its terms, if it has a formula.
+
+    @property
+    def title(self):
+        extras = [f"`sigma ~ {self.sigma}`"] if self.sigma else []
+        extras += [f"{name} {value}" for name, value in self.options.items()]
+        return ", ".join([f"`{self.terms}`".replace("|", "\\|"), *extras])
+
+    def model(self, table):
+        formulas = [f"y ~ {self.terms}", *([f"sigma ~ {self.sigma}"] if self.sigma else [])]
+        priors = {"*": SCALE, "Intercept": COEFFICIENT, **self.priors}
+        if self.terms.startswith("x"):
+            priors.setdefault("x", COEFFICIENT)
+        if not self.sigma:
+            priors = FAMILIES[self.family] | priors
+        return bf.Model(
+            formulas,
+            table,
+            family=bf.Quantile(0.8) if self.family == "quantile" else self.family,
+            priors=priors,
+            trials="trials" if self.family == "binomial" else None,
+            **self.options,
+        )
+
+
+def predictors(rows):
+    """Return the same columns for every replicate, and a response that any family could have."""
+    rng, number = np.random.default_rng(rows), np.arange(rows)
+    table = pd.DataFrame(rng.uniform(-1.7, 1.7, (rows, 8)), columns=[*"xz", *"ABCDEF"])
+    return table.assign(g=number % 6, h=number // 2, trials=5, w=rng.uniform(0.3, 3, rows))
+
+
+def placeholder(family, rows):
+    """Return some response that the family allows, so that a model can be made for its prior."""
+    number = np.arange(rows)
+    if family in ("bernoulli", "hinge"):
+        return number % 2
+    return np.random.default_rng(0).uniform(0.1, 0.9, rows) if family in _CONTINUOUS else number % 3
+
+
+_CONTINUOUS = ("gaussian", "student_t", "laplace", "quantile", "gamma", "beta")
+_SPARSE = "A, B, C, D, E, F"
+_SLAB = {f"slab[horseshoe({_SPARSE})]": dist.LogNormal(0, 0.3)}
+_SPREAD = {"sigma_Intercept": dist.Normal(-0.7, 0.5), "sigma_z": dist.Normal(0, 0.3)}
+
+
+def _every_family(engine):
+    # Replicates of the hinge are kept with a chance that falls quickly with the rows.
+    return [
+        Case(engine, family, sizes=(SMALL,) if family == "hinge" else (SMALL, LARGER))
+        for family in FAMILIES
+        if (engine, family) != ("whitened", "gaussian")
+    ]
+
+
+CASES = [
+    Case("collapsed", "gaussian"),
+    Case("collapsed", "gaussian", "x + s(x) + (1|h)", (60,), {"s(x)": dist.LogNormal(0, 1.5)}),
+    Case("collapsed", "gaussian", f"{CURVE} + (1 + x|g)", options={"var_weights": "w"}),
+    Case("collapsed", "gaussian", "x * z + te(x, z, k=4) + (1|g/h)", (30,),
+         {"z": COEFFICIENT, "x:z": COEFFICIENT}),
+    Case("collapsed", "gaussian", "rbf(x, k=6)", (30,)),
+    Case("whitened", "gaussian", f"{BASE} + lasso({_SPARSE})"),
+    Case("whitened", "gaussian", f"{BASE} + horseshoe({_SPARSE})", priors=_SLAB),
+    Case("whitened", "gaussian", priors=_SPREAD, sigma="z"),
+    *_every_family("whitened"),
+    Case("whitened", "bernoulli", f"{CURVE} + (1|h)", (60,), options={"link": "probit"}),
+    Case("whitened", "negative_binomial", CURVE, (400,)),
+    *_every_family("nuts"),
+]  # fmt: skip
