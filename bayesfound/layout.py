@@ -17,6 +17,7 @@ from bayesfound.design import INTERCEPT, Design
 from bayesfound.numerics.aliasing import find_aliased
 from bayesfound.numerics.triangular import invert, triangular_factor, with_fixed_signs
 from bayesfound.priors import Prior, PriorChoices
+from bayesfound.steps import correlate_steps
 from bayesfound.storable import storable
 from bayesfound.terms.base import Block, Sparsity, Term
 
@@ -149,6 +150,17 @@ def build_layout(
 
     moments = root @ embedding
     order, mixing, shift = _independent_coordinates(moments, columns, absorbs)
+    if steps.any():
+        crossings = [crossing for _, block in blocks for crossing in block.crossings]
+        default = [(columns[i], i, slot) for slot, i in enumerate(order) if i or not prior]
+        default = [entry for entry in default if entry[0].prior.kind == "default"]
+        correlate_steps(
+            mixing,
+            moments[design.intercept :],  # Without R's first row, the columns are centred.
+            crossings,
+            {column.name: (i, slot) for column, i, slot in default if column.step and column.name},
+            {column.name or i: slot for column, i, slot in default if not column.step},
+        )
     if prior is None or prior.kind != "given":
         # The mean of the predictor, less `centre`, becomes a coordinate. Without an intercept the
         # default-prior columns take its place as far as they can, so that `0 + f` is centred too.

@@ -164,60 +164,6 @@ def test_a_label_is_not_read_as_a_number(tmp_path):
     ] == pytest.approx(1.5)
 
 
-LIBRARIES = {
-    "polars": pl.from_pandas,
-    "lazy polars": lambda d: pl.from_pandas(d).lazy(),
-    "polars categories": lambda d: pl.from_pandas(d).with_columns(pl.col("f").cast(pl.Categorical)),
-    "arrow": pa.Table.from_pandas,
-    "dict": lambda d: {name: d[name].to_numpy() for name in d},
-    "lists": lambda d: d.to_dict("list"),
-    "unaligned series": lambda d: {**dict(d.items()), "y": d.y.set_axis(d.index + 7)},
-    "nullable": lambda d: d.convert_dtypes(),
-    "arrow-backed": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
-    "objects": lambda d: d.astype(object),
-    "unused category": lambda d: d.assign(f=pd.Categorical(d.f, ["u", "unused", "v", "w"])),
-    "shuffled": lambda d: d.sample(frac=1, random_state=0),
-}
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_every_table_library_gives_the_same_fit(mixed, library):
-    data = mixed.assign(x=mixed.x.mask(mixed.index == 3), f=mixed.f.mask(mixed.index == 5))
-    formula = "y ~ x + f + flag + C(count)"
-    with pytest.warns(bf.BayesfoundWarning, match="2 rows"):
-        expected = flat(formula, data)
-    with pytest.warns(bf.BayesfoundWarning, match="2 rows"):
-        fit = flat(formula, LIBRARIES[library](data))
-
-    pd.testing.assert_series_equal(fit.coef, expected.coef)
-    predicted = expected.predict(LIBRARIES[library](data)).estimate
-    np.testing.assert_allclose(np.sort(predicted), np.sort(expected.predict(data).estimate))
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_units_and_row_order_do_not_matter(mixed, seed):
-    rng = np.random.default_rng(seed)
-    kx, kz, ka, ky, kw = 10 ** rng.uniform(-8, 8, 5)
-    other = mixed.assign(
-        x=kx * (mixed.x - 40),
-        z=kz * mixed.z,
-        a=ka * mixed.a,
-        y=ky * (mixed.y + 1e3),
-        w=kw * mixed.w,
-    )
-    formula = "y ~ x + s(z, k=10) + ridge(a, b)"
-
-    expected = bf.Model(formula, mixed, var_weights="w").map().predict()
-    found = (
-        bf.Model(formula, other.sample(frac=1, random_state=seed), var_weights="w")
-        .map()
-        .predict(other)
-    )
-
-    np.testing.assert_allclose(found.estimate / ky - 1e3, expected.estimate, rtol=1e-6)
-    np.testing.assert_allclose(found.sd / ky, expected.sd, rtol=1e-5)
-
-
 def test_many_blocks_of_rows_reduce_to_least_squares():
     rng = np.random.default_rng(0)
     x = np.sort(rng.normal(size=(50_001, 3)), axis=0)

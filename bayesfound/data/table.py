@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 BLOCK_ROWS = 2**17
 NAMED_ROWS = 5
+_ORDERING_COLUMNS = 8
 
 
 @storable
@@ -130,6 +131,17 @@ class Table:
                 incomplete |= gaps
                 counts[name] = int(gaps.sum())
         return incomplete, counts
+
+    def shuffled(self) -> Array:
+        """Return an arbitrary order of the rows that only their values' ranks decide.
+
+        So it survives a change of the rows' order, of units and origins, and of levels' names.
+        """
+        leading = list(self.columns.values())[:_ORDERING_COLUMNS]
+        keys = [v if isinstance(v, np.ndarray) else np.bincount(v.codes)[v.codes] for v in leading]
+        is_decided = pd.Index(keys[0]).is_unique
+        order = np.lexsort(keys[:1] if is_decided else [self.row_keys(self.columns), *keys[::-1]])
+        return np.random.default_rng(0).permutation(order)
 
     def row_keys(self, names: Iterable[str]) -> Array:
         """Return a uint64 for each row, from its values and its rank among identical rows."""

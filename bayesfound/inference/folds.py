@@ -11,8 +11,8 @@ HELD_OUT_FOLDS = 10
 
 
 def folds(spec: Spec, count: int) -> list[Array]:
-    """Return a mask for each fold. They follow from the rows' values, not from their order."""
-    ranks = np.argsort(np.argsort(spec.rows.row_keys(sorted(spec.rows.columns))))
+    """Return a mask for each fold. They follow from the rows' ranks, not from their order."""
+    ranks = np.argsort(spec.rows.shuffled())
     return [ranks % count == fold for fold in range(min(count, len(ranks)))]
 
 

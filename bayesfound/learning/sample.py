@@ -36,6 +36,7 @@ class Sample:
     rows: Table
     encodings: tuple[Encoding, ...]
     notes: tuple[str, ...]
+    picks_by_rank: bool = False  # Fits saved before 0.6 picked rows by a hash of their values.
 
     @classmethod
     def read(cls, formula: object, data: object, event: object, missing: str) -> "Sample":
@@ -58,7 +59,7 @@ class Sample:
         family = get_family(_family_of(observed, table), None, False)
         response = Response(observed, family, None, None, None).learned(table, event)
         encodings = tuple(encode(factor, training, drop_level=False) for (factor,) in products)
-        sample = cls(formula, response, table, encodings, tuple(notes))
+        sample = cls(formula, response, table, encodings, tuple(notes), picks_by_rank=True)
         limits.check_array(
             len(table) * len(sample.names), "The points", "Use fewer columns or levels."
         )

@@ -254,6 +254,8 @@ class Smoother(Forecaster):
         """Return up to this many training rows, chosen by their values and not by their order."""
         if len(self.rows) <= most:
             return np.arange(len(self.rows))
+        if self._sample.picks_by_rank:
+            return self.rows.shuffled()[:most]
         keys = row_hashes(np.column_stack([self._points[:, :8], self.response.observed(self.rows)]))
         return np.argsort(keys)[np.linspace(0, len(keys) - 1, most).astype(int)]
 

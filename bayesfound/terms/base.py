@@ -65,6 +65,19 @@ class Sparsity(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Crossing:
+    """The columns `names`, which are the products of some factors' columns, the first fastest.
+
+    Each of `codings` has a row for each of a factor's levels, or is the identity for numbers.
+    Columns that span the constant have no `factors`, since every other term contains them.
+    """
+
+    names: tuple[str, ...]
+    factors: frozenset[str]
+    codings: tuple[Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
     """Coefficients β that enter the predictor as (the term's columns) @ `transform` @ β.
 
@@ -76,6 +89,7 @@ class Block:
     penalties: tuple[Penalty, ...] = ()
     sparsity: Sparsity | None = None
     is_raw: bool = False
+    crossings: tuple[Crossing, ...] = ()
 
     @property
     def is_free(self) -> bool:

@@ -1,10 +1,10 @@
 """Unpenalised terms: numbers, factors, transforms and their interactions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import product
+from itertools import islice, product
 from typing import ClassVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from bayesfound.data.formula import Product, full_rank_codings
 from bayesfound.data.table import Table
 from bayesfound.errors import counted
 from bayesfound.storable import storable
-from bayesfound.terms.base import Block, Training
+from bayesfound.terms.base import Block, Crossing, Training
 from bayesfound.terms.encoding import Encoding, encode, is_categorical
 
 
@@ -46,7 +46,9 @@ class Linear:
         return parts[0] if len(parts) == 1 else np.hstack([np.empty((len(table), 0)), *parts])
 
     def blocks(self, root: Array, ones: Array) -> list[Block]:
-        return [Block(self.label, np.eye(self.width))]
+        names = iter(self.names)
+        crossings = tuple(_crossing(group, names) for group in self.groups)
+        return [Block(self.label, np.eye(self.width), crossings=crossings)]
 
 
 def learn_linear(products: Sequence[Product], intercept: bool, training: Training) -> list[Linear]:
@@ -72,6 +74,13 @@ def learn_linear(products: Sequence[Product], intercept: bool, training: Trainin
         )
         terms.append(Linear(label, columns_in(*term), names, groups))
     return terms
+
+
+def _crossing(group: tuple[Encoding, ...], names: Iterator[str]) -> Crossing:
+    codings = tuple(np.eye(len(e.names)) if e.coding is None else e.coding for e in group)
+    is_whole = all(e.levels and len(e.levels.values) == len(e.names) for e in group)
+    factors = frozenset(() if is_whole else (each.expression.text for each in group))
+    return Crossing(tuple(islice(names, math.prod(len(e.names) for e in group))), factors, codings)
 
 
 def _interact(fast: Array, slow: Array) -> Array:
