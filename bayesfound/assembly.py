@@ -125,10 +125,10 @@ def learn_design(
     training = replace(training, factors=tuple(f for product in products for f in product))
     calls = _term_calls(formula, products)
     plain = [product for i, product in enumerate(products) if i not in calls]
-    linear = iter(learn_linear(plain, intercept, training))
+    linear = iter(learn_linear(plain, intercept, training, _check_width))
     terms: list[Term] = []
     groups: list[Grouping] = []
-    offsets, spelled, width = {}, {}, 0
+    offsets, spelled = {}, {}
     for i in range(len(products)):
         if i not in calls:
             terms.append(next(linear))
@@ -139,9 +139,8 @@ def learn_design(
         else:
             terms.append(TERMS[calls[i].function](calls[i], training))
             spelled[terms[-1].label] = calls[i]
-            width += terms[-1].width
-            limits.check_columns(width, "The model", "Use fewer or smaller terms.")
-    limits.check_columns(sum(t.width for t in terms), "The model", "Use fewer or smaller terms.")
+            _check_width(sum(term.width for term in terms))
+    _check_width(sum(term.width for term in terms))
     labels = [INTERCEPT] * intercept + [term.label for term in terms]
     effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
     for label, count in Counter(labels + effects).items():
@@ -167,6 +166,10 @@ def learn_design(
         {label: values.shape[1] for label, values in inputs.items()},
         np.median(np.hstack(plain_inputs), axis=0),
     )
+
+
+def _check_width(columns: int) -> None:
+    limits.check_columns(columns, "The model", "Use fewer or smaller terms.")
 
 
 def _term_calls(formula: Formula, products: list[Product]) -> dict[int, Call]:

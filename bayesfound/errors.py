@@ -1,10 +1,13 @@
 """The package's exception and warning, and the phrases that its messages share."""
 
 import difflib
+import math
 import secrets
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from numbers import Integral, Real
 
@@ -17,12 +20,25 @@ class BayesfoundWarning(UserWarning):
     """Something that a reader of the result must know, such as rows that were left out."""
 
 
+_subject = ContextVar("subject", default="")
+
+
+@contextmanager
+def warning_about(subject: str) -> Iterator[None]:
+    """Begin each warning from inside with what it concerns."""
+    token = _subject.set(f"{_subject.get()}{subject}: ")
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `BayesfoundWarning` that points at the user's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayesfound."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, BayesfoundWarning, stacklevel=level)
+    warnings.warn(_subject.get() + message, BayesfoundWarning, stacklevel=level)
 
 
 def listing(values: Collection[object], most: int = 8, count: int | None = None) -> str:
@@ -48,11 +64,13 @@ def require_choice(argument: str, value: object, choices: Collection[str]) -> No
         raise BayesfoundError(f"{argument}={value!r} is not available. Use {listing(choices)}.")
 
 
-def require_integer(argument: str, value: object, least: int) -> int:
+def require_integer(argument: str, value: object, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise BayesfoundError(
             f"{argument} must be a whole number of at least {least}, not {value!r}."
         )
+    if int(value) > most:
+        raise BayesfoundError(f"{argument} is {value:,}, and the limit is {most:,}. Lower it.")
     return int(value)
 
 

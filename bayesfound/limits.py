@@ -10,6 +10,7 @@ LEVELS = 5_000_000
 CLASSES = 50
 EFFECTS = 30  # For each level of one grouping factor.
 POLYNOMIAL_DEGREE = 50
+CHAINS = 1_000
 EFFECT_POINTS = 5_000
 ARRAY_BYTES = 4 * 2**30
 
@@ -18,6 +19,14 @@ def check_columns(count: int, owner: str, remedy: str) -> None:
     if count > COLUMNS:
         raise BayesfoundError(
             f"{owner} needs {count:,} columns, and the limit is {COLUMNS:,}. {remedy}"
+        )
+
+
+def check_effects(count: int, factor: str) -> None:
+    if count > EFFECTS:
+        raise BayesfoundError(
+            f"Each group of {factor} would have more than {EFFECTS} effects. "
+            f"For a factor's levels within groups, write (1|{factor}:factor)."
         )
 
 

@@ -1,6 +1,7 @@
 """`Model`: the front that ties the layers together."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,7 +33,7 @@ from bayesfound.inference.nuts import run_prior
 from bayesfound.inference.pilot import run_pilot
 from bayesfound.inference.propriety import require_proper_prior
 from bayesfound.inference.sampling import ENGINES, Run, sample_posterior
-from bayesfound.numerics.runtime import computing
+from bayesfound.numerics.runtime import computing, quietly
 from bayesfound.parameters import build_spec
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
@@ -68,6 +69,8 @@ class Model:
         The column w for which a row's variance is divided by w.
     missing
         ``"drop"`` leaves out rows with a missing value and says so; ``"error"`` refuses them.
+    progress
+        Whether work that takes over two seconds shows a bar on standard error.
     """
 
     __slots__ = ("_outline", "_prepare", "_prepared")
@@ -85,6 +88,7 @@ class Model:
         freq_weights: str | None = None,
         var_weights: str | None = None,
         missing: str = "drop",
+        progress: bool = True,
     ) -> None:
         require_choice("missing", missing, ("drop", "error"))
         distribution = get_family(family, link, trials is not None)
@@ -94,11 +98,11 @@ class Model:
                 "The formula must be a string, such as 'y ~ x + s(z)', or a list of them, and come "
                 "before the data."
             )
-        with computing(0):
+        with computing(0, progress):
             columns = trials, freq_weights, var_weights
             assembled = assemble(formulas, data, distribution, columns, event, missing)
         priors = dict(priors) if isinstance(priors, Mapping) else priors
-        self._prepare = partial(_prepare, assembled, priors)
+        self._prepare = partial(_prepare, assembled, priors, progress)
         self._prepared: tuple[Spec, Array | None] | None = None
         if is_machine(assembled):  # Its mode needs no columns, and those may be thousands.
             with computing(0):
@@ -184,16 +188,16 @@ class Model:
             ``"auto"`` runs the collapsed or the whitened engine, whichever suits, and NUTS if
             neither does or it mixes badly. An engine's own name runs just that one.
         warmup, target_accept
-            NUTS's adaptation steps and acceptance rate: 0.9, or 0.99 with a network.
+            NUTS's adaptation steps and acceptance rate. That is 0.9, and 0.99 with a network or
+            for a second run if the first diverged.
         progress
             Whether work that takes over two seconds shows a bar on standard error.
         """
         require_choice("engine", engine, ENGINES)
         draws, chains, seed = self._check_run(draws, chains, seed)
         warmup = require_integer("warmup", warmup, 0)
-        if target_accept is None:
-            target_accept = 0.99 if self._outline.has_network else 0.9
-        target_accept = require_share("target_accept", target_accept)
+        if target_accept is not None:
+            target_accept = require_share("target_accept", target_accept)
         spec, pilot = self._ready()
         run = Run(chains, engine, warmup, target_accept, np.random.default_rng(seed))
         with computing(spec.dense_size, progress):
@@ -217,15 +221,19 @@ class Model:
         return describe_model(self._outline)
 
     def _check_run(self, draws: object, chains: object, seed: object) -> tuple[int, int, int]:
-        draws, chains = require_integer("draws", draws, 1), require_integer("chains", chains, 1)
+        draws, chains = (
+            require_integer("draws", draws, 1),
+            require_integer("chains", chains, 1, limits.CHAINS),
+        )
         values = draws * chains * (self.spec.size + len(self.spec.scales))
         limits.check_array(values, "The draws", "Take fewer.")
         return draws, chains, chosen_seed(seed)
 
 
-def _prepare(assembled: Assembled, priors: object) -> tuple[Spec, Array | None]:
-    spec = specify_despite_copies(assembled, priors)
+def _prepare(assembled: Assembled, priors: object, progress: bool) -> tuple[Spec, Array | None]:
+    with nullcontext() if progress else quietly():
+        spec = specify_despite_copies(assembled, priors)
     if is_machine(spec):
         return spec, None
-    with computing(spec.dense_size):
+    with computing(spec.dense_size, progress):
         return run_pilot(spec)

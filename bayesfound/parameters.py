@@ -232,11 +232,7 @@ def _group_starts(predictors: Sequence[Predictor], start: int) -> dict[tuple[int
     sizes: Counter[str] = Counter()
     for _, term in terms:
         sizes[term.factor] += len(term.effects) * len(term.cells)
-        if sizes[term.factor] > limits.EFFECTS * len(term.cells):
-            raise BayesfoundError(
-                f"Each group of {term.factor} would have more than {limits.EFFECTS} effects. "
-                f"For a factor's levels within groups, write (1|{term.factor}:factor)."
-            )
+        limits.check_effects(sizes[term.factor] // len(term.cells), term.factor)
     starts = {}
     for k, term in sorted(terms, key=lambda pair: (sizes[pair[1].factor], pair[1].factor)):
         starts[k, term.label] = start

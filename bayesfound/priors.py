@@ -352,9 +352,8 @@ def above_zero(distribution: Any) -> dist.Distribution:
 def describe_distribution(distribution: dist.Distribution) -> str:
     base = getattr(distribution, "base_dist", None)
     values = [
-        f"{name}={float(v):.4g}"
+        f"{name}=…" if np.ndim(v) or isinstance(v, jax.core.Tracer) else f"{name}={float(v):.4g}"
         for name, v in distribution.get_args().items()
-        if np.ndim(v) == 0 and not isinstance(v, jax.core.Tracer)
     ]
     if base is not None and type(distribution).__name__.endswith("Distribution"):
         values.insert(0, describe_distribution(base))

@@ -211,7 +211,8 @@ class Sites:
         return [
             *(each.name for each in [*singles, *self.unpenalised.values()]),
             *(f"local[{block.label}]" for block in self.penalised if block.sparsity),
-            *(f"z[{each.label}]" for each in [*self.penalised, *self.effects]),
+            *(f"z[{block.label}]" for block in self.penalised),
+            *(f"z[{term.label}]" for term in self.effects),
         ]
 
     def __call__(self) -> tuple[AnyArray, AnyArray, AnyArray]:

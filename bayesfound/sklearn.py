@@ -131,6 +131,7 @@ class _Estimator(BaseEstimator):
             priors=self.priors,
             freq_weights=counts,
             missing="error",
+            progress=False,
             **options,
         )
         if self.method == "map":
@@ -191,8 +192,11 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         return self._fit(table, labels, weights, family=family, event=event)
 
     def predict(self, X: Any) -> Array:
-        likeliest = self._chances(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        if np.isnan(chances := self._chances(X)).any():
+            raise BayesfoundError(
+                "Some rows combine levels as no training row did. Put those terms in ridge()."
+            )
+        return self.classes_[chances.argmax(axis=1)]
 
     @available_if(lambda self: self.family != "hinge")
     def predict_proba(self, X: Any) -> Array:

@@ -227,6 +227,11 @@ class Spec:
     def factors(self) -> frozenset[str]:
         return frozenset(name for each in self.predictors for name in each.design.factors)
 
+    @cached_property
+    def group_columns(self) -> frozenset[str]:
+        """The columns that only name groups, and so may hold any new label."""
+        return self.factors.difference(self.variables(levels=False), self.response.variables)
+
     def only(self, table: Table, labels: Collection[str]) -> Columns:
         """Return some terms' columns about the origin. Those of all the terms add up to η."""
         return self.columns(table, self.reads.keys() - set(labels), at_origin=True)

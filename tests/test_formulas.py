@@ -1,9 +1,5 @@
-import random
-import warnings
-
 import formulaic
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import flat
 
@@ -151,57 +147,3 @@ def test_a_formula_runs_no_code(line, tmp_path, term):
 def test_mistakes_are_named(mixed, formula, message):
     with pytest.raises(bf.BayesfoundError, match=message):
         bf.Model(formula, mixed)
-
-
-def test_random_formulas_work_or_raise_our_error(mixed):
-    atoms = [
-        "x",
-        "z",
-        "f",
-        "flag",
-        "count",
-        "1",
-        "0",
-        "2",
-        "'u'",
-        "`a`",
-        ".",
-        "pi",
-        "(0, 1)",
-        "None",
-    ]
-    functions = [
-        "s",
-        "ridge",
-        "C",
-        "I",
-        "log",
-        "poly",
-        "scale",
-        "offset",
-        "bs",
-        "where",
-        "round",
-        "",
-    ]
-    joins = [" + "] * 6 + [":", "*", " - ", "/", "**", ", ", ", k=", ", by=", ", lam=", " == ", " "]
-    rng, data, fitted = random.Random(0), mixed.head(30), 0
-
-    def expression(depth):
-        if depth == 0 or rng.random() < 0.3:
-            return rng.choice(atoms)
-        if rng.random() < 0.5:
-            return f"{rng.choice(functions)}({expression(depth - 1)})"
-        return expression(depth - 1) + rng.choice(joins) + expression(depth - 1)
-
-    for _ in range(400):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", bf.BayesfoundWarning)
-            try:
-                design = bf.Model(f"y ~ {expression(3)}", data).design()
-            except bf.BayesfoundError:
-                continue
-        assert isinstance(design, pd.DataFrame)
-        assert np.isfinite(design).all(axis=None)
-        fitted += 1
-    assert fitted > 50

@@ -45,6 +45,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--kind", choices=["mean", "link", "observation"], default="mean", help="what to predict")
     add("--prob", type=float, default=0.95, metavar="P", help="the intervals' probability (0.95)")
     add("--groups", choices=["fitted", "zero", "new"], default="fitted", help="whose effects")
+    add(
+        "--loss",
+        metavar="LOSS",
+        help="add the best decision: under squared, absolute or zero_one loss, or a CSV file of "
+        "costs with a row for each true class and a column for each action",
+    )
 
     compare = commands.add_parser(
         "compare",

@@ -4,7 +4,7 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,16 @@ import bayesfound as bf
 from bayesfound.cli.spreadsheet import as_csv
 from bayesfound.data.atomic import destination, replacing
 from bayesfound.data.conversion import learn_conversion
+from bayesfound.data.delimited import Delimited
 from bayesfound.data.expressions import columns_in
 from bayesfound.data.file_parts import open_parts
+from bayesfound.data.files import reading
 from bayesfound.data.formula import parse_formula
 from bayesfound.data.sources import Source, open_source
-from bayesfound.data.table import ColumnType, Table
+from bayesfound.data.table import Table
 from bayesfound.errors import counted, warn
+from bayesfound.predictive.forecaster import Forecaster
+from bayesfound.predictive.losses import NAMED
 from bayesfound.terms import TERMS
 
 Notes = Callable[[], list[str]]
@@ -50,20 +54,21 @@ def fit(options: argparse.Namespace, notes: Notes) -> str:
 
 
 def predict(options: argparse.Namespace, notes: Notes) -> str:
-    _check_outputs([options.out], [options.fit, options.data])
+    _check_outputs([options.out], [options.fit, options.data, *filter(None, [options.loss])])
     if options.out and Path(options.out).suffix.lower() in (".xlsx", ".xls", ".parquet"):
         raise bf.BayesfoundError(f"predict writes CSV, which {options.out} is not. Name it .csv.")
     saved, kept = bf.load(options.fit), list(dict.fromkeys(options.keep))
-    # The header is found by the columns that this prediction cannot do without.
-    wanted, types = [*saved.needed(options.kind, options.groups), *kept], saved.all_rows.types
-    unread = set(columns_in(saved.response.expression)).difference(saved.variables)
+    loss = _loss(options.loss)
 
     def lines() -> Iterator[str]:
         gaps = 0
-        for i, (rows, cells) in enumerate(_blocks(_file(options), wanted, types, unread, kept)):
+        for i, (rows, cells) in enumerate(_blocks(saved, options, kept)):
             table = saved.predict(rows, kind=options.kind, prob=options.prob, groups=options.groups)
             if isinstance(table.columns, pd.MultiIndex):
                 table.columns = [f"{name}[{label}]" for name, label in table.columns]
+            if loss is not None:
+                decisions = saved.decide(rows, loss=loss, groups=options.groups)
+                table = pd.concat([table, decisions], axis=1)
             if clashes := [name for name in kept if name in table.columns]:
                 raise bf.BayesfoundError(
                     f"The output has its own column {clashes[0]!r}. Rename yours."
@@ -82,20 +87,31 @@ def predict(options: argparse.Namespace, notes: Notes) -> str:
     return ""
 
 
+def _loss(given: str | None) -> str | pd.DataFrame | None:
+    if given is None or given in NAMED:
+        return given
+    with reading(path := Path(given).expanduser()):
+        text = Delimited.open(path, ())
+        layout = {"sep": text.separator, "skiprows": text.line - 1, "encoding": text.encoding}
+        cells = pd.read_csv(path, index_col=0, dtype="str", na_filter=False, **layout)
+    cells = cells[cells.ne("").any(axis=1)].rename(index=str.strip, columns=str.strip)
+    return cells.replace(",", ".", regex=True) if text.separator == ";" else cells
+
+
 def _blocks(
-    file: bf.File,
-    wanted: list[str],
-    types: Mapping[str, ColumnType],
-    unread: set[str],
-    kept: list[str],
+    saved: Forecaster, options: argparse.Namespace, kept: list[str]
 ) -> Iterator[tuple[Source | Table, list[pd.Series]]]:
     """Yield the rows to predict with their `kept` cells: a large file's in parts."""
+    # The header is found by the columns that this prediction cannot do without.
+    wanted, types = [*saved.needed(options.kind, options.groups), *kept], saved.all_rows.types
+    unread = set(columns_in(saved.response.expression)).difference(saved.variables)
+    file = _file(options)
     if parts := open_parts(file, wanted, types):
         names = [name for name in types if name in parts.names and name not in unread]
         parts.require(wanted)
         parts.keep(read := list(dict.fromkeys([*names, *kept])))
         if parts.length:
-            conversion = learn_conversion(parts, names, trained=types)
+            conversion = learn_conversion(parts, names, saved.group_columns, types)
             for part in parts.each(read):
                 yield conversion.table(part, names), list(map(part.cells, kept))
             return

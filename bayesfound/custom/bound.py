@@ -29,6 +29,11 @@ NOTE = "bayesfound"
 """A key of a site's `infer`. A mode's intervals take a "held" site as known, and a summary leaves
 an "internal" or "idle" one out. The latter's chains are not judged either."""
 
+TEXT = "bayesfound_text"
+"""Another key: the words for a prior that would read badly."""
+CURVE = "bayesfound_curve"
+"""Another key, for a smooth's sites: a map from its coefficients to `effect`'s `Subject`."""
+
 _BLOCK_VALUES = 2**25
 
 
@@ -43,6 +48,7 @@ class Site:
     is_discrete: bool = False
     distribution: str = ""
     note: str = ""
+    curve: Callable[..., Any] | None = None
 
     @property
     def size(self) -> int:
@@ -236,8 +242,9 @@ def _describe(site: dict[str, Any]) -> Site | None:
         jnp.shape(log_density(site)),
         isinstance(support, dist.constraints.greater_than),
         bool(support.is_discrete),
-        describe_distribution(_unwrapped(site["fn"])),
+        site["infer"].get(TEXT) or describe_distribution(_unwrapped(site["fn"])),
         note,
+        site["infer"].get(CURVE),
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -24,6 +25,7 @@ from bayesfound.fits.printing import summary_text
 from bayesfound.names import resolve
 from bayesfound.numerics.runtime import slices
 from bayesfound.numerics.summaries import log_mean_exp, summarise
+from bayesfound.predictive.effects import Subject, build_grid, effect_frame
 from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 
 if TYPE_CHECKING:
@@ -91,6 +93,8 @@ class ProgramFit:
         blocks = bound.by_rows(values_of(site), self._flat, seed, np.arange(math.prod(shape)))
         values = np.vstack([np.empty((0, 4)), *(summarise(block, prob) for block in blocks)])
         index = pd.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
+        tables = (each for each in (*args, *kwargs.values()) if isinstance(each, pd.DataFrame))
+        index = next((table.index for table in tables if (len(table),) == shape), index)
         return self._at_estimate(pd.DataFrame(values, index, SUMMARY_COLUMNS), bound, site)
 
     def predict_draws(
@@ -150,11 +154,36 @@ class ProgramFit:
         """Each observed site's values, flattened."""
         return self.bound.observations(self._flat)
 
+    @cached_property
+    def smooths(self) -> dict[str, Callable[..., Subject]]:
+        """The names that were given to `Smooth.sample`, each with the maker of its curve."""
+        sites = self.bound.sites.items()
+        return {name.rpartition("_")[0]: site.curve for name, site in sites if site.curve}
+
+    def effect(
+        self,
+        name: str,
+        *,
+        at: Any = None,
+        by: str | None = None,
+        derivative: int = 0,
+        relative_to: Any = None,
+        simultaneous: bool = False,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Return the curve of the `Smooth` that was sampled as `name`, as for a model's term."""
+        if not self.smooths:
+            raise BayesfoundError("The program has no bf.Smooth. Use predict(..., site=).")
+        name = resolve(name, {each: each for each in self.smooths}, "effect")
+        subject = self.smooths[name](*self._estimate_and_draws(f"{name}_coef"))
+        grid = build_grid(subject, at, by, derivative, relative_to)
+        return effect_frame(subject, grid, require_share("prob", prob), simultaneous)
+
     def plot(self, *, prob: float = 0.95) -> "Figure":
-        """Draw the estimates and intervals of each site in the summary."""
+        """Draw each smooth's curve, and the estimates and intervals of the other sites."""
         from bayesfound.report.plots import plot_sites
 
-        return plot_sites(self.summary(prob), prob)
+        return plot_sites(self, prob)
 
     def report(self, path: str | os.PathLike[str], data: object = None) -> Path:
         """Write one self-contained HTML page. `data` holds the arguments for held-out rows."""
@@ -262,6 +291,10 @@ class ProgramFit:
 
     def _seed(self, seed: int | None) -> int:
         return self.seed if seed is None else require_integer("seed", seed, 0)
+
+    def _estimate_and_draws(self, site: str) -> tuple[Array, Array]:
+        draws = self._with_derived(self._flat, [site])[site]
+        return draws.mean(axis=0), draws
 
     def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
         return table

@@ -58,6 +58,11 @@ class ProgramMode(ProgramFit):
         table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
         return table
 
+    def _estimate_and_draws(self, site: str) -> tuple[Array, Array]:
+        (estimate,) = self._with_derived(self._mode.values, [site])[site]
+        draws = super()._estimate_and_draws(site)[1]
+        return estimate, draws if self._mode.draws else draws[:0]
+
     def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
         # A site that rests on fresh draws has no value at the mode, only a mean.
         copies = {name: values[[0] * 16] for name, values in self._mode.values.items()}

@@ -22,7 +22,7 @@ from bayesfound.errors import (
     require_share,
     warn,
 )
-from bayesfound.inference.nuts import run_chains, stepping
+from bayesfound.inference.nuts import acceptance_rates, run_chains, stepping
 
 _STATISTICS = {
     "diverging": "diverging",
@@ -98,41 +98,50 @@ class Program:
         *,
         seed: int | None = None,
         warmup: int = 1000,
-        target_accept: float = 0.9,
+        target_accept: float | None = None,
         progress: bool = True,
         **nuts: Any,
     ) -> ProgramPosterior:
         """Run NUTS with a chain on each core, and warn if the draws cannot be trusted.
 
+        Without `target_accept` it aims for 0.9, and runs again at 0.99 if that diverged.
         Other keywords, such as `max_tree_depth`, `dense_mass` and `init_strategy`, go to NumPyro's
         ``NUTS``.
         """
-        draws, chains = require_integer("draws", draws, 1), require_integer("chains", chains, 1)
+        draws, chains = (
+            require_integer("draws", draws, 1),
+            require_integer("chains", chains, 1, limits.CHAINS),
+        )
         bound, seed, warmup = self._bound, chosen_seed(seed), require_integer("warmup", warmup, 0)
         size = sum(bound.sites[name].size for name in bound.named("latent"))
-        limits.check_array((warmup + draws) * chains * size, "The draws", "Take fewer.")
-        settings = {"target_accept_prob": require_share("target_accept", target_accept)}
-        try:
-            kernel = NUTS(
-                bound, **{**settings, "init_strategy": init_to_median(num_samples=3), **nuts}
-            )
-        except TypeError as error:
-            raise BayesfoundError(
-                f"{error}. sample() takes draws, chains, seed, warmup, target_accept, and the "
-                "keywords of NumPyro's NUTS."
-            ) from error
-        with bound.running(progress):
-            keys = jax.random.split(
-                jax.random.key(np.random.default_rng(seed).integers(2**32)), chains
-            )
-            states = initial_states(bound, kernel, keys, warmup)
-            advance = stepping(kernel.sample, partial(constrain_fn, bound, (), {}))
-            samples, statistics = run_chains(advance, states, draws, warmup)
+        limits.check_array(draws * chains * size, "The draws", "Take fewer.")
+        if target_accept is not None:
+            target_accept = require_share("target_accept", target_accept)
+        keys = jax.random.split(jax.random.key(np.random.default_rng(seed).integers(2**32)), chains)
+        for rate in acceptance_rates(nuts.pop("target_accept_prob", target_accept)):
+            kernel = _kernel(bound, rate, nuts)
+            with bound.running(progress):
+                states = initial_states(bound, kernel, keys, warmup)
+                advance = stepping(kernel.sample, partial(constrain_fn, bound, (), {}))
+                samples, statistics = run_chains(advance, states, draws, warmup)
+            if not statistics["diverging"].any():
+                break
         return _checked(ProgramPosterior(bound, samples, statistics, seed, "nuts"))
 
     def __repr__(self) -> str:
         lines = [f"  {name:<20} {s.role}, shape {s.shape}" for name, s in self._bound.sites.items()]
         return "\n".join([f"Program: {self._bound.name}", *lines])
+
+
+def _kernel(bound: Bound, rate: float, options: dict[str, Any]) -> NUTS:
+    options = {"init_strategy": init_to_median(num_samples=3), **options}
+    try:
+        return NUTS(bound, target_accept_prob=rate, **options)
+    except TypeError as error:
+        raise BayesfoundError(
+            f"{error}. sample() takes draws, chains, seed, warmup, target_accept, and the "
+            "keywords of NumPyro's NUTS."
+        ) from error
 
 
 def _checked(posterior: ProgramPosterior) -> ProgramPosterior:

@@ -10,15 +10,18 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
+from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.assembly import learn_design, read_training
-from bayesfound.custom.bound import NOTE
+from bayesfound.custom.bound import CURVE, NOTE, TEXT
 from bayesfound.data.expressions import Call, Constant
 from bayesfound.data.formula import parse_formula
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table, name_rows
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.runtime import computing
+from bayesfound.predictive.effects import Curves, Subject
+from bayesfound.predictive.grid import Domain, Grid
 from bayesfound.predictor import Predictor
 from bayesfound.priors import DEFAULT_WIDTH, PriorChoices, standard_half_t
 from bayesfound.scales import prior_sd
@@ -55,6 +58,7 @@ class Smooth:
             self._rows = training.table
             self._read(data)  # Refuses missing values.
             self._design = learn_design(formula, True, products, training)
+            limits.check_array(len(self._rows) * self._design.width, "The basis", "Lower k.")
             factor = self._design.reduce(self._rows, lambda t: (np.zeros(len(t)), np.ones(len(t))))
             self._layout = Predictor(self._design, factor, 0.0, 1.0).lay_out(PriorChoices(None, {}))
         self._training = self._columns(self._rows)
@@ -95,17 +99,16 @@ class Smooth:
             next(learned) if lam is None else jnp.asarray(gain / lam**0.5)
             for lam, gain in zip(lams, gains, strict=True)
         )
-        parts, sds = [], []
+        parts, sds, notes = [], [], {NOTE: "internal", CURVE: self._subject}
         if straight := len(layout.order) - 1:
             prior = dist.StudentT(3.0, 0.0, DEFAULT_WIDTH).expand([straight]).to_event(1)
-            parts.append(scale * _outside_plates(f"{name}_linear", prior))
+            parts.append(scale * _outside_plates(f"{name}_linear", prior, notes))
         for block in layout.penalised:
             sds.append(prior_sd(block.weights, None, [next(taus) for _ in block.gains], None))
         if sds:
             sd = jnp.concatenate(sds)
-            parts.append(
-                sd * _outside_plates(f"{name}_z", dist.Normal().expand(sd.shape).to_event(1))
-            )
+            prior = dist.Normal().expand(sd.shape).to_event(1)
+            parts.append(sd * _outside_plates(f"{name}_z", prior, notes))
         coef = numpyro.deterministic(f"{name}_coef", jnp.concatenate([jnp.zeros(0), *parts]))
         return numpyro.deterministic(name, jnp.asarray(self.basis(data)) @ coef)
 
@@ -118,17 +121,29 @@ class Smooth:
             if given is not None:
                 raise BayesfoundError("The term has lam, which sets its tau. Give one of them.")
             return []
+        notes = {NOTE: "held"}
         if given is None:
+            notes[TEXT] = f"HalfStudentT(3, {DEFAULT_WIDTH} × scale)"
             stretch = dist.transforms.AffineTransform(
                 0.0, DEFAULT_WIDTH * scale, dist.constraints.positive
             )
             given = dist.TransformedDistribution(standard_half_t(), stretch)
         if isinstance(given, dist.Distribution):
             prior = given.expand([count]).to_event(1) if count > 1 else given
-            given = _outside_plates(f"{name}_tau", prior, "held")
+            given = _outside_plates(f"{name}_tau", prior, notes)
         if jnp.shape(given) not in ((), (1,), (count,)):
             raise BayesfoundError(f"tau has shape {jnp.shape(given)}. Give one value, or {count}.")
         return list(jnp.broadcast_to(given, (count,)))
+
+    def _subject(self, estimate: Array, draws: Array) -> Subject:
+        """Return f as `effect` takes it, given β and draws of it, of shape (draws, columns)."""
+
+        def evaluate(grid: Grid) -> Curves:
+            basis = self._columns(grid.points)[None]
+            return Curves(basis @ estimate, basis[..., :0], basis @ draws.T)
+
+        (term,), domain = self._design.terms, Domain.of(self._rows, self._design.factors, None)
+        return Subject(domain, term.variables, term.variables, evaluate, held=term.held)
 
     def _read(self, data: object) -> Table:
         names = self._rows.columns
@@ -156,8 +171,8 @@ def _as_table(data: object, names: Sequence[str]) -> object:
     return {names[0]: data} if is_array and len(names) == 1 else data
 
 
-def _outside_plates(name: str, prior: dist.Distribution, note: str = "internal") -> AnyArray:
-    value = numpyro.sample(name, prior, infer={NOTE: note})
+def _outside_plates(name: str, prior: dist.Distribution, notes: Mapping[str, object]) -> AnyArray:
+    value = numpyro.sample(name, prior, infer=dict(notes))
     if jnp.shape(value) != prior.shape():
         raise BayesfoundError(
             f"The smooth's site {name} has shape {jnp.shape(value)}, where it needs "

@@ -62,6 +62,7 @@ class _Seen:
     kinds: frozenset[str] = frozenset()
     cells: pd.Series | None = None
     reason: str = ""  # Why a part could not be read alone.
+    has_labels: bool = False  # Whether some part, read alone, is of labels.
 
     def merged(self, other: "_Seen") -> "_Seen":
         parts = [each.cells for each in (self, other) if each.cells is not None]
@@ -78,7 +79,7 @@ class _Seen:
                 "If they are numbers or dates, say how they are spelled with bf.File(path, "
                 "decimal=..., dayfirst=...). If they name rows, leave the column out."
             )
-        return _Seen(self.kinds | other.kinds, cells, reason)
+        return _Seen(self.kinds | other.kinds, cells, reason, self.has_labels or other.has_labels)
 
     @property
     def is_mixed(self) -> bool:
@@ -105,6 +106,7 @@ def learn_conversion(
 
     is_label = {name for name in names if trained and trained[name].kind == "label"}
     seen = survey([n for n in names if n in is_label or not parts.holds_floats(n)], False)
+    stray = {name: own.reason for name, own in seen.items() if own.reason and not own.has_labels}
     seen |= survey([name for name, own in seen.items() if own.is_mixed], True)
     types, lookups = {}, {}
     for name in names:
@@ -115,6 +117,9 @@ def learn_conversion(
             continue
         distinct = Source(own.cells.to_frame(), [name], parts.spelling, keeps_lines=True)
         table = distinct.table([name], factors, trained)
+        # Distinct cells do not show that a few words are rare among many numbers.
+        if name in stray and table.types[name].kind == "label":
+            raise BayesfoundError(stray[name])
         types[name], lookups[name] = (
             table.types[name],
             (_factorized(own.cells)[1], table.columns[name]),
@@ -146,7 +151,7 @@ def _look(
                 return _Seen(frozenset(["missing"]))
             if kind != "label" and not (is_text and settles_spelling(cells, kind, part.spelling)):
                 return _Seen(frozenset([kind]))
-        return _Seen(cells=cells.drop_duplicates(), reason=reason)
+        return _Seen(cells=cells.drop_duplicates(), reason=reason, has_labels=not reason)
 
     return {name: seen(name) for name in part.names}
 

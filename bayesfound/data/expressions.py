@@ -154,7 +154,8 @@ def number_columns(expression: Expression, table: Table) -> Array:
         values = np.full(len(table), values)
     if values.ndim == 1:
         values = values[:, None]
-    if not isinstance(expression, Column) and not np.isfinite(values).all():
+    is_checked = isinstance(expression, Column) and table.types[expression.text].kind != "label"
+    if not is_checked and not np.isfinite(values).all():
         rows = name_rows(table.index, ~np.isfinite(values.sum(axis=1)))
         raise BayesfoundError(
             f"{expression.text} is infinite or undefined in {rows}. "

@@ -75,13 +75,13 @@ class ParquetParts(FileParts):
                 for each in dataset.get_fragments()
             }
             self.length, self._stamps = dataset.count_rows(), self._stamped()
-        self._schema = dataset.schema
-        index = (self._schema.pandas_metadata or {}).get("index_columns", [])
-        stored = [name for name in self._schema.names if name in wanted or name not in index]
-        self._index = pd.RangeIndex(self.length)
-        for own in (each for each in index if isinstance(each, dict)):
-            given = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
-            self._index = given if len(given) == self.length else self._index
+            self._schema = dataset.schema
+            index = (self._schema.pandas_metadata or {}).get("index_columns", [])
+            stored = [name for name in self._schema.names if name in wanted or name not in index]
+            self._index = pd.RangeIndex(self.length)
+            for own in (each for each in index if isinstance(each, dict)):
+                given = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
+                self._index = given if len(given) == self.length else self._index
         stored += [self._index.name] * (self._index.name in set(wanted).difference(stored))
         self.names = header_names(stored, [*wanted, *optional])
         self._stored = dict(zip(self.names, stored, strict=True))

@@ -1,8 +1,6 @@
 """CSV, TSV, Parquet and xlsx files, read whole."""
 
-import csv
 import os
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -77,13 +75,13 @@ def reading(path: Path) -> Iterator[None]:
     """Explain what goes wrong while a file is read."""
     try:
         yield
-    except BayesfoundError:
+    except (BayesfoundError, Warning, MemoryError):
         raise
     except OSError as error:
         raise BayesfoundError(
             f"Cannot read {path}: {error.strerror or error}. Check the path."
         ) from error
-    except (ValueError, KeyError, NotImplementedError, csv.Error, zipfile.BadZipFile) as error:
+    except Exception as error:  # Each reader has its own kinds of error for damage.
         reason = " ".join(str(error).split()).rstrip(".")
         raise BayesfoundError(
             f"Cannot read {path}: {reason}. Repair the file or save it again."

@@ -151,7 +151,11 @@ def _check_operators(tokens: Sequence[str | Expression]) -> None:
             )
         if before == "-" and isinstance(token, Call) and token.function == "offset":
             raise BayesfoundError(f"'- {token.text}' would remove it. Write + offset(-(...)).")
-        is_order = before in ("^", "**") and isinstance(token, str) and token.isdigit()
+        is_order = before in ("^", "**")
+        if is_order and not (isinstance(token, str) and re.fullmatch("[0-9]+", token)):
+            raise BayesfoundError(
+                f"A whole number must follow {before}, as in (a + b + c){before}2."
+            )
         if isinstance(token, str) and token not in _OPERATORS and not is_order:
             raise BayesfoundError(
                 f"The formula cannot use {token!r} outside a call. Wrap arithmetic in I(), "

@@ -81,6 +81,7 @@ def _learn_bs(seen: Observations, df: int | None = None, **options: Any) -> Froz
     if options.get("degree", 3) > limits.POLYNOMIAL_DEGREE:
         raise ValueError(f"the greatest degree is {limits.POLYNOMIAL_DEGREE}")
     x, counts = seen.loaded_for("bs()")
+    limits.check_array(len(x) * (df or 0), "The columns of bs()", "Lower df, or use s().")
     copies = np.ceil(counts / max(1.0, counts.sum() / 1e6)).astype(int)
     state: dict[str, Any] = {}
     basis_spline(np.repeat(x, copies), df=df, **options, _state=state)

@@ -15,7 +15,7 @@ from pandas.api import types as dtypes
 from bayesfound.arrays import Array
 from bayesfound.data.files import File, read_file
 from bayesfound.data.sheets import header_names
-from bayesfound.data.table import ColumnType, Kind, Table, Values, name_rows
+from bayesfound.data.table import ColumnType, Kind, Table, Values, level_text, name_rows
 from bayesfound.data.text import Spelling, days, read_text
 from bayesfound.errors import BayesfoundError, listing, suggestion
 
@@ -200,7 +200,18 @@ def _convert(
     trained: ColumnType | None,
     is_factor: bool,
 ) -> tuple[Kind, Values]:
-    kind, values = _by_dtype(name, series, spelling, trained, is_factor)
+    try:
+        kind, values = _by_dtype(name, series, spelling, trained, is_factor)
+    except BayesfoundError:
+        raise
+    except (
+        OverflowError,
+        TypeError,
+        ValueError,
+    ) as error:  # A column of objects may hold anything.
+        raise BayesfoundError(
+            f"Column {name!r} cannot be read ({error}). Convert it to numbers, dates or text."
+        ) from error
     if kind == "label":
         return kind, values
     if np.isinf(values).any():
@@ -226,7 +237,7 @@ def _by_dtype(
     if isinstance(series.dtype, pd.CategoricalDtype):
         if trained is None:
             labels = series.array.remove_unused_categories()
-            return "label", pd.Categorical(labels.map(_label, na_action="ignore"))
+            return "label", pd.Categorical(labels.map(level_text, na_action="ignore"))
         series = series.astype(object)
     if series.dtype == object and spelling is not None:
         series = series.mask(series == "")
@@ -243,7 +254,7 @@ def _by_dtype(
         if content in (*kinds, "floating", "mixed-integer-float", "decimal", "empty"):
             return kinds.get(content, "number"), series.to_numpy(float, na_value=np.nan)
         if content == "period":
-            return "date", days(series.dt.to_timestamp())
+            return "date", days(pd.Series(pd.PeriodIndex(series).to_timestamp()))
         if content not in ("string", "mixed", "mixed-integer", "categorical", "time"):
             raise BayesfoundError(
                 f"Column {name!r} holds {content} values. Convert it to numbers, dates or text."
@@ -251,7 +262,7 @@ def _by_dtype(
     if content == "mixed" and not all(map(dtypes.is_hashable, series)):
         raise BayesfoundError(f"Column {name!r} holds lists. Give each entry a column of its own.")
     if content != "string":
-        series = series.astype(object).map(_label, na_action="ignore")
+        series = series.astype(object).map(level_text, na_action="ignore")
         if spelling is not None:  # A workbook's own numbers were just written with a point.
             spelling = replace(spelling, marks=spelling.marks - {","})
     return read_text(name, series.astype("str"), spelling, trained, is_factor)
@@ -261,11 +272,6 @@ def _originals(series: pd.Series, labels: tuple[str, ...]) -> tuple[object, ...]
     if not isinstance(series.dtype, pd.CategoricalDtype):
         return ()
     given = series.cat.categories
-    by_label = {_label(value): value for value in given.tolist()}
+    by_label = {level_text(value): value for value in given.tolist()}
     is_number = dtypes.is_numeric_dtype(given) or dtypes.infer_dtype(given) == "boolean"
     return tuple(by_label[label] for label in labels) if is_number else ()
-
-
-def _label(value: object) -> str:
-    """Spell a level, so that 2 and 2.0 are one."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -83,6 +83,7 @@ def parse_expression(source: str, term_functions: Collection[str]) -> Expression
                 )
             case ast.Call(ast.Name() as name, arguments, keywords) if all(k.arg for k in keywords):
                 function = restore(name).removeprefix("np.").removeprefix("numpy.")
+                function = _FROM_R.get(function, function)
                 match function, arguments:
                     case "Q", [ast.Constant(value=str() as column)]:
                         return Column(column)
@@ -130,7 +131,7 @@ def _check_function(name: str, text: str, term_functions: Collection[str], outer
         known = [*term_functions, *filter(str.isidentifier, _FUNCTIONS)]
         raise BayesfoundError(
             f"The formula calls {name}(), which is not a known function."
-            f"{suggestion(_FROM_R.get(name, name), known)} "
-            f"Terms are {listing(term_functions)}; transforms must act on each row alone, or be "
-            f"one of {listing(LEARNED)}. Compute anything else as a column of the data."
+            f"{suggestion(name, known)} "
+            f"Terms are {listing(term_functions, 20)}; transforms must act on each row alone, or "
+            f"be one of {listing(LEARNED)}. Compute anything else as a column of the data."
         )

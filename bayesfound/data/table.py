@@ -190,6 +190,11 @@ def as_given(values: Values, own: ColumnType) -> pd.Index:
     return pd.Index(values.astype({"boolean": bool}.get(own.kind, int)) if is_whole else values)
 
 
+def level_text(value: object) -> str:
+    """Spell a level, so that 2 and 2.0 are one."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
 def hashed(columns: Iterable[Values], rows: int) -> Array:
     """Return a uint64 for each row that depends only on its values."""
     keys = np.zeros(rows, np.uint64)

@@ -21,6 +21,8 @@ _NUMBER = {
 }
 _DECORATED = r"[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*[%$€£¥)]"
 _DECORATED += r"|[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*|[+-]?\d+[.,]\d+ ?[A-Za-z°]{1,4}"
+_MOSTLY = 0.8  # Of the cells: enough to show numbers, however few distinct ones there are.
+_REGIONS = r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM"
 _CODE = r"0\d+"
 _TIME = r"([T ,]+\d{1,2}:\d{2}.*)?"
 _CLOCK = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
@@ -64,7 +66,8 @@ def read_text(
     """Read a column of text.
 
     `spelling` is None for a table in memory, where text that looks like whole numbers was made
-    text on purpose. `is_factor` says that the formula asks for levels, whatever they look like.
+    text on purpose. `is_factor` says that the formula asks for levels, whatever they look like;
+    for a `trained` column, that it names groups, which may be new.
     """
     in_file = spelling is not None
     spelling = spelling or Spelling()
@@ -85,6 +88,9 @@ def read_text(
         return (trained.kind if trained else "number"), np.full(len(text), np.nan)
 
     values = np.full(len(text), np.nan)
+    if trained and is_factor and trained.kind in ("integer", "number"):
+        values[present] = _group_numbers(name, cells, spelling)
+        return "number", values
     if in_file or trained:
         lowered = cells.str.lower()
         if lowered.isin(["true", "false"]).all():
@@ -107,7 +113,7 @@ def read_text(
             return "date", values
         if is_date.mean() > 0.5 or (trained and trained.kind == "date"):
             raise _stray(name, distinct, ~is_date, "dates")
-        _refuse_damaged_numbers(name, distinct, trained is not None, in_file)
+        _refuse_damaged_numbers(name, cells, distinct, trained is not None, in_file)
     labels = _labels(text, in_file)
     if in_file and not is_factor:
         _refuse_near_duplicates(name, labels.categories)
@@ -148,7 +154,8 @@ def _labels(text: pd.Series, in_file: bool, known: tuple[str, ...] = ()) -> pd.C
         absent = {label for label in labels.categories if label.lower() in _NOT_A_LABEL}
         others = [label for label in labels.categories if label not in absent]
         # Among codes such as EU and US, NA is North America or Namibia.
-        if not known and others and all(re.fullmatch("[A-Z]{2,5}", label) for label in others):
+        are_codes = not known and all(re.fullmatch("[A-Z]{2,5}", label) for label in others)
+        if are_codes and any(re.fullmatch(_REGIONS, label) for label in others):
             absent.discard("NA")
     return labels.remove_categories(sorted(absent - set(known)))
 
@@ -175,7 +182,7 @@ def _are_codes(cells: pd.Series, is_factor: bool) -> bool:
 
 
 def _is_number(cells: pd.Series, mark: str) -> Array:
-    pattern = f"{_NUMBER[mark]}{_EXPONENT}|[+-]?(?i:inf|infinity)"
+    pattern = f"{_NUMBER[mark]}{_EXPONENT}|[+-]?(?i:inf|infinity)".replace(r"\d", "[0-9]")
     return cells.str.replace("−", "-").str.fullmatch(pattern).to_numpy(bool)
 
 
@@ -223,6 +230,14 @@ def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
     )
 
 
+def _group_numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array:
+    """Read numbered groups. A word, for a new one, gets a number that no known group can have."""
+    numbers = -1e250 * (1 + pd.util.hash_array(cells.to_numpy(object)) / 2**64)
+    is_number = _is_number(cells, ".") | _is_number(cells, ",")
+    numbers[is_number] = _numbers(name, cells[is_number], spelling)
+    return numbers
+
+
 def _dates(name: str, cells: pd.Series, dayfirst: bool | None) -> Array:
     codes, uniques = pd.factorize(cells)
     spelled = pd.Series(uniques)
@@ -263,13 +278,16 @@ def _is_day_first(
     )
 
 
-def _refuse_damaged_numbers(name: str, distinct: pd.Series, required: bool, in_file: bool) -> None:
+def _refuse_damaged_numbers(
+    name: str, cells: pd.Series, distinct: pd.Series, required: bool, in_file: bool
+) -> None:
     """Stop a column of numbers from becoming a factor because of a word or a unit in it."""
     point, comma = (_is_number(distinct, mark) for mark in ".,")
     is_number = point if point.sum() >= comma.sum() else comma
     is_code = distinct.str.fullmatch(_CODE).to_numpy()
     near_number = (is_number | distinct.str.fullmatch(_DECORATED).to_numpy()) & ~is_code
-    if required or near_number.mean() > 0.5:
+    is_mostly = is_number.any() and cells.isin(distinct[is_number & ~is_code]).mean() >= _MOSTLY
+    if required or is_mostly or near_number.mean() > 0.5:
         if not is_number.all():
             raise _stray(name, distinct, ~is_number, "numbers")
         if in_file and not is_code.any():

@@ -35,7 +35,7 @@ FAMILIES: dict[str, Callable[[], Family]] = {
 def get_family(choice: object, link: str | None, has_trials: bool) -> Family:
     if not isinstance(choice, Family):
         name = str(choice).lower().replace("-", "_").replace(" ", "_")
-        name = "negative_binomial" if name in ("negbinomial", "negativebinomial") else name
+        name = "negative_binomial" if name in ("nb", "negbinomial", "negativebinomial") else name
         if name not in FAMILIES:
             raise BayesfoundError(
                 f"family={choice!r} is not available.{suggestion(name, FAMILIES)} "

@@ -145,7 +145,11 @@ class Fit(Forecaster):
             return summary.swapaxes(0, 1).reshape(-1, 4 * count)
 
         values = rows.map(summarised, 4 * count, self._row_cost(quantity))
-        return summary_frame(values.reshape(-1, count, 4).swapaxes(0, 1), rows.table.index, classes)
+        table = summary_frame(
+            values.reshape(-1, count, 4).swapaxes(0, 1), rows.table.index, classes
+        )
+        self._remark_on(table, quantity)
+        return table
 
     def predict_draws(
         self,
@@ -244,6 +248,10 @@ class Fit(Forecaster):
     def needed(self, kind: str, groups: str) -> tuple[str, ...]:
         return self.spec.variables(Quantity(self.spec, kind).unused, levels=groups == "fitted")
 
+    @property
+    def group_columns(self) -> frozenset[str]:
+        return self.spec.group_columns
+
     def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
         return column_subject(self.spec, self._curves, name, kind, data, **options)
 
@@ -336,6 +344,9 @@ class Fit(Forecaster):
         require_choice("groups", groups, ("fitted", "zero", "new"))
         omitted = self.spec.find(exclude, "exclude").union(quantity.unused)
         return Rows.read(self.spec, data, omitted, groups, noise=quantity.kind == "observation")
+
+    def _remark_on(self, prediction: pd.DataFrame, quantity: Quantity) -> None:
+        """Warn of what would mislead a reader of this prediction."""
 
     def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
         return find_subject(self.spec, self._curves, name, kind, data, options)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.checks.findings import Finding, check_mixing
-from bayesfound.data.table import Withheld, sampled
+from bayesfound.data.table import Withheld, name_rows, sampled
 from bayesfound.errors import BayesfoundError, warn
+from bayesfound.families.links import LINKS
 from bayesfound.fits import psis
 from bayesfound.fits.base import Fit
 from bayesfound.fits.curves import Evaluator
@@ -158,6 +159,16 @@ class Posterior(Sampled):
         found, observations = self._left_out, Observations.of(self.response, self.rows)
         scores, fitted = by_observation(found.scores, found.fitted, observations)
         return psis_result(scores, fitted, found.pareto_k[observations.rows], found.draws)
+
+    def _remark_on(self, prediction: pd.DataFrame, quantity: Quantity) -> None:
+        if quantity.link is LINKS["log"]:
+            estimate, upper = prediction.to_numpy()[:, [0, 3]].T
+            if (is_carried := (estimate > upper) & (upper > 0)).any():
+                warn(
+                    f"In {name_rows(prediction.index, is_carried)} the mean is above its own "
+                    "interval: a few extreme draws carry it, as happens far from the data. Read "
+                    "the interval, or take the median of predict_draws()."
+                )
 
     def held_out(self) -> Array:
         return self.response.as_responses(self._left_out.means, self.rows)

@@ -8,16 +8,20 @@ import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.data.streamed import at_hand
-from bayesfound.errors import BayesfoundError, listing, require_choice
+from bayesfound.data.table import Table
+from bayesfound.errors import BayesfoundError, listing, require_choice, warn
 from bayesfound.fits.curves import Evaluator
 from bayesfound.names import resolve
 from bayesfound.predictive.effects import Curves, Subject
-from bayesfound.predictive.grid import Domain, Grid
+from bayesfound.predictive.estimability import find_breaches
+from bayesfound.predictive.grid import Domain, Grid, crossed
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import Rows
 from bayesfound.spec import Spec
 from bayesfound.terms.dictionary import Dictionary
 from bayesfound.terms.groups import Grouping
+
+_CHECKED_ROWS = 20_000
 
 Spread = Callable[[Callable[[Evaluator], Array], bool], Curves]
 """Runs an evaluation over a fit's uncertainty, told whether it is linear in the dense weights."""
@@ -65,10 +69,32 @@ def column_subject(
     is_exact = quantity.is_linear and all(term.label in omitted for term in spec.pooled)
 
     def evaluate(grid: Grid) -> Curves:
-        return spread(lambda at: at.averaged(grid, rows, quantity, omitted), is_exact)
+        curves = spread(lambda at: at.averaged(grid, rows, quantity, omitted), is_exact)
+        return _only_estimable(curves, spec, grid, at_hand(rows), omitted)
 
     domain = Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights)
     return Subject(domain, (name,), spec.variables(omitted), evaluate, quantity.classes)
+
+
+def _only_estimable(
+    curves: Curves, spec: Spec, grid: Grid, rows: Table, omitted: set[str]
+) -> Curves:
+    """Give NaN to the points that average over a combination of levels that training lacked."""
+    if not any(layout.aliased for layout in spec.layouts):
+        return curves
+    levels = (n for n, own in rows.types.items() if own.kind == "label" or n in spec.factors)
+    named = set(levels).intersection(spec.variables(omitted, levels=False))
+    kinds = rows.distinct(sorted(named))[0].sample(1 + _CHECKED_ROWS // len(grid.points))
+    is_lost = find_breaches(spec, crossed(grid.points, kinds), omitted)[1]
+    if not (is_lost := is_lost.reshape(len(grid.points), -1).any(axis=1)).any():
+        return curves
+    warn(
+        "The effect is NaN where it would average over a combination of levels that the training "
+        "data lacks. Give by= to see the others."
+    )
+    for values in (curves.estimate, curves.roots, curves.draws):
+        values[:, is_lost] = np.nan
+    return curves
 
 
 def _term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subject:

@@ -1,7 +1,8 @@
 """What every sampler returns, and the check of whether it can be trusted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -78,6 +79,13 @@ class Mixing:
             names[worst_r_hat],
             int(diverging.sum()),
             diverging.size,
+        )
+
+    def with_worst_of(self, watched: Mapping[str, Array]) -> "Mixing":
+        both = self, Mixing.of(np.zeros(0), watched)
+        least, most = min(both, key=attrgetter("ess")), max(both, key=attrgetter("r_hat"))
+        return replace(
+            self, ess=least.ess, ess_of=least.ess_of, r_hat=most.r_hat, r_hat_of=most.r_hat_of
         )
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Column
+from bayesfound.data.table import ColumnType
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes, unconstrained
 from bayesfound.inference.kinked import KinkedMode, kinked_held_out
@@ -127,7 +128,8 @@ def _without_outliers(spec: Spec, latent: Array) -> Spec | None:
     name = f"{spec.response.expression.text}, pulled in"
     values = {**spec.rows.columns, name: fitted + np.clip(residuals, -bound, bound) / root}
     response = replace(spec.response, expression=Column(name))
-    return replace(spec, response=response, rows=replace(spec.rows, columns=values))
+    types = {**spec.rows.types, name: ColumnType("number")}
+    return replace(spec, response=response, rows=replace(spec.rows, columns=values, types=types))
 
 
 def _scale_errors(axes: Axes, mode: Local, inner: Array) -> Array:

@@ -22,6 +22,11 @@ _STEPS_PER_CALL = 25
 _KEPT_SAMPLERS = 4
 
 
+def acceptance_rates(given: float | None, is_hard: bool = False) -> list[float]:
+    """Return the rates to aim for in turn, until no transition diverges."""
+    return [given] if given else [0.99] if is_hard else [0.9, 0.99]
+
+
 def run_nuts(
     spec: Spec,
     start: tuple[Array, Array, Array],
@@ -45,7 +50,8 @@ def run_nuts(
         for chain in range(len(start[0]))
     ]
     kept, statistics = run_chains(lambda state: advance(state, program), states, draws, warmup)
-    return Draws("nuts", *kept, statistics)
+    latent, scales, local = kept
+    return Draws("nuts", latent, scales, local, statistics)
 
 
 @lru_cache(_KEPT_SAMPLERS)
@@ -107,17 +113,20 @@ def run_chains(
     rounds = []
     calls = -(-(warmup + draws) // _STEPS_PER_CALL)
     with progress_bar(calls, "NUTS") as bar:
-        for _ in range(calls):
+        for call in range(calls):
             results = list(in_parallel(advance_chain, states, None))
             states = [state for state, _ in results]
-            rounds.append(jax.tree.map(lambda *x: np.stack(x), *(record for _, record in results)))
+            if call >= warmup // _STEPS_PER_CALL:
+                rounds.append(jax.tree.map(lambda *x: np.stack(x), *(own for _, own in results)))
             bar.update()
-    return jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, warmup : warmup + draws], *rounds)
+    skipped = warmup % _STEPS_PER_CALL
+    return jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, skipped : skipped + draws], *rounds)
 
 
 def run_prior(spec: Spec, draws: int, chains: int, rng: np.random.Generator) -> Draws:
     keys = jax.random.split(jax.random.key(rng.integers(2**32)), (chains, draws))
-    return Draws("prior", *jax.device_get(_from_prior(to_device(Sites.of(spec)), keys)), {})
+    latent, scales, local = jax.device_get(_from_prior(to_device(Sites.of(spec)), keys))
+    return Draws("prior", latent, scales, local, {})
 
 
 @compiled

@@ -11,7 +11,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws, Mixing, slowest
 from bayesfound.inference.lattice import run_lattice, suits_lattice
 from bayesfound.inference.network import Networks
-from bayesfound.inference.nuts import run_nuts
+from bayesfound.inference.nuts import acceptance_rates, run_nuts
 from bayesfound.inference.plans import CollapsedPlan, WhitenedPlan
 from bayesfound.inference.propriety import require_proper_posterior
 from bayesfound.inference.stand_ins import OtherPriors, other_priors
@@ -21,6 +21,7 @@ from bayesfound.spec import Spec
 
 ENGINES = ("auto", "collapsed", "whitened", "nuts")
 _WATCHED_ROWS = 32
+_WATCHED_COEF = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Run:
     chains: int
     engine: str
     warmup: int
-    target_accept: float
+    target_accept: float | None
     rng: np.random.Generator
 
 
@@ -44,6 +45,19 @@ def sample_posterior(
     spec: Spec, pilot: Array | None, draws: int, run: Run
 ) -> tuple[Draws, Mixing, list[str]]:
     """Return the draws, their diagnostics, and a note if the first engine was given up."""
+    result, mixing, notes = _sample(spec, pilot, draws, run)
+    # Engines watch their own coordinates, and a reader sees the coefficients.
+    varying = np.flatnonzero(spec.coef_map[1].any(axis=1))
+    if len(varying) and not spec.has_network:
+        coef = spec.coef(result.latent)[..., varying]
+        shown = {spec.coef_names[varying[j]]: coef[..., j] for j in slowest(coef, _WATCHED_COEF)}
+        mixing = mixing.with_worst_of(shown)
+    return result, mixing, notes
+
+
+def _sample(
+    spec: Spec, pilot: Array | None, draws: int, run: Run
+) -> tuple[Draws, Mixing, list[str]]:
     fast, axes = fast_engine(spec), Axes(held(spec), sampling=True)
     if run.engine not in ("auto", "nuts", fast):
         raise BayesfoundError(
@@ -110,7 +124,11 @@ def _starts(spec: Spec, axes: Axes, pilot: Array | None, run: Run) -> tuple[Arra
 
 
 def _nuts(spec: Spec, starts: tuple[Array, Array, Array], draws: int, run: Run) -> Draws:
-    return run_nuts(spec, starts, draws, run.warmup, run.target_accept, run.rng)
+    for rate in acceptance_rates(run.target_accept, is_hard=spec.has_network):
+        result = run_nuts(spec, starts, draws, run.warmup, rate, run.rng)
+        if not result.statistics["diverging"].any():
+            break
+    return result
 
 
 def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:

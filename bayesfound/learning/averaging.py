@@ -179,6 +179,12 @@ class Average(Forecaster):
     def needed(self, kind: str, groups: str) -> tuple[str, ...]:
         return tuple(name for fit in self._used.values() for name in fit.needed(kind, groups))
 
+    @property
+    def group_columns(self) -> frozenset[str]:
+        fits = self._used.values()
+        measured = {name for fit in fits for name in fit.variables if name not in fit.group_columns}
+        return frozenset(self.variables).difference(measured)
+
     @cached_property
     def all_rows(self) -> Table:
         """The training rows, with the columns of every fit."""
@@ -302,7 +308,7 @@ class Average(Forecaster):
         weights = [w for w in (self.response.precision_column, self.response.freq_weights) if w]
         source = open_source(data, names, weights)
         wanted = dict.fromkeys([*names, *(name for name in weights if name in source.names)])
-        return source.table(wanted, trained=self.all_rows.types)
+        return source.table(wanted, self.group_columns, self.all_rows.types)
 
     def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
         return self._restaters[fit](values) if kind == "mean" else values

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
-from bayesfound.errors import BayesfoundError, listing, warn
+from bayesfound.errors import BayesfoundError, listing, warn, warning_about
 from bayesfound.numerics.simplex import stack_densities
 from bayesfound.predictive.forecaster import Forecaster
 
@@ -49,7 +49,8 @@ def loo_scores(fits: Fits, group: object = None) -> tuple[list[Any], Array]:
     results = []
     for name, fit in fits.items():
         try:
-            results.append(fit.loo(group))
+            with warning_about(repr(name)):
+                results.append(fit.loo(group))
         except BayesfoundError as error:
             hint = " To stack it, give average() a loss." * (group is None)
             raise BayesfoundError(f"{name!r} has no leave-one-out score. {error}{hint}") from error

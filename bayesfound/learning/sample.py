@@ -17,9 +17,9 @@ from bayesfound.response import Response
 from bayesfound.storable import storable
 from bayesfound.terms import TERMS
 from bayesfound.terms.encoding import (
+    Encoder,
     Encoding,
     Levels,
-    encode,
     is_boolean,
     is_categorical,
     side_by_side,
@@ -58,7 +58,9 @@ class Sample:
         observed, table = training.freeze(observed), training.table
         family = get_family(_family_of(observed, table), None, False)
         response = Response(observed, family, None, None, None).learned(table, event)
-        encodings = tuple(encode(factor, training, drop_level=False) for (factor,) in products)
+        encodings = Encoder(training).side_by_side(
+            [factor for (factor,) in products], "The formula"
+        )
         sample = cls(formula, response, table, encodings, tuple(notes), picks_by_rank=True)
         limits.check_array(
             len(table) * len(sample.names), "The points", "Use fewer columns or levels."

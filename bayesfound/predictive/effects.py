@@ -119,6 +119,7 @@ def _summary(
     elif draws.size:
         result[:, :4] = summarise(draws.copy(), prob)
         result[:, 4], result[:, 5] = (draws > 0).mean(axis=1), (draws < 0).mean(axis=1)
+        result[np.isnan(estimate)] = np.nan
     result[:, 0] = estimate
     if simultaneous:
         result[:, 2:4] = _band(draws, result[:, 2], result[:, 3], prob)
@@ -135,7 +136,7 @@ def _band(draws: Array, lower: Array, upper: Array, prob: float) -> Array:
     below, above, gaps = middle - lower, upper - middle, draws - middle[:, None]
     sides = np.where(gaps < 0, -below[:, None], above[:, None])
     ratios = np.divide(gaps, sides, out=np.zeros_like(gaps), where=sides != 0)
-    stretch = max(1.0, np.quantile(ratios.max(axis=0), prob))
+    stretch = max(1.0, np.quantile(np.fmax.reduce(ratios), prob))
     return np.column_stack(
         [
             np.clip(draws.min(axis=1), middle - stretch * below, lower),

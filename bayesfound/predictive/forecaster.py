@@ -245,6 +245,11 @@ class Forecaster(ABC):
         """Return those of `variables` that such a prediction cannot do without."""
         return self.variables
 
+    @property
+    def group_columns(self) -> frozenset[str]:
+        """Those of `variables` that only name groups."""
+        return frozenset()
+
     def sampling_checks(self) -> list[Finding]:
         return []
 

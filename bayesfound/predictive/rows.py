@@ -10,10 +10,11 @@ import numpy as np
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
 from bayesfound.data.sources import open_source
-from bayesfound.data.table import Table, name_rows
+from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, listing, warn
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, in_parallel, slices
+from bayesfound.predictive.estimability import find_breaches, warn_of_breaches
 from bayesfound.scales import Flexible, Pooled
 from bayesfound.spec import Spec
 
@@ -93,9 +94,9 @@ class Rows:
                 "Add it, or predict with groups='zero' or groups='new'."
             )
         names += [name for name in optional if name in source.names]
-        table = source.table(dict.fromkeys(names), trained=spec.rows.types)
+        table = source.table(dict.fromkeys(names), spec.group_columns, spec.rows.types)
         for term in spec.pooled if groups == "fitted" else ():
-            term.term.warn_of_misspellings(table)
+            table = term.term.respelled(table)
         if noise and own.precision_column and own.precision_column not in table.columns:
             warn(
                 f"The data has no column {own.precision_column!r}, so each row's variance weight "
@@ -127,7 +128,7 @@ class Rows:
         spec, whole = self.spec, self.table.whole
         wanted = np.arange(len(whole)) if positions is None else positions
         result = np.full((len(wanted), outputs), np.nan)
-        unidentified = np.zeros(len(self.table), bool)
+        breaches = np.zeros((2, len(self.table)), bool)
 
         def run(part: slice) -> None:
             table = whole.take(part if positions is None else positions[part])
@@ -138,26 +139,12 @@ class Rows:
             if len(table):
                 block = RowBlock.of(spec, table, wanted[places], self.exclude, self.groups)
                 result[places] = function(block)
-                unidentified[wanted[places]] = self._breaks_aliasing(table)
+                breaches[:, wanted[places]] = find_breaches(spec, table, self.exclude)
 
         size = max(16, _BLOCK_VALUES // max(draws * len(spec.parts), 4 * spec.dense_size + 4))
         with computing(spec.width):
             list(in_parallel(run, slices(len(wanted), size), "Predicting"))
-        if unidentified.any():
-            aliased = spec.coef_names[np.isnan(spec.coef_map[0])]
-            warn(
-                f"The prediction for {name_rows(self.table.index, unidentified)} depends on "
-                f"{listing(aliased)}, which the training data could not tell from other columns. "
-                "It takes those coefficients as 0."
-            )
+        if breaches.any():
+            result[breaches[1, wanted]] = np.nan
+            warn_of_breaches(spec, breaches, self.table.index)
         return result
-
-    def _breaks_aliasing(self, table: Table) -> Array:
-        breaks = np.zeros(len(table), bool)
-        for predictor, layout, _ in self.spec.parts:
-            design, null = predictor.design, layout.unidentified
-            if layout.aliased and self.exclude.isdisjoint(map(predictor.named, design.labels)):
-                columns, typical = design.columns(table), np.linalg.norm(predictor.root, axis=0)
-                sizes = 1e-6 * (np.abs(columns) + typical) + 1e-12 * np.abs(design.origin)
-                breaks |= (np.abs(columns @ null) > sizes @ np.abs(null)).any(axis=1)
-        return breaks

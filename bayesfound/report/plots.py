@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from bayesfound.arrays import Array
 from bayesfound.checks.residuals import measurements
+from bayesfound.custom.fits import ProgramFit
 from bayesfound.data.table import Table, Withheld, as_given
 from bayesfound.errors import BayesfoundError, listing, require_choice
 from bayesfound.fits.base import Fit
@@ -68,15 +69,19 @@ def plot_fit(
     return figure
 
 
-def plot_sites(summary: pd.DataFrame, prob: float, most: int = MOST_PANELS) -> Figure:
-    """Draw a program's summary, with a panel for each site."""
-    sites = list(
-        summary.groupby(summary.index.str.replace(r"\[[\d, ]+\]$", "", regex=True), sort=False)
+def plot_sites(fit: ProgramFit, prob: float, most: int = MOST_PANELS) -> Figure:
+    """Draw a program's curves, and then its summary with a panel for each site."""
+    summary, curves = fit.summary(prob), list(fit.smooths)[:most]
+    by_site = summary.groupby(
+        summary.index.str.replace(r"\[[\d, ]+\]$", "", regex=True), sort=False
     )
-    with canvas(
-        len(sites[:most]), f"Estimates with {100 * prob:g}% intervals", size=(4.4, 2.6)
-    ) as (figure, panel):
-        for name, table in sites[:most]:
+    hidden = [f"{name}_coef" for name in curves]
+    sites = [pair for pair in by_site if pair[0] not in hidden][: most - len(curves)]
+    title = f"Estimates with {100 * prob:g}% intervals"
+    with canvas(len(curves) + len(sites), title, size=(4.4, 2.6)) as (figure, panel):
+        for name in curves:
+            draw_effect(panel(name), fit.effect(name, prob=prob), name, None, is_term=True)
+        for name, table in sites:
             draw_points(panel(str(name)), table, "", zero=len(table) > 1)
     return figure
 

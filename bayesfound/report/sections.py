@@ -103,7 +103,7 @@ class Contents:
     def effects(self) -> Blocks:
         fit = self.fit
         if isinstance(fit, ProgramFit):
-            yield Picture.of(plot_sites(self._summary, 0.95, _PANELS), "The program's sites.")
+            yield Picture.of(plot_sites(fit, 0.95, _PANELS), "The program's sites.")
             return
         if not fit.variables:
             return
@@ -214,7 +214,8 @@ class Contents:
             self.cautions.append(
                 f"Pareto k is above {found.good_k:.2f} for {counted(int(is_high.sum()), 'row')}. "
                 "Such rows sway the fit and make the leave-one-out score less reliable: check them "
-                "for errors. If groups are very small, score by loo(group=) or on held-out rows."
+                "for errors. If groups are very small, score on held-out rows"
+                + ("." if isinstance(self.fit, ProgramFit) else ", or by loo(group=).")
             )
             worst = table[is_high].nlargest(10, "k").rename_axis("row")
             yield Rows.of(worst, "The rows with the highest k.")

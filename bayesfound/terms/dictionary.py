@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.selection import read_weights
@@ -37,6 +38,8 @@ class Space:
         Far outliers are pulled in for that, or one of them would shrink the rest to a point.
         """
         table, encodings = training.table.loaded_for(call.text), encode_arguments(call, training)
+        width = sum(len(encoding.names) for encoding in encodings)
+        limits.check_array(len(table) * width, f"The points of {call.text}", "Use fewer columns.")
         values, counts = side_by_side(encodings, table), read_weights(training.freq_weights, table)
         low, middle, high = _deciles(values, counts)
         reach = np.where(high > low, _FAR * (high - low), np.inf)

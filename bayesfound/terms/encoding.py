@@ -1,6 +1,6 @@
 """One factor of a formula as columns: its numbers, or a coding of its levels."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from bayesfound.data.expressions import (
     number_columns,
 )
 from bayesfound.data.functions import CONTRASTS
-from bayesfound.data.table import Table
+from bayesfound.data.table import Table, level_text
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.storable import storable
 from bayesfound.terms.base import Training
@@ -78,9 +78,9 @@ class Levels:
         """Return each row's position among the levels, which must be known."""
         codes = self.positions(table)
         if (codes < 0).any():
-            observed = self.observed(table)
+            unseen = [*map(level_text, pd.unique(self.observed(table)[codes < 0]))]
             raise BayesfoundError(
-                f"{self.expression.text} has the level {listing(pd.unique(observed[codes < 0]))}, "
+                f"{self.expression.text} has the level {listing(unseen)}, "
                 f"which the model has not seen. The known levels are {listing(self.values, 20)}. "
                 "Correct those rows, or refit with data that includes the level."
             )
@@ -137,30 +137,58 @@ def is_boolean(expression: Expression, table: Table) -> bool:
     return _level_type(expression, table, observed) is bool
 
 
-def encode(factor: Expression, training: Training, drop_level: bool) -> Encoding:
-    """Learn a factor's columns, named as formulaic names them."""
-    if not columns_in(factor):
-        raise BayesfoundError(f"The term {factor.text} uses no column. Remove it.")
-    expression = training.freeze(factor)
-    if is_categorical(expression, training.table):
-        return _encode_levels(expression, training.table, drop_level)
+class Encoder:
+    """Learns factors' columns. Their number is known before any coding matrix is made."""
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self._learned: dict[str, Expression | Levels] = {}
+
+    def least_width(self, factor: Expression, drop_level: bool) -> int:
+        learned = self._learn(factor)
+        return len(learned.values) - drop_level if isinstance(learned, Levels) else 1
+
+    def __call__(self, factor: Expression, drop_level: bool) -> Encoding:
+        """Return a factor's columns, named as formulaic names them."""
+        if isinstance(learned := self._learn(factor), Levels):
+            return _encode_levels(learned, drop_level)
+        return _encode_numbers(learned, self._training.table)
+
+    def side_by_side(self, factors: Sequence[Expression], owner: str) -> tuple[Encoding, ...]:
+        """Return the columns of several. No level is singled out as a baseline."""
+        levelled = (each for each in factors if is_categorical(each, self._training.table))
+        width = sum(self.least_width(factor, drop_level=False) for factor in levelled)
+        limits.check_columns(width, owner, "Use fewer factors, or merge levels.")
+        return tuple(self(factor, drop_level=False) for factor in factors)
+
+    def _learn(self, factor: Expression) -> Expression | Levels:
+        if factor.text not in self._learned:
+            if not columns_in(factor):
+                raise BayesfoundError(f"The term {factor.text} uses no column. Remove it.")
+            frozen, table = self._training.freeze(factor), self._training.table
+            has_levels = is_categorical(frozen, table)
+            self._learned[factor.text] = Levels.learn(frozen, table) if has_levels else frozen
+        return self._learned[factor.text]
+
+
+def _encode_numbers(expression: Expression, table: Table) -> Encoding:
     if isinstance(expression, Column):
-        return Encoding(expression, (factor.text,))
-    sample = evaluate(expression, training.table.take(slice(1)))
+        return Encoding(expression, (expression.text,))
+    sample = evaluate(expression, table.take(slice(1)))
     if np.ndim(sample) < 2:
-        return Encoding(expression, (factor.text,))
+        return Encoding(expression, (expression.text,))
     width = sample.shape[1]
     from_zero = isinstance(expression, Call) and (
         expression.function == "frozen powers"
         or getattr(expression.keywords.get("include_intercept"), "value", False)
     )
     return Encoding(
-        expression, tuple(f"{factor.text}[{i + (not from_zero)}]" for i in range(width))
+        expression, tuple(f"{expression.text}[{i + (not from_zero)}]" for i in range(width))
     )
 
 
 def encode_arguments(call: Call, training: Training) -> tuple[Encoding, ...]:
-    """Encode the columns and patterns that a call lists. No level is singled out as a baseline."""
+    """Encode the columns and patterns that a call lists."""
     if not call.arguments:
         raise BayesfoundError(
             f"{call.text} must list columns or patterns, as in {call.function}(a, b) or "
@@ -172,13 +200,14 @@ def encode_arguments(call: Call, training: Training) -> tuple[Encoding, ...]:
                 f"In {call.text}, separate the columns with commas. For one column that holds "
                 f"{part.text}, wrap it in I()."
             )
-    return tuple(
-        encode(factor, training, drop_level=False)
+    factors = [
+        factor
         for part in call.arguments
         for factor in (
             part.arguments if isinstance(part, Call) and part.function == "pattern" else [part]
         )
-    )
+    ]
+    return Encoder(training).side_by_side(factors, call.text)
 
 
 def _level_type(expression: Expression, table: Table, observed: Any) -> type:
@@ -189,8 +218,8 @@ def _level_type(expression: Expression, table: Table, observed: Any) -> type:
     return bool if np.asarray(observed).dtype == bool else float
 
 
-def _encode_levels(expression: Expression, table: Table, drop_level: bool) -> Encoding:
-    levels = Levels.learn(expression, table)
+def _encode_levels(levels: Levels, drop_level: bool) -> Encoding:
+    expression = levels.expression
     settings: dict[str, Expression] = {}
     if isinstance(expression, Call) and expression.function == "C":
         extra = expression.arguments[1:]

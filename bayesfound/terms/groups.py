@@ -1,13 +1,14 @@
 """``(1 + x|g)``: effects that differ by group, held as indices rather than as columns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.table import Table, as_given, hashed
@@ -34,7 +35,7 @@ class Grouping:
 
     @property
     def factor(self) -> str:
-        return ":".join(levels.expression.text for levels in self.factors)
+        return _name_of(self.factors)
 
     @cached_property
     def effects(self) -> tuple[str, ...]:
@@ -70,22 +71,25 @@ class Grouping:
         places = np.searchsorted(known[:-1], cells)
         return np.where(known[places] == cells, places, -1)
 
-    def warn_of_misspellings(self, table: Table) -> None:
-        """A label that differs from a known one only in how it is typed is seldom a new group."""
+    def respelled(self, table: Table) -> Table:
+        """Correct labels that differ from one known group's only in how they are typed."""
         for levels in self.factors:
-            given = table.columns.get(levels.expression.text)
-            if isinstance(given, pd.Categorical) and len(
-                new := given.categories.difference(levels.values)
-            ):
-                near, known = (
-                    x.str.strip().str.casefold().str.lstrip("0") for x in (new, levels.values)
+            given = table.columns.get(name := levels.expression.text)
+            if not isinstance(given, pd.Categorical):
+                continue
+            if not len(new := given.categories.difference(levels.values)):
+                continue
+            known = pd.Series(levels.values, _loosely(levels.values))
+            meant = known[~known.index.duplicated(keep=False)].reindex(_loosely(new))
+            if corrections := meant.set_axis(new).dropna().to_dict():
+                warn(
+                    f"{name} has {listing(corrections)}, read as the known "
+                    f"{listing(corrections.values())}. Give a new group a label that differs in "
+                    "more than letter case, spaces or leading zeros."
                 )
-                if (is_near := near.isin(known)).any():
-                    warn(
-                        f"{levels.expression.text} has {listing(new[is_near])}, taken as new "
-                        "groups though only letter case, spaces or leading zeros set them apart "
-                        "from known ones."
-                    )
+                labels = pd.Categorical(pd.Series(given, dtype="str").replace(corrections))
+                table = replace(table, columns={**table.columns, name: labels})
+        return table
 
     def keys(self, table: Table) -> Array:
         """Return a number for each row's label, known or not; 0 if the table has no labels."""
@@ -105,7 +109,10 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
         cells = pd.Index(sorted_levels(partial(_cells, factors), training.table, *named))
     intercept = given["intercept"].value
     slopes = learn_linear(
-        [each.arguments for each in given["effects"].arguments], intercept, training
+        [each.arguments for each in given["effects"].arguments],
+        intercept,
+        training,
+        lambda width: limits.check_effects(intercept + width, _name_of(factors)),
     )
     term = Grouping(
         call.text,
@@ -123,6 +130,14 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
             f"{counted(len(cells), 'group')} and {counted(len(term.effects), 'effect')}. Remove it."
         )
     return term
+
+
+def _name_of(factors: tuple[Levels, ...]) -> str:
+    return ":".join(levels.expression.text for levels in factors)
+
+
+def _loosely(labels: pd.Index) -> pd.Index:
+    return labels.str.strip().str.casefold().str.lstrip("0")
 
 
 def _labels(levels: Levels, table: Table) -> pd.Index:

@@ -1,10 +1,10 @@
 """Unpenalised terms: numbers, factors, transforms and their interactions."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import islice, product
+from itertools import islice, product, starmap
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from bayesfound.data.table import Table
 from bayesfound.errors import counted
 from bayesfound.storable import storable
 from bayesfound.terms.base import Block, Crossing, Training
-from bayesfound.terms.encoding import Encoding, encode, is_categorical
+from bayesfound.terms.encoding import Encoder, Encoding, is_categorical
 
 
 @storable
@@ -51,8 +51,16 @@ class Linear:
         return [Block(self.label, np.eye(self.width), crossings=crossings)]
 
 
-def learn_linear(products: Sequence[Product], intercept: bool, training: Training) -> list[Linear]:
-    """Learn all the linear terms together, since each one's coding depends on those before it."""
+def learn_linear(
+    products: Sequence[Product],
+    intercept: bool,
+    training: Training,
+    check_width: Callable[[int], None],
+) -> list[Linear]:
+    """Learn all the linear terms together, since each one's coding depends on those before it.
+
+    `check_width` refuses too many columns in all.
+    """
     factors = list({factor.text: factor for term in products for factor in term}.values())
     number = {factor.text: i for i, factor in enumerate(factors)}
     codings = full_rank_codings(
@@ -60,13 +68,22 @@ def learn_linear(products: Sequence[Product], intercept: bool, training: Trainin
         tuple(tuple(number[factor.text] for factor in term) for term in products),
         frozenset(i for i, factor in enumerate(factors) if is_categorical(factor, training.table)),
     )
-    encoded = cache(lambda i, drop_level: encode(factors[i], training, drop_level))
+    encoder, labels = Encoder(training), [":".join(f.text for f in term) for term in products]
+    encoded = cache(lambda i, drop_level: encoder(factors[i], drop_level))
+
+    def check(width_of: Callable[[int, bool], int]) -> None:
+        widths = [sum(math.prod(starmap(width_of, g)) for g in own if g) for own in codings]
+        for label, width in zip(labels, widths, strict=True):
+            limits.check_columns(
+                width, f"The term {label}", "Merge levels, or drop the interaction."
+            )
+        check_width(sum(widths))
+
+    check(lambda i, drop_level: encoder.least_width(factors[i], drop_level))
+    check(lambda *entry: len(encoded(*entry).names))
     terms = []
-    for term, coding in zip(products, codings, strict=True):
-        label = ":".join(factor.text for factor in term)
+    for term, label, coding in zip(products, labels, codings, strict=True):
         groups = tuple(tuple(encoded(*entry) for entry in group) for group in coding if group)
-        width = sum(math.prod(len(encoding.names) for encoding in group) for group in groups)
-        limits.check_columns(width, f"The term {label}", "Merge levels, or drop the interaction.")
         names = tuple(
             ":".join(reversed(parts))
             for group in groups

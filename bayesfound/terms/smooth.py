@@ -97,6 +97,11 @@ class Smooth:
 
 
 def learn_smooth(call: Call, training: Training) -> Smooth:
+    if "bs" in call.keywords:
+        raise BayesfoundError(
+            f"{call.text} has no option 'bs': s() is always a cubic spline. Leave it out; for a "
+            "cycle give period=(lo, hi), and for random effects write (1|g)."
+        )
     given = options(call, {"k": None, "lam": None, "period": None, "by": None}, symbolic=("by",))
     if len(call.arguments) != 1 or not columns_in(call.arguments[0]):
         raise BayesfoundError(

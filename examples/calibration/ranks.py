@@ -18,7 +18,7 @@ KEPT = 100  # Draws are thinned to this many, so that they are nearly independen
 RUNS = {
     "collapsed": {"chains": 4, "draws": 250},
     "whitened": {"chains": 4, "draws": 250},
-    "nuts": {"chains": 1, "draws": 500, "warmup": 300},
+    "nuts": {"chains": 1, "draws": 500, "warmup": 300, "target_accept": 0.9},
 }
 _INTERNAL = ("z[", "local[", "coef[", "centred_", "partial_")
 
@@ -52,9 +52,8 @@ def departures(ranks, prob):
 @cache
 def _band(count, prob):
     points, _, lower, upper = ecdf_pit(np.zeros(count), prob, n_simulations=round(10 / (1 - prob)))
-    inner = (points > 0) & (points < 1)
-    # The band's own ends count as inside, and where it meets 0 or 1 nothing can pass it.
-    return points[inner], lower[inner] - 1e-9, upper[inner] + 1e-9
+    # Where the band meets 0 or 1, nothing can leave it.
+    return points, np.where(lower > 0, lower, -np.inf), np.where(upper < 1, upper, np.inf)
 
 
 def _simulations(case, rows, count, rng):
