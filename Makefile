@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint calibration benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/growth.py
@@ -14,6 +14,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+calibration: $(VENV)/installed
+	$(BIN)/python examples/calibration/run.py
 
 benchmark: $(VENV)/installed $(VENV)-peers/installed
 	$(BIN)/python examples/benchmarks/run.py --peers $(VENV)-peers/bin/python

@@ -17,6 +17,7 @@ from bayesfound.errors import BayesfoundError, listing
 from bayesfound.fits.map_fit import MapFit
 from bayesfound.fits.posterior import Posterior
 from bayesfound.learning.comparison import require_alike
+from bayesfound.numerics.summaries import error_of_total
 from bayesfound.predictive.rows import Rows
 
 if TYPE_CHECKING:
@@ -192,7 +193,7 @@ def _of_programs(mode: ProgramMode, post: ProgramPosterior, data: Any) -> tuple[
 
 def _scores(densities: list[Array], counts: Array) -> pd.DataFrame:
     gaps = densities[0] - densities[1]
-    error = np.sqrt((gaps - gaps @ counts / counts.sum()) ** 2 @ counts)
+    error = error_of_total(gaps, counts)
     columns = {"elpd": densities @ counts, "elpd_diff": [gaps @ counts, 0], "dse": [error, 0]}
     return pd.DataFrame(columns, ["MAP", "MCMC"])
 

@@ -18,7 +18,7 @@ from bayesfound.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
 from bayesfound.response import Response
-from bayesfound.terms import TERMS
+from bayesfound.terms import TERM_CALLS, TERMS
 from bayesfound.terms.base import Term, Training, label_of
 from bayesfound.terms.groups import Grouping, learn_grouping
 from bayesfound.terms.linear import learn_linear
@@ -49,7 +49,7 @@ def assemble(
     missing: str,
 ) -> Assembled:
     """`columns` names the trials, the frequency weights and the variance weights."""
-    main, *others = (parse_formula(text, [*TERMS, "offset"]) for text in texts)
+    main, *others = (parse_formula(text, TERM_CALLS) for text in texts)
     family = replace(family, modelled=_modelled(others, family))
     formulas = [main, *(replace(other, response=main.response) for other in others)]
     weights = [name for name in columns if name is not None]

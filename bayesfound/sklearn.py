@@ -16,7 +16,7 @@ from bayesfound.data.expressions import Column
 from bayesfound.data.formula import parse_formula
 from bayesfound.errors import BayesfoundError, listing, require_choice
 from bayesfound.model import Model
-from bayesfound.terms import TERMS
+from bayesfound.terms import TERM_CALLS
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -115,7 +115,7 @@ class _Estimator(BaseEstimator):
         if not isinstance(first, str):
             raise BayesfoundError("formula must be a string, such as 's(x0) + x1'.")
         first = first if "~" in first else f"{_unused('y', table)} ~ {first}"
-        response = parse_formula(first, [*TERMS, "offset"]).response
+        response = parse_formula(first, TERM_CALLS).response
         if not isinstance(response, Column) or response.text in table:
             raise BayesfoundError(
                 f"The formula's left side, {response.text}, must be a plain name that X does not "

@@ -18,7 +18,7 @@ def check_distribution(residuals: Residuals) -> Iterator[Finding]:
     if family.response == "number" and family.is_believed:
         if len(residuals.table) >= _FEWEST_ROWS and residuals.normal.std() > 1e-6:
             yield _check_shape(residuals)
-            yield from [] if residuals.edf else [_check_coverage(residuals)]
+            yield from [_check_coverage(residuals)] if residuals.are_unseen else []
     elif residuals.counts:
         yield _check_dispersion(residuals, residuals.counts)
         yield _check_zeros(residuals, residuals.counts)

@@ -30,7 +30,7 @@ def check_patterns(residuals: Residuals) -> Iterator[Finding]:
             "Use fewer terms or more rows, or check it on held-out rows.",
         )
         return
-    if not residuals.edf:  # New rows may be off as a whole, which is no pattern along a column.
+    if residuals.are_unseen:  # New rows may be off as a whole, which is no pattern along a column.
         yield _check_level(residuals)
         centred = residuals.scores - residuals.scores.mean(axis=1, keepdims=True)
         residuals = replace(residuals, scores=centred)
@@ -117,7 +117,7 @@ def _mean_test(
     edf: float,
     predictor: int = 0,
 ) -> float:
-    spent, scores = edf * bool(residuals.edf), residuals.scores[predictor]
+    spent, scores = 0 if residuals.are_unseen else edf, residuals.scores[predictor]
     return _least(
         [cell_test(scores, cells.of(names, n), spent, residuals.inflation) for n in counts]
     )
@@ -194,7 +194,7 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
         if grouping is not None:
             orders[f"the order of {name} within groups"] = _ordered(order, grouping)
     scores = residuals.scores[0]
-    if grouping is not None and not residuals.edf:  # New rows share their group's error.
+    if grouping is not None and residuals.are_unseen:  # New rows share their group's error.
         scores = scores - pd.Series(scores).groupby(grouping).transform("mean").to_numpy()
     found = {name: _neighbour_test(scores, order) for name, order in orders.items()}
     if not found:

@@ -79,6 +79,11 @@ class Residuals:
         return (self.fitted * self.response.targets(self.table)).sum(axis=0)
 
     @property
+    def are_unseen(self) -> bool:
+        """Whether each row was predicted without it."""
+        return not self.edf
+
+    @property
     def shrinkage(self) -> float:
         """The share of their variance that fitting leaves the residuals."""
         return max(1 - self.edf / len(self.table), 0.01)

@@ -25,7 +25,7 @@ from bayesfound.data.table import Table
 from bayesfound.errors import counted, warn
 from bayesfound.predictive.forecaster import Forecaster
 from bayesfound.predictive.losses import NAMED
-from bayesfound.terms import TERMS
+from bayesfound.terms import TERM_CALLS
 
 Notes = Callable[[], list[str]]
 
@@ -124,7 +124,7 @@ def compare(options: argparse.Namespace, notes: Notes) -> str:
     formulas = list(dict.fromkeys(options.formula))
     if len(formulas) < 2:
         raise bf.BayesfoundError("Give two or more different formulas, each in its own quotes.")
-    parsed = [parse_formula(text, [*TERMS, "offset"]) for text in formulas]
+    parsed = [parse_formula(text, TERM_CALLS) for text in formulas]
     named = [name for formula in parsed for name in formula.named_columns]
     extra = options.trials, options.freq_weights, options.var_weights, options.group
     wanted = dict.fromkeys([*named, *filter(None, extra)])

@@ -76,7 +76,7 @@ def constant(expression: Expression, owner: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class _Observed:
+class Observed:
     """An expression's training values, as `functions.Observations`."""
 
     expression: Expression
@@ -88,6 +88,7 @@ class _Observed:
         return self.table.fold(
             lambda part: function(numbers(x, part)) @ read_weights(weights, part),
             names=[*columns_in(x), *filter(None, [weights])],
+            size=2**14,
         )
 
     def distinct(self) -> Array:
@@ -120,7 +121,7 @@ def freeze(expression: Expression, table: Table, freq_weights: str | None) -> Ex
     if not call.arguments:
         raise BayesfoundError(f"{call.text} needs a column as its first argument.")
     x, *options = call.arguments
-    values = _Observed(x, table, freq_weights)
+    values = Observed(x, table, freq_weights)
     positional = [constant(option, call.text) for option in options]
     named = {name: constant(option, call.text) for name, option in call.keywords.items()}
     function, learned = _apply(call, LEARNED[call.function], values, *positional, **named)

@@ -78,12 +78,9 @@ class Evaluator:
         self, grid: Grid, rows: Table, quantity: Quantity, omitted: set[str]
     ) -> Array:
         """Average over a sample in every draw, and correct that by a pass at the mean draw."""
-        latent = np.hstack([self.latent, self.latent.mean(axis=1, keepdims=True)])
-        scales = np.hstack([self.scales, self.scales[:, :1]])
-        rough = Evaluator(self.spec, latent, scales).averaged(
-            grid, at_hand(rows), quantity, omitted
-        )
-        one = Evaluator(self.spec.without_rows, latent[:, -1:], scales[:, -1:])
+        every, one = self.with_central_draw()
+        rough = every.averaged(grid, at_hand(rows), quantity, omitted)
+        one = replace(one, spec=self.spec.without_rows)
         quantity = replace(quantity, spec=one.spec)
 
         def sums(part: Table) -> tuple[Array, float]:
@@ -92,6 +89,16 @@ class Evaluator:
 
         total, count = rows.fold(sums, task="Averaging")
         return quantity.moved(rough[..., :-1], rough[..., -1:], total / count)
+
+    def with_central_draw(self) -> tuple["Evaluator", "Evaluator"]:
+        """Return these draws followed by one more, and that one alone.
+
+        It is their mean, unless weights can swap places, as a network's can.
+        """
+        own = self.latent[:, :1] if self.spec.flexible else self.latent.mean(axis=1, keepdims=True)
+        one = Evaluator(self.spec, own, self.scales[:, :1])
+        latent, scales = np.hstack([self.latent, own]), np.hstack([self.scales, one.scales])
+        return Evaluator(self.spec, latent, scales), one
 
     def _crossed_mean(
         self, points: Table, rows: Table, labels: list[str], shared: Collection[str]
@@ -166,10 +173,7 @@ class _Average:
         if len(kinds) <= (most := max(_FEWEST_ROWS, budget // at.latent.shape[1])):
             return self._weighted(at, kinds, shares, np.zeros(1))
 
-        # That draw goes last. It is the mean, unless weights can swap places, as a network's can.
-        own = at.latent[:, :1] if spec.flexible else at.latent.mean(axis=1, keepdims=True)
-        one = replace(at, latent=own, scales=at.scales[:, :1])
-        at = Evaluator(spec, np.hstack([at.latent, own]), np.hstack([at.scales, one.scales]))
+        at, one = at.with_central_draw()
         blocks = slices(len(kinds), one.block)
         levels = np.hstack([one.each(kinds.take(block), self.still) for block in blocks])
         keys = [*levels[..., 0], *map(kinds.keys, self.shared)]

@@ -14,6 +14,7 @@ from bayesfound.errors import BayesfoundError, counted, suggestion, warn
 from bayesfound.fits.observations import Observations, shares_of
 from bayesfound.inference.likelihood import Derivatives, Likelihood
 from bayesfound.inference.map import Mode
+from bayesfound.numerics.summaries import error_of_total
 from bayesfound.response import Response
 from bayesfound.spec import Spec
 
@@ -160,7 +161,7 @@ def summed(scores: "xr.DataArray", fitted: float) -> dict:
     values = scores.to_numpy()
     return {
         "elpd": float(values.sum()),
-        "se": float(np.sqrt(len(values) * values.var(ddof=len(values) > 1))),
+        "se": error_of_total(values),
         "p": fitted - float(values.sum()),
         "n_data_points": len(values),
         "elpd_i": scores,

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.inference.prior_density import PriorDensity
 from bayesfound.numerics.precision import Penalties
-from bayesfound.priors import FLAT_SCALE, PriorDensity
+from bayesfound.priors import FLAT_SCALE
 from bayesfound.spec import Spec
 
 # Beyond this a covariance matrix is singular for all purposes, and its inverse loses its digits.

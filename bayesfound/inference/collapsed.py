@@ -15,6 +15,7 @@ from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.proposals import Mixture, Proposal, profile_mixture, refitted, widened
 from bayesfound.inference.target import Local, Target
+from bayesfound.numerics.summaries import efficiency, normalised
 
 _MODE_WINDOW = 10.0
 _GOOD_EFFICIENCY = 0.6
@@ -40,11 +41,11 @@ class Trial:
 
     @property
     def weights(self) -> Array:
-        return special.softmax(np.maximum(self.log_weights, -1e300))
+        return normalised(self.log_weights)
 
     @property
     def efficiency(self) -> float:
-        return 1 / float(np.square(self.weights).sum()) / len(self.thetas)
+        return efficiency(self.log_weights)
 
 
 def warm_up(

@@ -12,7 +12,7 @@ from bayesfound.inference.folds import HELD_OUT_FOLDS, folds, folds_for_lam, wit
 from bayesfound.inference.gaussian import gaussian_quadratic
 from bayesfound.inference.likelihood import Likelihood
 from bayesfound.inference.newton import maximise
-from bayesfound.inference.passes import Passes, positive_weights, working_weights
+from bayesfound.inference.passes import Passes, PassesOver, positive_weights, working_weights
 from bayesfound.inference.squares import Squares, anchored, squares_about
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.bordered import Bordered
@@ -165,7 +165,7 @@ def _split(
     """Return the likelihoods of the rows outside each fold, and of those in it."""
     if not spec.family.is_quadratic:
         outside, inside = (
-            [Passes.over(Likelihood(spec, spec.family, share(mask))) for mask in masks]
+            [PassesOver(Likelihood(spec, spec.family, share(mask))) for mask in masks]
             for share in (without, np.asarray)
         )
         return outside, inside

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
-from bayesfound.priors import PriorDensity
+from bayesfound.inference.prior_density import PriorDensity
 from bayesfound.spec import Spec
 
 

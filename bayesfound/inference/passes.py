@@ -55,13 +55,6 @@ class Passes:
     def __init__(self, spec: Spec, family: Family, keeps: bool = True) -> None:
         self.spec, self.family, self._keeps = spec, family, keeps
 
-    @classmethod
-    def over(cls, likelihood: Likelihood) -> "Passes":
-        """Return passes over just this likelihood, which has all the rows and their own shares."""
-        passes = cls(likelihood.spec, likelihood.family)
-        passes.whole, passes._kept, passes._rest = likelihood, [likelihood], None
-        return passes
-
     @cached_property
     def whole(self) -> Likelihood:
         """All the rows at once, in memory."""
@@ -142,3 +135,19 @@ class Passes:
     def totals(self, latent: Array, parameters: Array) -> Array:
         """Return the log likelihood for each row of `latent` and `parameters`."""
         return self.fold(lambda block: block.totals(latent, parameters), task="Sampling")
+
+
+class PassesOver(Passes):
+    """Passes over just one likelihood, which has all the rows and their own shares."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__(likelihood.spec, likelihood.family)
+        self.whole = likelihood
+
+    def fold(
+        self,
+        function: Callable[[Likelihood], Result],
+        merge: Callable[[Result, Result], Result] = added,
+        task: str | None = None,
+    ) -> Result:
+        return function(self.whole)

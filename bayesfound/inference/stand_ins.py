@@ -12,9 +12,9 @@ from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.modes import find_modes
 from bayesfound.inference.newton import maximise
+from bayesfound.inference.prior_density import PriorDensity
 from bayesfound.inference.target import Local, Target
 from bayesfound.numerics.triangular import invert, triangular_factor
-from bayesfound.priors import PriorDensity
 from bayesfound.spec import Spec
 
 _HOLD = 1e10

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from bayesfound.arrays import Array
 from bayesfound.inference.axes import Axes
@@ -18,6 +17,7 @@ from bayesfound.inference.proposals import Proposal
 from bayesfound.inference.target import Target
 from bayesfound.numerics.marginal import Quadratic
 from bayesfound.numerics.runtime import slices
+from bayesfound.numerics.summaries import efficiency, normalised
 from bayesfound.spec import Spec
 
 _WANTED_EFFICIENCY = 0.7
@@ -105,13 +105,8 @@ class Proposed:
     log_weights: Array
 
     @property
-    def weights(self) -> Array:
-        return special.softmax(np.maximum(self.log_weights, -1e300))
-
-    @property
     def efficiency(self) -> float:
-        is_possible = np.isfinite(self.log_weights).any()
-        return is_possible / float(np.square(self.weights).sum()) / len(self.thetas)
+        return efficiency(self.log_weights) if np.isfinite(self.log_weights).any() else 0.0
 
     def take(self, rows: Array) -> "Proposed":
         return Proposed(*(values[rows] for values in vars(self).values()))
@@ -132,7 +127,7 @@ def run_joint(
 ) -> Draws | None:
     """Run chains on independent proposals, unless their weights are less even than in the trial."""
     effort = max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
-    state = trial.take(rng.choice(len(trial.thetas), chains, p=trial.weights))
+    state = trial.take(rng.choice(len(trial.thetas), chains, p=normalised(trial.log_weights)))
     kept, moved = [], []
     at_once = max(1, int(_VALUES_AT_ONCE / (chains * effort * surrogate.spec.size)))
     for part in slices(draws, at_once):
@@ -161,6 +156,6 @@ def go_round(log_weights: Array, steps: int, rng: np.random.Generator) -> Array:
     distribution, that point is uniform on the circle, and so is every later one (Suwa and Todo
     2010; Calderhead 2014). States repeat far less often than under Metropolis's rule.
     """
-    ends = np.cumsum(special.softmax(np.maximum(log_weights, -1e300)))
+    ends = np.cumsum(normalised(log_weights))
     points = rng.uniform(0, ends[0]) + np.arange(1, steps + 1) / (steps + 1)
     return np.searchsorted(ends[:-1], points % 1, side="right")

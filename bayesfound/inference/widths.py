@@ -18,10 +18,10 @@ from bayesfound.assembly import Assembled
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.modes import is_copying
+from bayesfound.inference.prior_density import PriorDensity
 from bayesfound.inference.smooth_mode import SmoothMode, smooth_mode
 from bayesfound.numerics.runtime import computing, progress_bar
 from bayesfound.parameters import build_spec
-from bayesfound.priors import PriorDensity
 from bayesfound.reshaping import held
 from bayesfound.scales import Survey
 from bayesfound.spec import Spec

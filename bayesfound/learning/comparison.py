@@ -10,6 +10,7 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
 from bayesfound.errors import BayesfoundError, listing, warn, warning_about
 from bayesfound.numerics.simplex import stack_densities
+from bayesfound.numerics.summaries import error_of_total
 from bayesfound.predictive.forecaster import Forecaster
 
 Fits = Mapping[Any, Forecaster]
@@ -33,7 +34,7 @@ def compare(fits: Fits, group: object = None) -> pd.DataFrame:
                 for name in ("elpd", "se", "p")
             },
             "elpd_diff": gaps.sum(axis=0),
-            "dse": np.sqrt(len(gaps) * gaps.var(axis=0, ddof=len(gaps) > 1)),
+            "dse": list(map(error_of_total, gaps.T)),
             "weight": stack_densities(scores),
             "method": [getattr(each, "method", "Pareto smoothing") for each in results],
             "warning": [bool(getattr(each, "warning", False)) for each in results],

@@ -15,7 +15,7 @@ from bayesfound.errors import BayesfoundError, require_choice
 from bayesfound.families import get_family
 from bayesfound.response import Response
 from bayesfound.storable import storable
-from bayesfound.terms import TERMS
+from bayesfound.terms import TERM_CALLS
 from bayesfound.terms.encoding import (
     Encoder,
     Encoding,
@@ -45,10 +45,10 @@ class Sample:
             raise BayesfoundError(
                 "The formula must be a string, such as 'y ~ a + b', before the data."
             )
-        parsed = parse_formula(formula, [*TERMS, "offset"])
+        parsed = parse_formula(formula, TERM_CALLS)
         [(observed, _, products)], training, notes = read_training([parsed], data, [], missing)
         for first, *others in products:
-            if others or (isinstance(first, Call) and first.function in (*TERMS, "offset", GROUP)):
+            if others or (isinstance(first, Call) and first.function in (*TERM_CALLS, GROUP)):
                 raise BayesfoundError(
                     f"{':'.join(f.text for f in (first, *others))} is a term of a Model. Here the "
                     "formula only lists the columns that say how near two rows are: 'y ~ a + b'."

@@ -1,6 +1,7 @@
-"""Means, standard deviations and central intervals of many rows of draws."""
+"""Summaries of draws, of their importance weights and of their scores."""
 
 import numpy as np
+from scipy import special
 
 from bayesfound.arrays import Array
 
@@ -33,3 +34,21 @@ def log_mean_exp(values: Array) -> Array:
     gaps = values - top[:, None]
     with np.errstate(divide="ignore", over="ignore"):
         return top + np.log(np.exp(gaps, out=gaps).mean(axis=1))
+
+
+def normalised(log_weights: Array) -> Array:
+    """Return importance weights that sum to 1; equal ones if all are impossible."""
+    return special.softmax(np.maximum(log_weights, -1e300))
+
+
+def efficiency(log_weights: Array) -> float:
+    """Return the effective sample size of importance weights, as a share of their number."""
+    return 1 / float(np.square(normalised(log_weights)).sum()) / len(log_weights)
+
+
+def error_of_total(scores: Array, counts: Array | None = None) -> float:
+    """Return the standard error of a sum of scores, each taken `counts` times."""
+    counts = np.ones(len(scores)) if counts is None else counts
+    total = counts.sum()
+    squares = np.square(scores - scores @ counts / total) @ counts
+    return float(np.sqrt(squares * total / (total - (total > 1))))

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +16,12 @@ from bayesfound.checks.findings import Checks, Finding
 from bayesfound.checks.patterns import check_patterns
 from bayesfound.checks.residuals import Residuals
 from bayesfound.data.streamed import Streamed
-from bayesfound.data.table import Table, Withheld, name_rows
+from bayesfound.data.table import Table, Withheld
 from bayesfound.errors import BayesfoundError, require_choice, require_share, warn
 from bayesfound.names import resolve
 from bayesfound.predictive import losses
-from bayesfound.predictive.atoms import Atoms, Request
+from bayesfound.predictive.atoms import Request
+from bayesfound.predictive.deciding import decide_numbers
 from bayesfound.predictive.effects import Subject, build_grid, effect_frame
 from bayesfound.predictive.losses import Loss
 from bayesfound.response import Response
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 
 SUMMARY_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper"])
 _SAVED_VALUES = 2**25
-_FEW_ATOMS = 200  # For a loss that must be called on one value at a time.
 
 
 class Forecaster(ABC):
@@ -331,37 +331,7 @@ class Forecaster(ABC):
                 f"{'a table of costs' if kind == 'table' else 'zero-one loss'} is for classes. "
                 "Use 'squared', 'absolute' or a function, or a family such as 'categorical'."
             )
-        function, is_slow = losses.on_arrays(loss), not losses.takes_arrays(loss)
-        choices = None if actions is None else losses.listed(actions)
-
-        def choose(part: slice, atoms: Atoms) -> Array:
-            if choices is not None:
-                each = np.tile(choices.to_numpy()[:, None], part.stop - part.start)
-                return np.column_stack([losses.expectation(function, atoms, a) for a in each])
-            if kind == "zero_one" and request.masses:
-                return losses.likeliest_count(partial(request.masses, part), atoms)
-            if kind == "function":
-                return losses.best_number(function, atoms)
-            chosen = atoms.quantiles([0.5])[0, :, 0] if known is None else known[part]
-            return np.column_stack([chosen, losses.expectation(function, atoms, chosen)])
-
-        def decide(part: slice) -> Array:
-            atoms = request.atoms(part)
-            result = choose(part, atoms.thinned(_FEW_ATOMS) if is_slow else atoms)
-            if (failed := np.isnan(result).any(axis=1) & ~np.isnan(atoms.values[0, :, 0])).any():
-                values = atoms.values[0, failed]
-                raise BayesfoundError(
-                    f"The loss is not finite for some responses that are predicted in "
-                    f"{name_rows(request.index[part], failed)}, which run from "
-                    f"{values.min():.4g} to {values.max():.4g}. Define it there, or use a family "
-                    "that rules those out."
-                )
-            return result
-
-        if choices is None:
-            chosen, expected = request.map(decide, 2).T
-            return losses.decisions(chosen, expected, request.index)
-        return losses.cheapest(request.map(decide, len(choices)), choices, request.index)
+        return decide_numbers(request, loss, actions, known)
 
 
 def summary_frame(values: Array, index: pd.Index, classes: pd.Index | None) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from bayesfound.fits.posterior import Posterior, PriorDraws
 from bayesfound.inference.draws import GREATEST_R_HAT, LEAST_ESS
 from bayesfound.learning.averaging import Average
 from bayesfound.learning.comparison import compare
+from bayesfound.numerics.summaries import error_of_total
 from bayesfound.predictive.forecaster import Forecaster
 from bayesfound.report import sampling
 from bayesfound.report.agreement import plot_agreement, worst_rows
@@ -200,7 +201,7 @@ class Contents:
         total = found.scores @ counts
         row = {
             "elpd": total,
-            "se": np.sqrt((found.scores - total / counts.sum()) ** 2 @ counts),
+            "se": error_of_total(found.scores, counts),
             "p": found.fitted @ counts - total,
             "greatest k": found.pareto_k.max(),
         }

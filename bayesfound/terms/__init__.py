@@ -24,3 +24,4 @@ TERMS: dict[str, Callable[[Call, Training], Term]] = {
     "gp": learn_gp,
     "nn": learn_network,
 }
+TERM_CALLS = (*TERMS, "offset")

@@ -53,8 +53,11 @@ class Margin:
     def description(self) -> str:
         return f"{'cyclic' if self.cyclic else 'natural'} cubic spline, {len(self.knots)} knots"
 
-    def to_unit(self, table: Table) -> Array:
-        u = (numbers(self.x, table) - self.lower) / self.span
+    def inputs(self, table: Table) -> Array:
+        return self.to_unit(numbers(self.x, table))
+
+    def to_unit(self, x: Array) -> Array:
+        u = (x - self.lower) / self.span
         return u % 1 if self.cyclic else u
 
 

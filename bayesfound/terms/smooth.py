@@ -61,7 +61,7 @@ class Smooth:
 
     def inputs(self, table: Table) -> Array:
         inputs = np.ones((2, len(table)))
-        inputs[0] = self.margin.to_unit(table)
+        inputs[0] = self.margin.inputs(table)
         if self.by is not None:
             by = self.by
             inputs[1] = by.codes(table) if isinstance(by, Levels) else numbers(by, table)

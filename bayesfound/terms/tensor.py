@@ -16,8 +16,7 @@ import numpy as np
 
 from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.data.expressions import Call, columns_in
-from bayesfound.data.selection import read_weights
+from bayesfound.data.expressions import Call, Observed, columns_in
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.splines import SplineBasis, roughness_basis
@@ -71,7 +70,7 @@ class Tensor:
         return " × ".join(f"({margin.description})" for margin in self.margins)
 
     def inputs(self, table: Table) -> Array:
-        return np.vstack([margin.to_unit(table) for margin in self.margins]).T
+        return np.vstack([margin.inputs(table) for margin in self.margins]).T
 
     def blocks(self, root: Array, ones: Array) -> list[Block]:
         lams = np.array([1.0 if lam is None else lam for lam in self.lams])
@@ -137,13 +136,9 @@ def _eigenbasis(margin: Margin, centring: Training | None) -> tuple[SplineBasis,
     values = np.hstack([np.vander(knots, free, increasing=True), rough])
     curvatures = np.pad(curvatures, [(0, 0), (free, 0)])
     if centring:
-        basis, weights = SplineBasis(knots, values, curvatures), centring.freq_weights
-
-        def sums(part: Table) -> Array:
-            return read_weights(weights, part) @ basis.at(margin.to_unit(part))
-
-        read = [*columns_in(margin.x), *filter(None, [weights])]
-        totals = centring.table.fold(sums, names=read, size=2**14)
+        basis = SplineBasis(knots, values, curvatures)
+        observed = Observed(margin.x, centring.table, centring.freq_weights)
+        totals = observed.total(lambda x: basis.at(margin.to_unit(x)).T)
         values = (values - totals / totals[0])[:, 1:]  # The first function is the constant.
         curvatures, free = curvatures[:, 1:], free - 1
 

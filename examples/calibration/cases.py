@@ -59,6 +59,7 @@ class Case:
             family=bf.Quantile(0.8) if self.family == "quantile" else self.family,
             priors=priors,
             trials="trials" if self.family == "binomial" else None,
+            progress=False,
             **self.options,
         )
 

@@ -1,0 +1,70 @@
+"""The log densities of the priors, for the fast engines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesfound.arrays import AnyArray, Array
+from bayesfound.numerics.runtime import padded, slices
+from bayesfound.priors import Prior, flat_positive
+
+_FEW, _BATCH = 16, 1024
+
+
+class PriorDensity:
+    """The log densities of several priors, from the distributions that the program samples."""
+
+    def __init__(self, priors: Sequence[Prior]) -> None:
+        self.lower, self.upper = np.reshape([prior.bounds for prior in priors], (-1, 2)).T
+        self._units = np.array([prior.unit for prior in priors])
+        self.log_constant = -float(np.log(self._units).sum())  # What the densities leave out.
+        self._factors = self._units ** -np.arange(3.0)[:, None, None]
+        self._groups: dict[Any, list[int]] = {}
+        for j, prior in enumerate(priors):
+            self._groups.setdefault(prior.build, []).append(j)
+
+    def __call__(self, values: Array) -> Array:
+        """Map (rows, priors) values to (3, rows, priors): up to a constant, and two derivatives."""
+        result, standardised = np.zeros((3, *values.shape)), values / self._units
+        for build, members in self._groups.items():
+            if build.func is flat_positive:
+                continue
+            flat = standardised[:, members].ravel()
+            size = _FEW if len(flat) <= _FEW else _BATCH
+            batches = [
+                _expand_density(build, padded(flat[s], size)) for s in slices(len(flat), size)
+            ]
+            found = np.concatenate([np.asarray(batch) for batch in batches], axis=1)
+            result[:, :, members] = found[:, : len(flat)].reshape(3, -1, len(members))
+        result[0][(values < self.lower) | (values > self.upper) | np.isnan(result[0])] = -np.inf
+        return result * self._factors
+
+    def total(self) -> Any:
+        """Return a pytree function that sums the log densities of one vector inside a trace."""
+        members = [np.array(members) for members in self._groups.values()]
+        return Partial(
+            _total_density, list(self._groups), members, self._units, self.lower, self.upper
+        )
+
+
+def _total_density(
+    builds: Any, members: Any, units: AnyArray, lower: AnyArray, upper: AnyArray, values: AnyArray
+) -> AnyArray:
+    pairs = zip(builds, members, strict=True)
+    total = sum(build().log_prob((values / units)[chosen]).sum() for build, chosen in pairs)
+    return jnp.where(((values > lower) & (values < upper)).all(), total, -jnp.inf)
+
+
+@jax.jit
+def _expand_density(build: Any, values: AnyArray) -> AnyArray:
+    ones = jnp.ones_like(values)
+
+    def with_slope(x: AnyArray) -> tuple[AnyArray, AnyArray]:
+        return jax.jvp(build().log_prob, (x,), (ones,))
+
+    (density, slope), (_, curvature) = jax.jvp(with_slope, (values,), (ones,))
+    return jnp.stack([density, slope, curvature])
