@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint calibration benchmark
+.PHONY: demo test lint installation calibration benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/growth.py
@@ -15,6 +15,9 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+installation:
+	.ci/installation $(PYTHON)
 
 calibration: $(VENV)/installed
 	$(BIN)/python examples/calibration/run.py

@@ -8,6 +8,7 @@ from helpers import flat
 from scipy import optimize, special, stats
 
 import bayesfound as bf
+from bayesfound.fits.loo import Loo
 from bayesfound.numerics.simplex import stack_densities, stack_squares
 
 
@@ -149,6 +150,18 @@ def test_stacking_survives_tiny_densities(shift):
 
     np.testing.assert_allclose(stack_densities(scores), [7 / 9, 2 / 9], atol=1e-7)
     np.testing.assert_allclose(stack_densities(scores[:, ::-1]), [2 / 9, 7 / 9], atol=1e-7)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_stacking_weights_go_by_name(names):
+    data, densities = {"y": [0, 1, 3]}, {"a": [0.8, 0.8, 0.2], "b": [0.2, 0.2, 0.8]}
+    fits = {name: bf.Model("y ~ 1", data).map() for name in names}
+    for name, fit in fits.items():
+        scores = fit.loo().elpd_i.copy(data=np.log(densities[name]) - 800)
+        fit.loo = lambda group, scores=scores: Loo.pointwise(scores, 0, "given")
+
+    for weights in (bf.average(fits).weights, bf.compare(fits).weight):
+        assert weights.to_dict() == pytest.approx({"a": 7 / 9, "b": 2 / 9})
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -197,3 +197,28 @@ def test_output_is_utf8_whatever_the_locale(regions, tmp_path):
     done = subprocess.run(command, capture_output=True, check=True, env=os.environ | settings)
 
     assert "Zoë 蓝" in done.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    "costs", [",treat,wait\nyes,0,10\nno,3,0\n", "t;treat;wait\r\nno;3,0;0\r\nyes;0;10\r\n"]
+)
+def test_predict_decides_under_a_file_of_costs(mixed, tmp_path, monkeypatch, capsys, costs):
+    monkeypatch.chdir(tmp_path)
+    data = mixed.assign(ill=(mixed.y > 13).map({True: "yes", False: "no"}))
+    bf.Model("ill ~ x", data, family="bernoulli").map().save("fit.nc")
+    Path("costs.csv").write_text(costs, "utf-8-sig")
+
+    rows = predicted("x\n-5\n2.5\n", capsys, "--loss", "costs.csv")
+
+    assert [row["decision"] for row in rows] == ["wait", "treat"]
+    assert float(rows[0]["expected_loss"]) == pytest.approx(10 * float(rows[0]["estimate"]))
+
+
+@pytest.mark.parametrize("stream", ["--stream", "--no-stream"])
+def test_predict_takes_a_word_for_a_new_group(responses, tmp_path, monkeypatch, capsys, stream):
+    monkeypatch.chdir(tmp_path)
+    (fit := bf.Model("y ~ (1|g)", responses).map()).save("fit.nc")
+
+    found = [float(row["sd"]) for row in predicted("g\n3\nnew\n", capsys, stream)]
+
+    assert found == pytest.approx(fit.predict({"g": [3, 99]}).sd.tolist())

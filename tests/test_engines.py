@@ -1,5 +1,7 @@
 """The engines against the program, and against closed forms."""
 
+import re
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -238,3 +240,26 @@ def test_long_work_shows_a_bar_unless_asked_not_to(wave, monkeypatch, capsys):
     assert capsys.readouterr().err == ""
     model.sample(seed=0)
     assert "0%|" in capsys.readouterr().err
+
+
+def test_nuts_compiles_once_for_data_of_one_shape(mixed, caplog):
+    def slope(rows):
+        model = bf.Model("y ~ x + (1|f)", rows, priors={"1|f": 0.3})
+        return model.sample(600, 2, seed=0, engine="nuts", warmup=300, target_accept=0.9).coef["x"]
+
+    first = slope(mixed)
+    with jax.log_compiles():
+        second = slope(mixed.assign(y=-100 * mixed.y))
+
+    assert "Compiling" not in caplog.text
+    assert second == pytest.approx(-100 * first, rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_verdict_covers_the_summary(responses, family):
+    posterior = bf.Model("count ~ x * f + (1|g)", responses, family=family).sample(seed=0)
+    summary = posterior.summary()
+
+    r_hat, ess = (float(x.replace(",", "")) for x in re.findall(r"\d[\d,.]*\d", posterior.verdict))
+    assert r_hat >= round(summary.r_hat.max(), 3)
+    assert ess <= round(summary[["ess_bulk", "ess_tail"]].min(axis=None))

@@ -178,3 +178,19 @@ def test_long_whole_numbers_are_numbers_unless_made_a_factor(tmp_path, line, sta
 
     assert flat("y ~ t", path).coef["t"] == pytest.approx(1.98e-9)
     assert flat("y ~ C(id)", path).coef.index[1] == f"C(id)[T.{start + 1}]"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_few_words_among_many_numbers_do_not_make_a_factor(tmp_path, stream):
+    doses = [*"12" * 20, "n.d.", "low", "see note"]
+    path = write(tmp_path, "y,x\n" + "".join(f"{i},{x}\n" for i, x in enumerate(doses)))
+
+    with pytest.raises(bf.BayesfoundError, match=r"'n.d.' in line 42"):
+        bf.Model("y ~ x", bf.File(path, stream=stream))
+
+
+def test_na_beside_words_in_capitals_is_missing(tmp_path):
+    path = write(tmp_path, "y,x\n1,YES\n2,NO\n9,NA\n3,YES\n4,NO\n")
+
+    with pytest.warns(bf.BayesfoundWarning, match="1 row"):
+        assert flat("y ~ x", path).coef.to_dict() == pytest.approx({"Intercept": 3, "x[T.YES]": -1})

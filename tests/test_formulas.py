@@ -104,7 +104,8 @@ def test_a_formula_runs_no_code(line, tmp_path, term):
         ("y ~ 2 * x", r"I\(\)"),
         ("y ~ x^2", r"I\(x\*\*2\)"),
         ("y ~ lgo(x)", "not a known function"),
-        ("y ~ factor(x)", "Did you mean 'C'"),
+        ("y ~ sqr(x)", "Did you mean 'sqrt'"),
+        ("y ~ (x + z)^a", "whole number must follow"),
         ("y ~ I(x > 1 & x < 2)", "Bracket each"),
         ("y ~ ridge(a + b)", "with commas"),
         ("y ~ x - offset(z)", "would remove"),
@@ -147,3 +148,11 @@ def test_a_formula_runs_no_code(line, tmp_path, term):
 def test_mistakes_are_named(mixed, formula, message):
     with pytest.raises(bf.BayesfoundError, match=message):
         bf.Model(formula, mixed)
+
+
+def test_rs_spellings_mean_the_same(mixed):
+    ours = bf.Model("y ~ C(count) + where(x > 1, a, 0) + minimum(z, 0.5)", mixed).design()
+    theirs = bf.Model("y ~ factor(count) + ifelse(x > 1, a, 0) + pmin(z, 0.5)", mixed).design()
+
+    np.testing.assert_array_equal(theirs, ours)
+    assert theirs.columns[1] == "factor(count)[T.2]"

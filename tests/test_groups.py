@@ -228,7 +228,20 @@ def test_labels_as_users_have_them(responses):
 
     assert list(fit.coef.index) == ["Intercept", "x"]
     assert fit.group_effects().loc["1|day"].index[0] == "2024-03-01"
-    with pytest.warns(bf.BayesfoundWarning, match="'K', taken as new"):
-        fit.predict(data.head(2).assign(h=["K", "other"]))
+    with pytest.warns(bf.BayesfoundWarning, match="'K', read as the known 'k'"):
+        respelled = fit.predict(data.head(2).assign(h=["K", "other"]))
+    assert respelled.equals(fit.predict(data.head(2).assign(h=["k", "other"])))
     with pytest.raises(bf.BayesfoundError, match=r"no column 'h'.*groups='zero'"):
         fit.predict(data.drop(columns="h"))
+
+
+@pytest.mark.parametrize("groups", ["fitted", "new"])
+def test_a_word_can_name_a_new_group_among_numbered_ones(responses, groups):
+    fit = bf.Model("y ~ x + (1|g)", responses).map()
+
+    worded = fit.predict({"x": 0, "g": ["3", "new", "other"]}, groups=groups)
+    draws = fit.predict_draws({"x": 0, "g": ["new", "new", "other"]}, groups=groups)
+
+    np.testing.assert_allclose(worded, fit.predict({"x": 0, "g": [3, 98, 99]}, groups=groups))
+    assert (draws[..., 0] == draws[..., 1]).all()
+    assert (draws[..., 0] != draws[..., 2]).all()

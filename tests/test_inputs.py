@@ -276,3 +276,25 @@ def test_times_of_day_and_months_count_in_days(line):
         assert flat("y ~ t", line.assign(t=column)).coef["t"] == pytest.approx(24 * 1.98)
     months = bf.Model("y ~ t", line.assign(t=[f"1970-0{m}" for m in range(1, 6)])).design().t
     assert list(months) == [0, 31, 59, 90, 120]
+
+
+def test_a_combination_of_levels_that_training_lacked_has_no_prediction(mixed):
+    seen = mixed[(mixed.f != "u") | (mixed.g != "no")]
+    with pytest.warns(bf.BayesfoundWarning, match="aliased"):
+        fit = flat("y ~ f * g", seen)
+    means = seen.groupby(["f", "g"]).y.mean()
+
+    with pytest.warns(bf.BayesfoundWarning, match="row 0 .* It is NaN"):
+        found = fit.predict({"f": "u", "g": ["no", "yes"]})
+    with pytest.warns(bf.BayesfoundWarning, match="The effect is NaN"):
+        effect = fit.effect("f", by="g").estimate.swaplevel()
+
+    np.testing.assert_allclose(found.estimate, [np.nan, means["u", "yes"]])
+    np.testing.assert_allclose(effect, means.reindex(effect.index))
+
+
+def test_a_mean_that_a_few_draws_carry_is_pointed_out(responses):
+    posterior = bf.Model("count ~ s(z, k=8)", responses, family="poisson").sample(seed=0)
+
+    with pytest.warns(bf.BayesfoundWarning, match="In row 1 the mean is above its own interval"):
+        posterior.predict({"z": [0.5, 8]})

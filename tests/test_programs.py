@@ -93,6 +93,13 @@ def test_a_funnel_collapses_and_diverges():
     assert not post.check().table.loc["divergences", "passed"]
 
 
+def test_a_run_that_diverges_is_repeated_with_smaller_steps():
+    with pytest.warns(bf.BayesfoundWarning, match="cannot be trusted"):
+        post = bf.Program(schools, *SCHOOLS).sample(500, 2, seed=0, warmup=300, progress=False)
+
+    assert post.to_arviz()["sample_stats"]["acceptance_rate"].median() > 0.98
+
+
 def test_nuts_takes_its_usual_controls():
     with pytest.warns(bf.BayesfoundWarning, match="cannot be trusted"):
         post = bf.Program(ridge, X, Y).sample(20, 2, seed=0, warmup=20, max_tree_depth=1)
@@ -162,9 +169,7 @@ def test_a_smooth_in_a_program_is_the_formulas(wave):
         mean = numpyro.deterministic("mean", level + smooth.sample("f", rows, scale=wave.y.std()))
         numpyro.sample("y", dist.Normal(mean, 0.3), obs=y)
 
-    post = bf.Program(program, wave, wave["y"].to_numpy()).sample(
-        seed=0, target_accept=0.98, progress=False
-    )
+    post = bf.Program(program, wave, wave["y"].to_numpy()).sample(seed=0, progress=False)
 
     model = bf.Model("y ~ s(x, k=8)", wave, priors={"sigma": 0.3}).sample(seed=0)
     new = {"x": np.array([0.25, 0.9, 1.2])}
@@ -174,6 +179,13 @@ def test_a_smooth_in_a_program_is_the_formulas(wave):
     assert_same_distribution(
         post.samples(group_by_chain=True)["f_tau"], model.samples(group_by_chain=True)["tau[s(x)]"]
     )
+    for options in ({}, {"derivative": 1}):
+        ours, theirs = post.effect("f", **options), model.effect("s(x)", **options)
+        pd.testing.assert_index_equal(ours.index, theirs.index)
+        assert ((ours["estimate"] - theirs["estimate"]).abs() < 0.15 * theirs["sd"]).all()
+        np.testing.assert_allclose(ours["sd"], theirs["sd"], rtol=0.1)
+    assert post.plot().axes[0].get_xlabel() == "x"
+    assert post.predict(wave.iloc[[7, 3]]).index.tolist() == [7, 3]
 
 
 def test_arguments_keep_their_order_and_are_copied():

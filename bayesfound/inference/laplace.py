@@ -144,7 +144,11 @@ class Laplace:
         return settled
 
     def settled(self, theta: Array) -> Settled:
-        if not (settled := self.settle(theta)):
+        settled = self.settle(theta)
+        if not settled and self._last:  # With a formula for σ, the last result can lead astray.
+            self._last = None
+            settled = self.settle(theta)
+        if not settled:
             raise BayesfoundError(
                 "The coefficients have no mode that can be found. Check that the link can reach "
                 "the response's values and that the priors allow them; with flat priors, look for "

@@ -5,7 +5,6 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 from cases import CASES
@@ -55,11 +54,13 @@ def main():
     print("|---" * 9 + "|")
     # JAX's threads do not survive a fork.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        run = partial(run_row, replicates=options.replicates, seed=options.seed)
-        for number, ranks in zip(numbers, pool.map(run, numbers), strict=True):
-            results.append(report(number, ranks))
-            if options.ranks:
-                ranks.to_csv(options.ranks / f"{number}.csv", index=False)
+        runs = {n: pool.submit(run_row, n, options.replicates, options.seed) for n in numbers}
+        for number, run in runs.items():
+            if error := run.exception():  # The other rows are too costly to lose with it.
+                print(f"| {number} |" + " |" * 7 + f" **fails**: {error!r} |", flush=True)
+            results.append(not error and report(number, run.result()))
+            if options.ranks and not error:
+                run.result().to_csv(options.ranks / f"{number}.csv", index=False)
     return not all(results)
 
 
