@@ -296,5 +296,5 @@ def test_a_combination_of_levels_that_training_lacked_has_no_prediction(mixed):
 def test_a_mean_that_a_few_draws_carry_is_pointed_out(responses):
     posterior = bf.Model("count ~ s(z, k=8)", responses, family="poisson").sample(seed=0)
 
-    with pytest.warns(bf.BayesfoundWarning, match="In row 1 the mean is above its own interval"):
+    with pytest.warns(bf.BayesfoundWarning, match="In row 1 a few extreme draws carry the mean"):
         posterior.predict({"z": [0.5, 8]})

@@ -32,6 +32,10 @@ def schools(sd, y=None):
         numpyro.sample("y", dist.Normal(numpyro.sample("theta", dist.Normal(mu, tau)), sd), obs=y)
 
 
+def amounts(y):
+    numpyro.sample("y", dist.Gamma(numpyro.sample("shape", dist.LogNormal()), 1.0), obs=y)
+
+
 SCHOOLS = np.array([[15.0, 10, 16, 11, 9, 11, 10, 18], [28, 8, -3, 7, -1, 1, 18, 12]])
 
 
@@ -135,6 +139,7 @@ def test_bad_programs_and_requests_are_named(fits):
         (lambda: bf.Program(coin), "'side' is discrete"),
         (lambda: bf.Program(lambda: None), "no parameter"),
         (lambda: bf.Program(ridge, X, pd.Series(Y)), "to_numpy"),
+        (lambda: bf.Program(amounts, pd.Series(np.exp(Y))), "to_numpy"),
         (lambda: bf.map_vs_mcmc(bf.Program(ridge, X, 3 * Y).map(), fits[1]), "different data"),
         (lambda: fits[1].predict(NEW, site=np.arange(3)), "by position"),
         (lambda: bf.compare({"own": fits[1]}), "ArviZ"),

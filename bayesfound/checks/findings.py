@@ -82,7 +82,7 @@ class Checks:
 
 
 def check_mixing(mixing: Mixing) -> list[Finding]:
-    reshape = "use tighter priors, or remove terms that duplicate each other"
+    reshape = "use tighter priors on scales, or remove terms that duplicate each other"
     return [
         Finding("R-hat", f"at most {mixing.r_hat:.3f}").failing(
             mixing.r_hat > GREATEST_R_HAT,
@@ -100,6 +100,6 @@ def check_mixing(mixing: Mixing) -> list[Finding]:
             mixing.divergences,
             f"{mixing.divergences:,} of the transitions diverged, so part of the posterior may "
             "have been missed.",
-            f"Raise target_accept toward 1, {reshape}.",
+            f"Raise target_accept to 0.999, {reshape}.",
         ),
     ]

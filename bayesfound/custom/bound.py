@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
+from jax.errors import TracerArrayConversionError
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
@@ -154,9 +155,11 @@ class Bound:
 
         try:
             constants = jax.make_jaxpr(run)().consts
-        except jax.errors.TracerArrayConversionError as error:
+        except TypeError as error:
+            if not (isinstance(error, TracerArrayConversionError) or "pandas." in str(error)):
+                raise
             raise BayesfoundError(
-                f"{self.name} hands a value that JAX traces to NumPy or pandas. Pass a Series as "
+                f"{self.name} mixes values that JAX traces with NumPy or pandas. Pass a Series as "
                 ".to_numpy(), compute with jax.numpy, and inside the function wrap an array in "
                 "jnp.asarray before scan or a parameter indexes it."
             ) from error

@@ -22,7 +22,7 @@ from bayesfound.errors import (
     require_share,
     warn,
 )
-from bayesfound.inference.nuts import acceptance_rates, run_chains, stepping
+from bayesfound.inference.nuts import Recorded, run_chains, stepping, until_smooth
 
 _STATISTICS = {
     "diverging": "diverging",
@@ -104,7 +104,7 @@ class Program:
     ) -> ProgramPosterior:
         """Run NUTS with a chain on each core, and warn if the draws cannot be trusted.
 
-        Without `target_accept` it aims for 0.9, and runs again at 0.99 if that diverged.
+        Without `target_accept` it aims for 0.9, and runs again with smaller steps if that diverged.
         Other keywords, such as `max_tree_depth`, `dense_mass` and `init_strategy`, go to NumPyro's
         ``NUTS``.
         """
@@ -118,14 +118,15 @@ class Program:
         if target_accept is not None:
             target_accept = require_share("target_accept", target_accept)
         keys = jax.random.split(jax.random.key(np.random.default_rng(seed).integers(2**32)), chains)
-        for rate in acceptance_rates(nuts.pop("target_accept_prob", target_accept)):
+
+        def run(rate: float) -> Recorded:
             kernel = _kernel(bound, rate, nuts)
             with bound.running(progress):
                 states = initial_states(bound, kernel, keys, warmup)
                 advance = stepping(kernel.sample, partial(constrain_fn, bound, (), {}))
-                samples, statistics = run_chains(advance, states, draws, warmup)
-            if not statistics["diverging"].any():
-                break
+                return run_chains(advance, states, draws, warmup)
+
+        samples, statistics = until_smooth(run, nuts.pop("target_accept_prob", target_accept))
         return _checked(ProgramPosterior(bound, samples, statistics, seed, "nuts"))
 
     def __repr__(self) -> str:

@@ -164,8 +164,8 @@ class Withheld(Table):
         if name not in ("columns", "index"):
             raise AttributeError(name)
         raise BayesfoundError(
-            "This needs the training rows, and the fit was saved without them. Pass rows of your "
-            "own, or save the fit with data=True."
+            "This needs the training rows, and the fit was saved without them. effect() and "
+            "check() take rows of your own as data=; for the rest, save the fit with data=True."
         )
 
     def stored(self) -> dict[str, object]:

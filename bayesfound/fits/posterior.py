@@ -44,7 +44,7 @@ from bayesfound.storable import storable
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
-
+_WILD = 10  # sd over mean, at which the mean of 4,000 draws is uncertain by a sixth.
 _ROUGH_EVIDENCE = 0.3
 
 
@@ -162,12 +162,14 @@ class Posterior(Sampled):
 
     def _remark_on(self, prediction: pd.DataFrame, quantity: Quantity) -> None:
         if quantity.link is LINKS["log"]:
-            estimate, upper = prediction.to_numpy()[:, [0, 3]].T
-            if (is_carried := (estimate > upper) & (upper > 0)).any():
+            estimate, sd, _, upper = prediction.to_numpy().T
+            is_unsteady = (sd > _WILD * estimate) & (quantity.kind == "mean")
+            if (is_carried := is_unsteady | ((estimate > upper) & (upper > 0))).any():
                 warn(
-                    f"In {name_rows(prediction.index, is_carried)} the mean is above its own "
-                    "interval: a few extreme draws carry it, as happens far from the data. Read "
-                    "the interval, or take the median of predict_draws()."
+                    f"In {name_rows(prediction.index, is_carried)} a few extreme draws carry the "
+                    "mean, as happens far from the data, or for a new group when there were few. "
+                    "Read the interval, take the median of predict_draws(), or give the groups' "
+                    "sd a prior with a light tail."
                 )
 
     def held_out(self) -> Array:

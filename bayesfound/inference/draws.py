@@ -128,9 +128,9 @@ class Mixing:
             )
         remedy = "Take more draws"
         if self.divergences:
-            remedy = "Raise target_accept toward 1"
+            remedy = "Raise target_accept to 0.999"
         if self.divergences or self.is_poor:
-            remedy += ", use tighter priors, or remove terms that duplicate each other"
+            remedy += ", use tighter priors on scales, or remove terms that duplicate each other"
         return f"These draws cannot be trusted: {'; '.join(self.problems)}. {remedy}."
 
 

@@ -20,11 +20,21 @@ from bayesfound.spec import Spec
 # Control returns to Python this often, for the progress bar and for Ctrl-C.
 _STEPS_PER_CALL = 25
 _KEPT_SAMPLERS = 4
+_RATES = (0.9, 0.99, 0.999)
+_FEW_DIVERGENCES = 0.002
+
+Recorded = tuple[Any, dict[str, Array]]
+"""The values and the statistics of a run, by (chain, draw)."""
 
 
-def acceptance_rates(given: float | None, is_hard: bool = False) -> list[float]:
-    """Return the rates to aim for in turn, until no transition diverges."""
-    return [given] if given else [0.99] if is_hard else [0.9, 0.99]
+def until_smooth(run: Callable[[float], Recorded], given: float | None) -> Recorded:
+    """Run at the given acceptance rate, or at ever higher ones while that may end divergences."""
+    for rate in [given] if given else _RATES:
+        values, statistics = run(rate)
+        share = statistics["diverging"].mean()
+        if not share or (rate > _RATES[0] and share > _FEW_DIVERGENCES):
+            break
+    return values, statistics
 
 
 def run_nuts(
@@ -32,7 +42,7 @@ def run_nuts(
     start: tuple[Array, Array, Array],
     draws: int,
     warmup: int,
-    target_accept: float,
+    target_accept: float | None,
     rng: np.random.Generator,
 ) -> Draws:
     """Run one chain from each row of `start`, the latent vectors, scales and local scales."""
@@ -40,17 +50,17 @@ def run_nuts(
     # Coefficients in the data's units can be almost perfectly correlated.
     is_dense = spec.coordinates("given") and len(spec.unpenalised) <= 100
     dense = tuple(site.name for site in program.sites.unpenalised.values()) if is_dense else ()
-    begin, advance = _sampler(signature(program), warmup, target_accept, dense)
-    states = [
-        begin(
-            jax.random.key(rng.integers(2**32)),
-            {name: sites[name][chain] for name in program.sites.sampled},
-            program,
-        )
+    positions = [
+        {name: sites[name][chain] for name in program.sites.sampled}
         for chain in range(len(start[0]))
     ]
-    kept, statistics = run_chains(lambda state: advance(state, program), states, draws, warmup)
-    latent, scales, local = kept
+
+    def run(rate: float) -> Recorded:
+        begin, advance = _sampler(signature(program), warmup, rate, dense)
+        states = [begin(jax.random.key(rng.integers(2**32)), each, program) for each in positions]
+        return run_chains(lambda state: advance(state, program), states, draws, warmup)
+
+    (latent, scales, local), statistics = until_smooth(run, target_accept)
     return Draws("nuts", latent, scales, local, statistics)
 
 
@@ -103,7 +113,7 @@ def stepping(sample: Callable[..., Any], values: Callable[..., Any]) -> Callable
 
 def run_chains(
     advance: Callable[[Any], Any], states: list[Any], draws: int, warmup: int
-) -> tuple[Any, dict[str, Array]]:
+) -> Recorded:
     """Return the values and statistics that `advance` records, by (chain, draw)."""
 
     def advance_chain(state: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws, Mixing, slowest
 from bayesfound.inference.lattice import run_lattice, suits_lattice
 from bayesfound.inference.network import Networks
-from bayesfound.inference.nuts import acceptance_rates, run_nuts
+from bayesfound.inference.nuts import run_nuts
 from bayesfound.inference.plans import CollapsedPlan, WhitenedPlan
 from bayesfound.inference.propriety import require_proper_posterior
 from bayesfound.inference.stand_ins import OtherPriors, other_priors
@@ -124,11 +124,8 @@ def _starts(spec: Spec, axes: Axes, pilot: Array | None, run: Run) -> tuple[Arra
 
 
 def _nuts(spec: Spec, starts: tuple[Array, Array, Array], draws: int, run: Run) -> Draws:
-    for rate in acceptance_rates(run.target_accept, is_hard=spec.has_network):
-        result = run_nuts(spec, starts, draws, run.warmup, rate, run.rng)
-        if not result.statistics["diverging"].any():
-            break
-    return result
+    rate = run.target_accept or (0.99 if spec.has_network else None)
+    return run_nuts(spec, starts, draws, run.warmup, rate, run.rng)
 
 
 def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:

@@ -53,7 +53,8 @@ def departures(ranks, prob):
 def _band(count, prob):
     points, _, lower, upper = ecdf_pit(np.zeros(count), prob, n_simulations=round(10 / (1 - prob)))
     # Where the band meets 0 or 1, nothing can leave it.
-    return points, np.where(lower > 0, lower, -np.inf), np.where(upper < 1, upper, np.inf)
+    lower = np.where((lower > 0) & (lower < 1), lower, -np.inf)
+    return points, lower, np.where((upper > 0) & (upper < 1), upper, np.inf)
 
 
 def _simulations(case, rows, count, rng):
