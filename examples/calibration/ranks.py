@@ -104,6 +104,6 @@ def _means(fit):
 
 
 def _quantities(parameters, means, table):
-    """The misfit catches a sampler that ignores the data (Modrák and others 2025)."""
+    """The misfit catches a sampler that ignores the data (Modrák and others 2023)."""
     misfit = np.square(means - table["y"].to_numpy(float)).sum(axis=1)
     return parameters.assign(prediction=means[:, 0], misfit=misfit)
