@@ -245,7 +245,7 @@ def test_long_work_shows_a_bar_unless_asked_not_to(wave, monkeypatch, capsys):
 def test_nuts_compiles_once_for_data_of_one_shape(mixed, caplog):
     def slope(rows):
         model = bf.Model("y ~ x + (1|f)", rows, priors={"1|f": 0.3})
-        return model.sample(600, 2, seed=0, engine="nuts", warmup=300, target_accept=0.9).coef["x"]
+        return model.sample(2000, 2, seed=0, engine="nuts", warmup=300, target_accept=0.9).coef["x"]
 
     first = slope(mixed)
     with jax.log_compiles():
