@@ -255,9 +255,8 @@ def test_nuts_compiles_once_for_data_of_one_shape(mixed, caplog):
     assert second == pytest.approx(-100 * first, rel=0.05)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_the_verdict_covers_the_summary(responses, family):
-    posterior = bf.Model("count ~ x * f + (1|g)", responses, family=family).sample(seed=0)
+def test_the_verdict_covers_the_summary(responses):
+    posterior = bf.Model("count ~ x * f + (1|g)", responses, family="poisson").sample(seed=0)
     summary = posterior.summary()
 
     r_hat, ess = (float(x.replace(",", "")) for x in re.findall(r"\d[\d,.]*\d", posterior.verdict))

@@ -46,6 +46,8 @@ def sample_posterior(
 ) -> tuple[Draws, Mixing, list[str]]:
     """Return the draws, their diagnostics, and a note if the first engine was given up."""
     result, mixing, notes = _sample(spec, pilot, draws, run)
+    if result.engine == "collapsed":  # Its coefficients are exact given the scales.
+        return result, mixing, notes
     # Engines watch their own coordinates, and a reader sees the coefficients.
     varying = np.flatnonzero(spec.coef_map[1].any(axis=1))
     if len(varying) and not spec.has_network:

@@ -1,19 +1,30 @@
 """Samplers that are broken on purpose, to show that the calibration can fail."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
+import numpyro.distributions as dist
 from cases import CURVE, Case
+
+from bayesfound.inference.surrogate import Surrogate
+
+_propose = Surrogate.propose
+
+
+def _propose_unweighted(*arguments):
+    """With equal weights, the approximation is passed off as the posterior."""
+    proposed = _propose(*arguments)
+    return replace(proposed, log_weights=np.zeros_like(proposed.log_weights))
+
 
 FAULTS = {
     "no Jacobian for the log scales": (
         Case("collapsed", "gaussian"),
         mock.patch("bayesfound.inference.axes.log_jacobian", lambda free, _: 0 * free),
     ),
-    "proposals are kept without being weighed": (
-        Case("whitened", "negative_binomial", CURVE, (400,)),
-        mock.patch(
-            "bayesfound.inference.surrogate.go_round", lambda _, steps, rng: 1 + np.arange(steps)
-        ),
+    "proposals are not weighed": (
+        Case("whitened", "bernoulli", f"{CURVE} + (1|h)", (60,), {"1|h": dist.HalfNormal(3)}),
+        mock.patch.object(Surrogate, "propose", _propose_unweighted),
     ),
 }
