@@ -188,8 +188,8 @@ class Model:
             ``"auto"`` runs the collapsed or the whitened engine, whichever suits, and NUTS if
             neither does or it mixes badly. An engine's own name runs just that one.
         warmup, target_accept
-            NUTS's adaptation steps and acceptance rate. That is 0.9, and 0.99 with a network or
-            for a second run if the first diverged.
+            NUTS's adaptation steps and acceptance rate. That is 0.9, and higher in further runs if
+            that diverged; with a network it is 0.99.
         progress
             Whether work that takes over two seconds shows a bar on standard error.
         """
