@@ -221,10 +221,8 @@ class Model:
         return describe_model(self._outline)
 
     def _check_run(self, draws: object, chains: object, seed: object) -> tuple[int, int, int]:
-        draws, chains = (
-            require_integer("draws", draws, 1),
-            require_integer("chains", chains, 1, limits.CHAINS),
-        )
+        draws = require_integer("draws", draws, 1)
+        chains = require_integer("chains", chains, 1, limits.CHAINS)
         values = draws * chains * (self.spec.size + len(self.spec.scales))
         limits.check_array(values, "The draws", "Take fewer.")
         return draws, chains, chosen_seed(seed)

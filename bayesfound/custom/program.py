@@ -108,10 +108,8 @@ class Program:
         Other keywords, such as `max_tree_depth`, `dense_mass` and `init_strategy`, go to NumPyro's
         ``NUTS``.
         """
-        draws, chains = (
-            require_integer("draws", draws, 1),
-            require_integer("chains", chains, 1, limits.CHAINS),
-        )
+        draws = require_integer("draws", draws, 1)
+        chains = require_integer("chains", chains, 1, limits.CHAINS)
         bound, seed, warmup = self._bound, chosen_seed(seed), require_integer("warmup", warmup, 0)
         size = sum(bound.sites[name].size for name in bound.named("latent"))
         limits.check_array(draws * chains * size, "The draws", "Take fewer.")

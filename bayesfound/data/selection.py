@@ -84,9 +84,8 @@ def usable_rows(table: Table, weights: Collection[str]) -> tuple[Table, Omission
     for name in weights:
         weightless |= (read_weights(name, table) == 0) & ~incomplete
     first = table.index[np.flatnonzero(incomplete)[:NAMED_ROWS]]
-    found = Omissions(
-        len(table), int(incomplete.sum()), int(weightless.sum()), Counter(gaps), first
-    )
+    with_gaps, without_weight = (int(np.count_nonzero(rows)) for rows in (incomplete, weightless))
+    found = Omissions(len(table), with_gaps, without_weight, Counter(gaps), first)
     if found.usable == len(table):
         return table, found
     used = ~(incomplete | weightless)

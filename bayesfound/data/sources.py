@@ -204,11 +204,8 @@ def _convert(
         kind, values = _by_dtype(name, series, spelling, trained, is_factor)
     except BayesfoundError:
         raise
-    except (
-        OverflowError,
-        TypeError,
-        ValueError,
-    ) as error:  # A column of objects may hold anything.
+    except (OverflowError, TypeError, ValueError) as error:
+        # A column of objects may hold anything.
         raise BayesfoundError(
             f"Column {name!r} cannot be read ({error}). Convert it to numbers, dates or text."
         ) from error

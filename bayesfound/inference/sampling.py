@@ -46,11 +46,12 @@ def sample_posterior(
 ) -> tuple[Draws, Mixing, list[str]]:
     """Return the draws, their diagnostics, and a note if the first engine was given up."""
     result, mixing, notes = _sample(spec, pilot, draws, run)
-    if result.engine == "collapsed":  # Its coefficients are exact given the scales.
+    # The collapsed engine's coefficients are exact given the scales. A network's can swap places.
+    if result.engine == "collapsed" or spec.has_network:
         return result, mixing, notes
     # Engines watch their own coordinates, and a reader sees the coefficients.
     varying = np.flatnonzero(spec.coef_map[1].any(axis=1))
-    if len(varying) and not spec.has_network:
+    if len(varying):
         coef = spec.coef(result.latent)[..., varying]
         shown = {spec.coef_names[varying[j]]: coef[..., j] for j in slowest(coef, _WATCHED_COEF)}
         mixing = mixing.with_worst_of(shown)
