@@ -1,14 +1,14 @@
 """The array types that signatures use."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-AnyArray: TypeAlias = Any
+type Array = NDArray[Any]
+type AnyArray = Any
 """A NumPy array, or a JAX array or tracer."""
 
 

@@ -128,7 +128,7 @@ class Design:
         curved = (t for t in self.terms if isinstance(t, Nonlinear) and t.label not in exclude)
         return sum((term.remainder(term.inputs(table)) for term in curved), 0.0)
 
-    def with_terms(self, terms: Iterable[Term]) -> "Design":
+    def with_terms(self, terms: Iterable[Term]) -> Design:
         """Put each term in the place of the one with its label."""
         new = {term.label: term for term in terms}
         return replace(self, terms=tuple(new.get(term.label, term) for term in self.terms))

@@ -188,7 +188,7 @@ def build_layout(
             [mixing[rows, latent]] if block.is_raw else [embedding[:, rows], mixing[:free, latent]]
         )
         for matrix in changed:
-            matrix[:] = matrix @ change if np.ndim(change) else matrix * change
+            matrix[:] = np.dot(matrix, change)
         penalised.append(laid_out)
         row, start = rows.stop, latent.stop
     return Layout(

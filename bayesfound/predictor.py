@@ -78,7 +78,7 @@ class Predictor:
         places = (self.design.positions[term.label] for term in self.design.terms if term.names)
         return [0] * self.design.intercept + [j for at in places for j in range(at.start, at.stop)]
 
-    def with_terms(self, terms: Sequence[Term], response: Response, rows: Table) -> "Predictor":
+    def with_terms(self, terms: Sequence[Term], response: Response, rows: Table) -> Predictor:
         """Swap terms for ones of the same label and width, and reduce the rows again."""
         design = self.design.with_terms(terms)
         has_response = response.family.link == "identity" and not self.parameter

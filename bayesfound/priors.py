@@ -146,7 +146,7 @@ class PriorChoices:
         self._named = {resolve(name, known, "priors"): choice for name, choice in given.items()}
         self._spell: Callable[[str], Sequence[str]] = lambda name: [name]
 
-    def spelled(self, spell: Callable[[str], Sequence[str]]) -> "PriorChoices":
+    def spelled(self, spell: Callable[[str], Sequence[str]]) -> PriorChoices:
         """Return a view that looks each name up under these spellings, as a predictor needs."""
         view = copy.copy(self)
         view._spell = spell

@@ -5,7 +5,6 @@ float32.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,6 @@ from bayesfound.sites import Sites
 from bayesfound.spec import Spec
 
 RESPONSE_SITE = "y"
-Tree = TypeVar("Tree")
 
 
 @jax.tree_util.register_dataclass
@@ -36,7 +34,7 @@ class Predictors:
     points: list[AnyArray]
 
     @classmethod
-    def of(cls, spec: Spec, table: Table, columns: Columns) -> "Predictors":
+    def of(cls, spec: Spec, table: Table, columns: Columns) -> Predictors:
         return cls(columns, spec.flexible, [each.term.inputs(table) for each in spec.flexible])
 
     def __call__(self, latent: AnyArray, scales: AnyArray) -> AnyArray:
@@ -60,7 +58,7 @@ class Conditioned:
     powers: AnyArray | None
 
     @classmethod
-    def of(cls, spec: Spec) -> "Conditioned":
+    def of(cls, spec: Spec) -> Conditioned:
         rows, response, columns = spec.rows, spec.response, spec.training
         observed, base = response.observed(rows), columns.offset * np.eye(1, len(spec.predictors))
         # Moving both sides leaves the density as it is, and keeps the noise visible in float32.
@@ -124,6 +122,6 @@ def _new_predictors(spec: Spec, table: Table, latent: AnyArray, scales: AnyArray
     return jnp.full((len(predictors), len(table)), np.nan).at[:, complete].set(predictors)
 
 
-def _fresh(tree: Tree) -> Tree:
+def _fresh[Tree](tree: Tree) -> Tree:
     """Copy the arrays. JAX caches one's conversion, and would give float32 to a float64 trace."""
     return jax.tree.map(lambda x: jnp.asarray(x.copy()) if isinstance(x, np.ndarray) else x, tree)

@@ -31,7 +31,7 @@ class Response:
     var_weights: str | None
     classes: Levels | None = None
 
-    def learned(self, table: Table, event: object) -> "Response":
+    def learned(self, table: Table, event: object) -> Response:
         """Return this response with the classes of the training rows, which it checks."""
         kind, family, classes = self.family.response, self.family, None
         if event is not None and kind != "event":

@@ -76,7 +76,7 @@ class _Single:
     hint: tuple[float, float]
 
     @classmethod
-    def of(cls, name: str, prior: Prior, typical: float) -> "_Single":
+    def of(cls, name: str, prior: Prior, typical: float) -> _Single:
         finite_ends = sum(map(math.isfinite, prior.bounds))
         hint = [(0.0, float(typical)), (math.log(typical), 1.0), (0.0, 1.0)][finite_ends]
         return cls(name, prior.build, float(prior.unit), hint)
@@ -171,7 +171,7 @@ class Sites:
     coef_map: tuple[AnyArray, AnyArray]
 
     @classmethod
-    def of(cls, spec: Spec) -> "Sites":
+    def of(cls, spec: Spec) -> Sites:
         unpenalised: dict[int, _Plain | _Single] = {
             span.start: _Plain(name, span.stop - span.start, is_flat, spec.spreads[span.start])
             for name, span, is_flat in _standardised_runs(spec)

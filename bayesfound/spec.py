@@ -277,7 +277,7 @@ class Spec:
         return Columns(np.zeros((rows, len(dense))), dense, places, values)
 
     @cached_property
-    def without_rows(self) -> "Spec":
+    def without_rows(self) -> Spec:
         """What a worker on another machine needs."""
         return replace(self, rows=Withheld(self.rows.types, len(self.rows)))
 
@@ -361,7 +361,7 @@ class Spec:
             sd[block.latent] = np.inf
         return sd
 
-    def with_learned_width(self, k: int, note: str) -> "Spec":
+    def with_learned_width(self, k: int, note: str) -> Spec:
         """Make the width of one predictor's default coefficient prior a scale of its own."""
         predictor, layout, run = self.parts[k]
         label, count = predictor.named(WIDTH_LABEL), len(layout.coordinates("default"))

@@ -1,13 +1,11 @@
 """The classes and functions that a saved fit may name. Loading can reach nothing else."""
 
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 STORABLE: dict[str, Any] = {}
 
 
-def storable(item: Item) -> Item:
+def storable[Item](item: Item) -> Item:
     """Let a class or function be saved, under its own name.
 
     An instance is saved as its constructor's arguments: a dataclass's or named tuple's fields, or

@@ -6,7 +6,7 @@ python examples/posterior_sampling.py [FIT.nc]
 import sys
 from pathlib import Path
 
-import arviz_stats
+import arviz as az
 import numpy as np
 import pandas as pd
 
@@ -16,7 +16,7 @@ data = pd.read_csv(Path(__file__).parent / "data" / "heights.csv")
 model = bf.Model("log(height) ~ sex + s(age, by=sex)", data)
 posterior = model.sample(draws=1000, chains=4, seed=0)
 print(posterior.verdict)
-print(arviz_stats.summary(posterior.to_arviz(), var_names=["coef", "sigma", "tau"]))
+print(az.summary(posterior.to_arviz(), var_names=["coef", "sigma", "tau"]))
 
 print("\nBoys' log height less girls', with a band that holds at all these ages at once")
 gap = posterior.effect("age", at=range(2, 20, 2), by="sex", relative_to="female", simultaneous=True)

@@ -127,7 +127,9 @@ def calibration(outcomes: Array, chances: Array) -> Array:
 
 
 def _check_calibration(residuals: Residuals, outcomes: Array, chances: Array) -> Finding:
-    weights, expected, seen, variances = np.vstack(list(map(calibration, outcomes, chances))).T
+    weights, expected, seen, variances = np.vstack(
+        list(map(calibration, outcomes, chances, strict=True))
+    ).T
     # Held-out forecasts lean on each other's outcomes.
     variances = residuals.inflation * variances + 1 + residuals.edf * weights / weights.sum()
     gaps = seen - expected

@@ -312,7 +312,7 @@ class ProgramFit:
         has_ranks = all(site.shape == site.terms for site in sites) and bound.can_simulate
         copies = run(values_of(*self._observed)) if has_ranks else None
         observed = np.concatenate([*self.observations.values()])[positions]
-        parts, totals, efficiency = [], 0.0, self._efficiency()
+        parts, totals, efficiency = [], np.zeros(math.prod(self._shape)), self._efficiency()
         for block in run(likelihood_of(*bound.named("observed"))):
             own, observed = np.split(observed, [len(block)])
             drawn = next(copies) if copies else np.full((len(block), 1), np.nan)
@@ -327,5 +327,5 @@ class ProgramFit:
                 parts.append(
                     np.vstack([*psis.scored(block[rows], log_weights), pareto_k, *below, means])
                 )
-        whole = np.asarray(totals) if len(positions) == len(self._counted) else None
+        whole = totals if len(positions) == len(self._counted) else None
         return psis.LeftOut.of(positions, np.hstack(parts), math.prod(self._shape), whole)

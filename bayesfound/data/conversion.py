@@ -64,7 +64,7 @@ class _Seen:
     reason: str = ""  # Why a part could not be read alone.
     has_labels: bool = False  # Whether some part, read alone, is of labels.
 
-    def merged(self, other: "_Seen") -> "_Seen":
+    def merged(self, other: _Seen) -> _Seen:
         parts = [each.cells for each in (self, other) if each.cells is not None]
         cells, reason = pd.concat(parts) if parts else None, self.reason or other.reason
         if cells is not None and len(parts) > 1:

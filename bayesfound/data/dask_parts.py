@@ -9,7 +9,6 @@ import pandas as pd
 
 from bayesfound.data.partitions import Partitions, merged, named_source
 from bayesfound.data.sources import Source
-from bayesfound.data.table import Result
 from bayesfound.numerics.runtime import as_worker
 
 _FAN_IN = 8
@@ -30,7 +29,7 @@ class DaskParts(Partitions):
     def holds_floats(self, name: str) -> bool:
         return name in self._stored and self._frame.dtypes[self._stored[name]].kind == "f"
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[int, Source], Result | None],
         merge: Callable[[Result, Result], Result],

@@ -10,15 +10,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
 from bayesfound.data.sheets import HEADER_SEARCH_ROWS, body, header_names, header_score
 from bayesfound.errors import BayesfoundError
-
-Result = TypeVar("Result")
 
 _SEPARATORS = ",\t;| "
 _HEAD_BYTES = 2**22
@@ -37,7 +34,7 @@ class Delimited:
     line: int
 
     @classmethod
-    def open(cls, path: Path, wanted: Collection[str]) -> "Delimited":
+    def open(cls, path: Path, wanted: Collection[str]) -> Delimited:
         from charset_normalizer import from_bytes
 
         with path.open("rb") as stream:  # Only text beyond ASCII shows the encoding.
@@ -68,14 +65,14 @@ class Delimited:
         header = header_names(split(lines[row], separator), wanted)
         return cls(path, encoding, separator, header, row + 1)
 
-    def read(self, consume: Callable[[Iterator[pd.DataFrame]], Result]) -> Result:
+    def read[Result](self, consume: Callable[[Iterator[pd.DataFrame]], Result]) -> Result:
         """Hand the blocks to `consume`, which may be started twice.
 
         Arrow reads ten times faster than pandas, but only rows of one length with no padding.
         """
         try:
             return consume(body(cells, self.header) for cells in self._regular_blocks())
-        except (pa.ArrowInvalid, _IrregularError):
+        except pa.ArrowInvalid, _IrregularError:
             return consume(body(cells, self.header) for cells in self._any_blocks())
 
     def _regular_blocks(self) -> Iterator[pd.DataFrame]:

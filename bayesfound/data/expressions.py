@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,10 +34,10 @@ class Constant:
 class Call:
     text: str
     function: str
-    arguments: tuple["Expression", ...] = ()
-    keywords: Mapping[str, "Expression"] = field(default_factory=dict)
+    arguments: tuple[Expression, ...] = ()
+    keywords: Mapping[str, Expression] = field(default_factory=dict)
 
-    def map(self, change: Callable[["Expression"], "Expression"]) -> "Call":
+    def map(self, change: Callable[[Expression], Expression]) -> Call:
         return replace(
             self,
             arguments=tuple(map(change, self.arguments)),
@@ -45,7 +45,7 @@ class Call:
         )
 
 
-Expression: TypeAlias = Column | Constant | Call
+type Expression = Column | Constant | Call
 """Every node's `text` is its label: a column's name, or the call as formulaic spells it."""
 
 

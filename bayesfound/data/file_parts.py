@@ -16,7 +16,6 @@ from bayesfound.data.files import File, reading
 from bayesfound.data.partitions import Partitions, merged, named_source
 from bayesfound.data.sheets import header_names, without_total
 from bayesfound.data.sources import Source
-from bayesfound.data.table import Result
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.numerics.runtime import in_parallel, progress_bar
 
@@ -29,7 +28,7 @@ class FileParts(Partitions):
 
     length: int
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[int, Source], Result | None],
         merge: Callable[[Result, Result], Result],

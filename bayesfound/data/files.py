@@ -75,7 +75,7 @@ def reading(path: Path) -> Iterator[None]:
     """Explain what goes wrong while a file is read."""
     try:
         yield
-    except (BayesfoundError, Warning, MemoryError):
+    except BayesfoundError, Warning, MemoryError:
         raise
     except OSError as error:
         raise BayesfoundError(

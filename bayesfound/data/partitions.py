@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from bayesfound.data.sources import Source, require_columns
-from bayesfound.data.table import Result
 from bayesfound.data.text import Spelling
 
 FEW_VALUES = 2**23
@@ -35,7 +34,7 @@ class Partitions(ABC):
     def holds_floats(self, name: str) -> bool: ...
 
     @abstractmethod
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[int, Source], Result | None],
         merge: Callable[[Result, Result], Result],
@@ -57,7 +56,7 @@ def named_source(frame: pd.DataFrame, stored: dict[str, Any]) -> Source:
     return Source(pd.DataFrame(columns, frame.index, copy=False), list(stored))
 
 
-def merged(
+def merged[Result](
     merge: Callable[[Result, Result], Result], left: Result | None, right: Result | None
 ) -> Result | None:
     return right if left is None else left if right is None else merge(left, right)

@@ -39,7 +39,7 @@ class Omissions:
     gaps: Counter[str]  # By column.
     first: pd.Index  # The labels of the first incomplete rows.
 
-    def merged(self, other: "Omissions") -> "Omissions":
+    def merged(self, other: Omissions) -> Omissions:
         return Omissions(
             self.given + other.given,
             self.incomplete + other.incomplete,

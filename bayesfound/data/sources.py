@@ -50,7 +50,8 @@ class Source:
             values = series[name]
             kind, columns[name] = _convert(name, values, self.spelling, known, name in factors)
             labels = tuple(pd.Categorical(columns[name]).categories) if kind == "label" else ()
-            types[name] = known or ColumnType(kind, labels, _originals(values, labels))
+            is_ordered = isinstance(values.dtype, pd.CategoricalDtype) and bool(values.cat.ordered)
+            types[name] = known or ColumnType(kind, labels, _originals(values, labels), is_ordered)
         keeps_index = isinstance(self.frame, pd.DataFrame) and (
             self.keeps_lines or not self.spelling
         )
@@ -73,7 +74,7 @@ class Source:
             return {}, None
         return {self.names[j]: own for j, own in zip(places, values, strict=True)}, held
 
-    def numbered(self) -> "Source":
+    def numbered(self) -> Source:
         """Return a file's source whose tables' rows have labels that never repeat."""
         assert isinstance(self.frame, pd.DataFrame)
         frame = self.frame if self.spelling else self.frame.reset_index(drop=True)

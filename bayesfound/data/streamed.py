@@ -19,7 +19,7 @@ from bayesfound.data.files import File
 from bayesfound.data.partitions import Partitions
 from bayesfound.data.selection import NO_ROWS, Omissions, usable_rows
 from bayesfound.data.sources import Source, is_dask
-from bayesfound.data.table import BLOCK_ROWS, Result, Table, joined, sampled
+from bayesfound.data.table import BLOCK_ROWS, Table, joined, sampled
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.runtime import added
 
@@ -32,7 +32,7 @@ class _Census(NamedTuple):
     lengths: dict[int, tuple[int, int]]  # The given and the usable rows of each part.
     head: Table
 
-    def merged(self, other: "_Census") -> "_Census":
+    def merged(self, other: _Census) -> _Census:
         head = self.head
         if len(head) < _HEAD_ROWS:
             head = joined(head, other.head).take(slice(_HEAD_ROWS))
@@ -64,7 +64,7 @@ class Streamed(Table):
     index = property(lambda self: self.whole.index)  # type: ignore[assignment]
     used = property(lambda self: self.whole.used)  # type: ignore[assignment]
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[Table], Result],
         merge: Callable[[Result, Result], Result] = added,

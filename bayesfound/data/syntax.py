@@ -112,7 +112,7 @@ def parse_expression(source: str, term_functions: Collection[str]) -> Expression
             f"Cannot read {source} in the formula. Check its brackets, commas and operators, "
             "and put backticks around a column name that holds spaces."
         ) from error
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise BayesfoundError(
             f"{source[:40]}... is too long an expression. Compute it as a column of the data."
         ) from None

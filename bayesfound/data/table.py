@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Literal, NoReturn, TypeAlias, TypeVar
+from typing import Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,8 @@ from bayesfound.errors import BayesfoundError, listing
 from bayesfound.numerics.runtime import added, in_parallel, slices
 from bayesfound.storable import storable
 
-Kind: TypeAlias = Literal["number", "integer", "boolean", "date", "label"]
-Values: TypeAlias = Array | pd.Categorical
-Result = TypeVar("Result")
+type Kind = Literal["number", "integer", "boolean", "date", "label"]
+type Values = Array | pd.Categorical
 
 BLOCK_ROWS = 2**17
 NAMED_ROWS = 5
@@ -30,6 +29,7 @@ class ColumnType:
     kind: Kind
     labels: tuple[str, ...] = ()
     originals: tuple[object, ...] = ()  # What the labels were, if a categorical held no text.
+    is_ordered: bool = False
 
 
 @storable
@@ -50,13 +50,13 @@ class Table:
     def __len__(self) -> int:
         return len(self.index)
 
-    def take(self, rows: slice | Array) -> "Table":
+    def take(self, rows: slice | Array) -> Table:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return Table(columns, self.types, self.index[rows], self.sources)
 
-    def fold(
+    def fold[Result](
         self,
-        function: Callable[["Table"], Result],
+        function: Callable[[Table], Result],
         merge: Callable[[Result, Result], Result] = added,
         *,
         names: Collection[str] | None = None,
@@ -78,22 +78,22 @@ class Table:
         return True
 
     @property
-    def whole(self) -> "Table":
+    def whole(self) -> Table:
         """The rows in memory."""
         return self
 
-    def loaded_for(self, what: str) -> "Table":
+    def loaded_for(self, what: str) -> Table:
         """Return the rows in memory, for something that cannot be fitted a block at a time."""
         return self
 
-    def spaced(self, count: int) -> "Table":
+    def spaced(self, count: int) -> Table:
         """Return about this many rows, evenly through those that are at hand."""
         return self.take(slice(0, None, max(1, len(self) // count)))
 
-    def sample(self, most: int) -> "Table":
+    def sample(self, most: int) -> Table:
         return self if len(self) <= most else self.take(sampled(len(self), most))
 
-    def complete(self, but: str | None = None) -> "Table":
+    def complete(self, but: str | None = None) -> Table:
         """Return the rows with no missing value, `but` in one column. There must be some."""
         incomplete, gaps = self.missing(name for name in self.columns if name != but)
         if incomplete.all():
@@ -105,7 +105,7 @@ class Table:
         values = self.columns[name]
         return values.codes if isinstance(values, pd.Categorical) else values
 
-    def distinct(self, names: Iterable[str]) -> tuple["Table", Array]:
+    def distinct(self, names: Iterable[str]) -> tuple[Table, Array]:
         """Return the first row with each combination of these columns, and each row's place."""
         homes, found = pd.factorize(hashed((self.columns[name] for name in names), len(self)))
         first = np.empty(len(found), int)

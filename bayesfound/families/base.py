@@ -142,7 +142,7 @@ class Family(ABC):
     def corners(self, observed: Array, precision: Array, parameters: Array) -> Corners:
         raise NotImplementedError
 
-    def smoothed(self) -> "Family":
+    def smoothed(self) -> Family:
         """Return a family like this one whose log density has three derivatives."""
         return self
 

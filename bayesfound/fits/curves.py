@@ -90,7 +90,7 @@ class Evaluator:
         total, count = rows.fold(sums, task="Averaging")
         return quantity.moved(rough[..., :-1], rough[..., -1:], total / count)
 
-    def with_central_draw(self) -> tuple["Evaluator", "Evaluator"]:
+    def with_central_draw(self) -> tuple[Evaluator, Evaluator]:
         """Return these draws followed by one more, and that one alone.
 
         It is their mean, unless weights can swap places, as a network's can.

@@ -67,7 +67,8 @@ class _Group:
     def densities(self, group: int) -> tuple[Array, Array]:
         """Return its log likelihood in each draw, with its own effects integrated and as drawn."""
         mixture, size = self._mixture, len(self._places)
-        fitted, slope, curvature = np.zeros(len(mixture)), 0.0, 0.0
+        fitted, curvature = np.zeros(len(mixture)), np.zeros((size, size))
+        slope = np.zeros((size, len(mixture)))
         for part, block, loadings in (blocks := self._blocks()):
             predictors = mixture.predictors(block)
             fitted += self._total(block, predictors)

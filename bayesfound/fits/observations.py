@@ -24,7 +24,7 @@ class Observations:
     labels: pd.Index
 
     @classmethod
-    def of(cls, response: Response, table: Table) -> "Observations":
+    def of(cls, response: Response, table: Table) -> Observations:
         counts = response.counts(table)
         copies = np.ceil(counts).astype(int)
         limits.check_array(

@@ -1,7 +1,6 @@
 """Pareto-smoothed leave-one-out, by ArviZ, without ever holding a draws × rows array."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -116,26 +115,21 @@ def pareto_smoothed(mixture: Mixture, efficiency: float, positions: Array) -> Le
 
 def psis_result(scores: "xr.DataArray", fitted: float, pareto_k: Array, draws: int) -> "ELPDData":
     """Return ArviZ's result for these held-out scores, of observations or of groups."""
-    import arviz_stats
-    import xarray as xr
+    from arviz_stats.utils import ELPDDataLOO
 
-    # ArviZ's result class differs between versions, so let it make one and fill that in.
-    noise = np.random.default_rng(0).normal(size=(1, draws, 2))
-    stand_in = xr.Dataset({"y": (("chain", "draw", "row"), noise)})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        template = arviz_stats.loo(xr.DataTree.from_dict({"log_likelihood": stand_in}), reff=1.0)
+    good_k = min(1 - 1 / np.log10(draws), 0.7)  # Vehtari et al. (2024).
     unit = "group" if scores.dims == ("group",) else "observation"
-    if unreliable := int((pareto_k > template.good_k).sum()):
+    if unreliable := int((pareto_k > good_k).sum()):
         warn(
             f"Leave-one-out is unreliable for {counted(unreliable, unit)} with Pareto k above "
-            f"{template.good_k:.2f}. They sway the fit: see pareto_k, and "
+            f"{good_k:.2f}. They sway the fit: see pareto_k, and "
             + ("refit without each to score it." if unit == "group" else "check them.")
         )
-    return replace(
-        template,
+    return ELPDDataLOO(
         **summed(scores, fitted),
+        n_samples=draws,
+        scale="log",
+        good_k=good_k,
         pareto_k=scores.copy(data=pareto_k),
         warning=bool(unreliable),
-        log_weights=None,
     )

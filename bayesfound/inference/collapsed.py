@@ -32,9 +32,7 @@ class Trial:
     log_weights: Array
 
     @classmethod
-    def run(
-        cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
-    ) -> "Trial":
+    def run(cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Trial:
         thetas = proposal.sample(rng, count)
         density = target.evaluate(thetas)[0]
         return cls(proposal, thetas, density, density - proposal.log_density(thetas))

@@ -37,7 +37,7 @@ class Draws:
         density: Array,
         acceptance: Array,
         local: Array | None = None,
-    ) -> "Draws":
+    ) -> Draws:
         """Split arrays that hold one chain after another."""
 
         def by_chain(values: Array) -> Array:
@@ -67,7 +67,7 @@ class Mixing:
     total: int
 
     @classmethod
-    def of(cls, diverging: Array, watched: Mapping[str, Array]) -> "Mixing":
+    def of(cls, diverging: Array, watched: Mapping[str, Array]) -> Mixing:
         names = list(watched)
         bulk, tail, r_hat = convergence(np.stack(list(watched.values())))
         ess, r_hat = np.nan_to_num(np.minimum(bulk, tail)), np.nan_to_num(r_hat, nan=np.inf)
@@ -81,7 +81,7 @@ class Mixing:
             diverging.size,
         )
 
-    def with_worst_of(self, watched: Mapping[str, Array]) -> "Mixing":
+    def with_worst_of(self, watched: Mapping[str, Array]) -> Mixing:
         both = self, Mixing.of(np.zeros(0), watched)
         least, most = min(both, key=attrgetter("ess")), max(both, key=attrgetter("r_hat"))
         return replace(

@@ -248,7 +248,7 @@ class _Solver:
 
         def added_to(matrix: Bordered, row_weights: Array) -> Bordered:
             gram = columns.gram(row_weights[None, None], spec.size, spec.last)
-            return Bordered(*map(np.add, matrix, gram))
+            return Bordered(*map(np.add, matrix, gram, strict=True))
 
         loss = Kinks(
             corners.targets - columns.predictors(self._mean)[0],

@@ -84,7 +84,7 @@ class Laplace:
         self._secant: tuple[Local, Array] | None = None
 
     @cached_property
-    def of_sample(self) -> "Laplace | None":
+    def of_sample(self) -> Laplace | None:
         """The same method on a sample, if the rows are many."""
         spec = self.axes.spec
         count = max(_SAMPLED_ROWS, 20 * spec.dense_size, min(len(spec.rows) // 32, 2**18))

@@ -84,7 +84,7 @@ class Likelihood:
         self.data = np.stack([response.observed(rows), response.precisions(rows), powers])
         self._tiles = slices(len(rows), LARGE_TILE_ROWS)
 
-    def with_columns(self, columns: Columns) -> "Likelihood":
+    def with_columns(self, columns: Columns) -> Likelihood:
         """Return a view for `expand` and `gram` on other columns of the same rows."""
         view = copy.copy(self)
         view.columns, view._data_tiles = columns, self._data_tiles

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import Result, Table
+from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.likelihood import Derivatives, Likelihood
@@ -60,7 +60,7 @@ class Passes:
         """All the rows at once, in memory."""
         return Likelihood(self.spec, self.family)
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[Likelihood], Result],
         merge: Callable[[Result, Result], Result] = added,
@@ -144,7 +144,7 @@ class PassesOver(Passes):
         super().__init__(likelihood.spec, likelihood.family)
         self.whole = likelihood
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[Likelihood], Result],
         merge: Callable[[Result, Result], Result] = added,

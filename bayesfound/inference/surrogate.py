@@ -74,7 +74,7 @@ class Surrogate(Target):
             density += self._smoothed.totals(anchors, distinct)[places]
         return density, misfit, draws
 
-    def propose(self, proposal: Proposal, count: int, rng: np.random.Generator) -> "Proposed":
+    def propose(self, proposal: Proposal, count: int, rng: np.random.Generator) -> Proposed:
         """Draw θ, and the coefficients given θ with a t's tails, so that weights stay bounded."""
         thetas, size = proposal.sample(rng, count), self.spec.size
         freedom = 4 * size + 2
@@ -108,11 +108,11 @@ class Proposed:
     def efficiency(self) -> float:
         return efficiency(self.log_weights) if np.isfinite(self.log_weights).any() else 0.0
 
-    def take(self, rows: Array) -> "Proposed":
+    def take(self, rows: Array) -> Proposed:
         return Proposed(*(values[rows] for values in vars(self).values()))
 
     @classmethod
-    def joined(cls, parts: list["Proposed"], axis: int = 0) -> "Proposed":
+    def joined(cls, parts: list[Proposed], axis: int = 0) -> Proposed:
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.concatenate(values, axis) for values in fields))
 

@@ -78,13 +78,13 @@ class Problem:
         point = self.offset + theta @ self.spread
         return self.log_likelihood(self.mean + x, point[1 : 1 + self.parameters])
 
-    def frame(self, theta: AnyArray, precision: Precision) -> "Frame":
+    def frame(self, theta: AnyArray, precision: Precision) -> Frame:
         log_noise = self.offset[0] + theta @ self.spread[:, 0]
         factor = precision.added_to(self.gram, jnp.exp(2 * log_noise)).factor()
         log_volume = len(self.mean) * log_noise - factor.log_determinant / 2
         return Frame(factor, factor.forward(self.moment), jnp.exp(log_noise), log_volume)
 
-    def locate(self, state: "State") -> tuple["Frame", AnyArray]:
+    def locate(self, state: State) -> tuple[Frame, AnyArray]:
         """Return a state's frame, and its coefficients as that frame's z."""
         precision = self.prior(state.theta, state.log_local)[0]
         frame = self.frame(state.theta, precision)

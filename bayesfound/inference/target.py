@@ -32,7 +32,7 @@ class Local:
     hessian: Array
 
     @classmethod
-    def impossible(cls, point: Array) -> "Local":
+    def impossible(cls, point: Array) -> Local:
         return cls(point, -np.inf, np.zeros_like(point), np.eye(len(point)))
 
 
@@ -63,7 +63,7 @@ class Target:
     def anchor(self) -> Array:
         return self._given.anchor
 
-    def with_priors(self, mean: Array, precision: Array) -> "Target":
+    def with_priors(self, mean: Array, precision: Array) -> Target:
         return Target(self.axes, self._given, (mean, precision))
 
     def with_noise(self, direction: Array, centre: Array) -> Self:
@@ -73,7 +73,7 @@ class Target:
         target.spread = np.column_stack([direction, self.axes.spread])
         return target
 
-    def reweighted(self, factors: Array) -> "Target":
+    def reweighted(self, factors: Array) -> Target:
         """Multiply each penalised coordinate's prior precision by a factor."""
         target = self.with_priors(self.mean, self.precision)
         target.offset, target.spread = self.offset, self.spread

@@ -141,7 +141,7 @@ class _Search:
             with computing(linear.dense_size):
                 edf = mode.target.degrees_of_freedom(mode.target.conditional(mode.local.point))
             own = (each for each in self._outline.flexible if each.scale == linear.width_scales[j])
-            counts += [np.sum(edf[linear.labels == each.label] > _SEEN) for each in own]
+            counts += [int(np.sum(edf[linear.labels == each.label] > _SEEN)) for each in own]
         return int(1.25 * max(counts))
 
     def _scores(self, point: Array, j: int, at: float, most: int | None) -> tuple[float, float]:

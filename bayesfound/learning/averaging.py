@@ -111,7 +111,9 @@ class Average(Forecaster):
         if is_indicator:
             return summary_frame(indicator_summary(mean.clip(0, 1), prob), index, classes)
         # Their own sds are exact, and serve unless a fit has none or is of another quantity.
-        is_plain = all(map(np.array_equal, map(np.nan_to_num, means), np.nan_to_num(restated)))
+        is_plain = all(
+            map(np.array_equal, map(np.nan_to_num, means), np.nan_to_num(restated), strict=True)
+        )
         is_plain = is_plain and np.array_equal(np.isnan(means), np.isnan(sds))
         if is_plain and len(tables) == 1:
             return tables[0]

@@ -32,7 +32,7 @@ def local(
     kernel: str = "gaussian",
     event: object = None,
     missing: str = "drop",
-) -> "LocalFit":
+) -> LocalFit:
     """Predict at x₀ by the b₀ that minimises Σ K(‖(xᵢ − x₀)/bandwidth‖)·(yᵢ − b₀ − bᵀ(xᵢ − x₀))².
 
     Parameters
@@ -119,7 +119,7 @@ class LocalFit(Smoother):
         settings = {"bandwidth": self._bandwidth, "degree": self.degree, "kernel": self.kernel}
         return {"sample": self._sample, **settings}
 
-    def _refitted(self, sample: Sample) -> "LocalFit":
+    def _refitted(self, sample: Sample) -> LocalFit:
         return LocalFit(sample, self._bandwidth, self.degree, self.kernel)
 
     def _describe(self) -> str:

@@ -33,7 +33,7 @@ def knn(
     metric: str = "euclidean",
     event: object = None,
     missing: str = "drop",
-) -> "Neighbours":
+) -> Neighbours:
     """Predict by the mean of the `k` nearest rows' responses, or for labels by their vote.
 
     Parameters
@@ -114,7 +114,7 @@ class Neighbours(Smoother):
     def stored(self) -> dict[str, object]:
         return {"sample": self._sample, "weights": self._weights, "metric": self.metric}
 
-    def _refitted(self, sample: Sample) -> "Neighbours":
+    def _refitted(self, sample: Sample) -> Neighbours:
         return Neighbours(sample, self._weights, self.metric)
 
     def _describe(self) -> str:

@@ -39,7 +39,7 @@ class Sample:
     picks_by_rank: bool = False  # Fits saved before 0.6 picked rows by a hash of their values.
 
     @classmethod
-    def read(cls, formula: object, data: object, event: object, missing: str) -> "Sample":
+    def read(cls, formula: object, data: object, event: object, missing: str) -> Sample:
         require_choice("missing", missing, ("drop", "error"))
         if not isinstance(formula, str):
             raise BayesfoundError(

@@ -59,7 +59,7 @@ class Smoother(Forecaster):
         """Return the weight that each of these training rows has in its own fitted value."""
 
     @abstractmethod
-    def _refitted(self, sample: Sample) -> "Smoother":
+    def _refitted(self, sample: Sample) -> Smoother:
         """Return the fit to other rows, with the same amount of smoothing."""
 
     def _check_reach(self, points: Array, index: pd.Index) -> None:

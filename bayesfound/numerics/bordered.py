@@ -23,7 +23,7 @@ class Bordered(NamedTuple):
     blocks: AnyArray  # (q, q, G)
 
     @classmethod
-    def of(cls, dense: Array) -> "Bordered":
+    def of(cls, dense: Array) -> Bordered:
         return cls(dense, np.zeros((0, len(dense))), np.zeros((1, 1, 0)))
 
     def times(self, x: AnyArray) -> AnyArray:
@@ -39,18 +39,18 @@ class Bordered(NamedTuple):
     def diagonal(self) -> Array:
         return np.append(np.diag(self.dense), np.einsum("iig->ig", self.blocks))
 
-    def plus_diagonal(self, diagonal: AnyArray) -> "Bordered":
+    def plus_diagonal(self, diagonal: AnyArray) -> Bordered:
         xp, size = namespace(diagonal, self.dense), len(self.dense)
         effects, _, levels = self.blocks.shape
         by_level = np.eye(effects)[:, :, None] * diagonal[size:].reshape(1, effects, levels)
         return Bordered(self.dense + xp.diag(diagonal[:size]), self.border, self.blocks + by_level)
 
-    def keeping(self, kept: Array) -> "Bordered":
+    def keeping(self, kept: Array) -> Bordered:
         """Return the matrix without the first r coordinates that the mask leaves out."""
         kept = kept[: len(self.dense)]
         return Bordered(self.dense[np.ix_(kept, kept)], self.border[:, kept], self.blocks)
 
-    def factor(self) -> "Factor":
+    def factor(self) -> Factor:
         """Factorise. The result holds NaN if the matrix is not positive definite."""
         xp = namespace(*self)
         inverse, log_pivots = _inverse_root(self.blocks)

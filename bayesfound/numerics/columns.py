@@ -32,7 +32,7 @@ class Columns:
     values: tuple[AnyArray, ...]  # (rows, effectsₖ)
 
     @classmethod
-    def joined(cls, parts: Iterable["Columns"], rows: int) -> "Columns":
+    def joined(cls, parts: Iterable[Columns], rows: int) -> Columns:
         """Stack parts with this many rows in all, without holding them twice."""
         whole: Any = None
         start = 0
@@ -53,17 +53,17 @@ class Columns:
         ends = accumulate((part.shape[1] for part in self.dense), initial=0)
         return [slice(*pair) for pair in pairwise(ends)]
 
-    def take(self, rows: slice | Array) -> "Columns":
+    def take(self, rows: slice | Array) -> Columns:
         return jax.tree.map(lambda array: array[rows], self)
 
-    def with_effects(self, k: int, places: Array, values: Array) -> "Columns":
+    def with_effects(self, k: int, places: Array, values: Array) -> Columns:
         return replace(
             self,
             places=(*self.places[:k], places, *self.places[k + 1 :]),
             values=(*self.values[:k], values, *self.values[k + 1 :]),
         )
 
-    def padded(self, rows: int) -> "Columns":
+    def padded(self, rows: int) -> Columns:
         return jax.tree.map(lambda array: padded(array, rows), self)
 
     def times(self, latent: AnyArray) -> AnyArray:

@@ -23,10 +23,10 @@ class Distinct:
     high: float
 
     @classmethod
-    def of(cls, values: Array) -> "Distinct":
+    def of(cls, values: Array) -> Distinct:
         return cls((values,), 0, values.min(), values.max())
 
-    def merged(self, other: "Distinct") -> "Distinct":
+    def merged(self, other: Distinct) -> Distinct:
         level = max(self.level, other.level)
         parts = tuple(
             part if each.level == level else _thinned(part, level)
@@ -41,7 +41,7 @@ class Distinct:
         own = self._compacted()
         return np.union1d(own.parts[0], [own.low, own.high]) if own.level else own.parts[0]
 
-    def _compacted(self) -> "Distinct":
+    def _compacted(self) -> Distinct:
         values, level = np.concatenate(self.parts), self.level
         values.sort()
         values = without_repeats(values)

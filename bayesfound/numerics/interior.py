@@ -27,7 +27,7 @@ class Kinks:
     added_to: Callable[[Bordered, Array], Bordered]
 
     @classmethod
-    def absolute(cls, costs: Array) -> "Kinks":
+    def absolute(cls, costs: Array) -> Kinks:
         """Return Σ costs·|β|, with a kink for each cost that is not zero."""
         kinked = np.flatnonzero(costs)
 
@@ -43,7 +43,7 @@ class Kinks:
             lambda matrix, weights: matrix.plus_diagonal(spread(weights)),
         )
 
-    def followed_by(self, other: "Kinks") -> "Kinks":
+    def followed_by(self, other: Kinks) -> Kinks:
         cut = len(self.targets)
         return Kinks(
             np.append(self.targets, other.targets),

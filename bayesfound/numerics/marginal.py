@@ -37,11 +37,11 @@ class Quadratic(NamedTuple):
     @classmethod
     def at(
         cls, anchor: Array, gram: AnyArray, slope: Array, height: float = 0.0, count: float = 0.0
-    ) -> "Quadratic":
+    ) -> Quadratic:
         moment = slope + gram.times(anchor)
         return cls(gram, moment, anchor, slope, np.float64(height), np.float64(count))
 
-    def about(self, origin: Array) -> "Quadratic":
+    def about(self, origin: Array) -> Quadratic:
         """Return the same function of β − `origin`."""
         return Quadratic.at(self.anchor - origin, self.gram, self.slope, self.height, self.count)
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, lru_cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,10 +18,7 @@ from tqdm.auto import tqdm
 
 from bayesfound.arrays import Array
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 PROGRESS_DELAY_SECONDS = 2.0
 # Narrower work is up to three times faster on one thread: NumPy and SciPy each have their own
 # BLAS, and one's threads spin while the other's work.
@@ -31,7 +28,9 @@ _show_progress = ContextVar("show_progress", default=True)
 _is_worker = ContextVar("is_worker", default=False)
 
 
-def compiled(function: Callable[..., Result], kept: int = _KEPT_KERNELS) -> Callable[..., Result]:
+def compiled[Result](
+    function: Callable[..., Result], kept: int = _KEPT_KERNELS
+) -> Callable[..., Result]:
     """Like `jax.jit`, which would keep megabytes of code for every shape that it ever met."""
 
     @lru_cache(kept)
@@ -123,7 +122,7 @@ def as_worker() -> Iterator[None]:
         _is_worker.reset(token)
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     task: str | None,
@@ -167,7 +166,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, "bayesfound")
 
 
-def added(left: Result, right: Result) -> Result:
+def added[Result](left: Result, right: Result) -> Result:
     """Add two pytrees of numbers."""
     return jax.tree.map(np.add, left, right)
 

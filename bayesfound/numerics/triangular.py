@@ -1,7 +1,5 @@
 """Upper-triangular factors."""
 
-from typing import cast
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ from bayesfound.arrays import AnyArray, Array
 
 def triangular_factor(columns: Array) -> Array:
     """Return the R of a QR decomposition, with no negative entry on its diagonal."""
-    return with_positive_diagonal(cast(Array, np.linalg.qr(columns, mode="r")))
+    return with_positive_diagonal(np.linalg.qr(columns, mode="r"))
 
 
 def with_positive_diagonal(factor: Array) -> Array:

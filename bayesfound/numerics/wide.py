@@ -20,10 +20,10 @@ class Wide(NamedTuple):
     def diagonal(self) -> AnyArray:
         return (self.rows**2).sum(axis=0) + self.ridge
 
-    def plus_diagonal(self, diagonal: AnyArray) -> "Wide":
+    def plus_diagonal(self, diagonal: AnyArray) -> Wide:
         return Wide(self.rows, self.ridge + diagonal)
 
-    def factor(self) -> "WideFactor":
+    def factor(self) -> WideFactor:
         sd, identity = self.ridge**-0.5, jnp.eye(len(self.rows))
         rows = self.rows * sd[None, :]
         root = jnp.linalg.cholesky(identity + rows @ rows.T, symmetrize_input=False)

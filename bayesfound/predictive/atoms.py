@@ -23,15 +23,15 @@ class Atoms:
     weights: Array  # (atoms,)
 
     @classmethod
-    def even(cls, values: Array) -> "Atoms":
+    def even(cls, values: Array) -> Atoms:
         return cls(values, np.full(values.shape[-1], 1 / values.shape[-1]))
 
     @classmethod
-    def mixed(cls, parts: Sequence["Atoms"], shares: Sequence[float]) -> "Atoms":
+    def mixed(cls, parts: Sequence[Atoms], shares: Sequence[float]) -> Atoms:
         weights = [share * part.weights for part, share in zip(parts, shares, strict=True)]
         return cls(np.concatenate([part.values for part in parts], -1), np.concatenate(weights))
 
-    def thinned(self, count: int) -> "Atoms":
+    def thinned(self, count: int) -> Atoms:
         return Atoms.even(self.quantiles(((np.arange(count) + 0.5) / count).tolist()))
 
     def quantiles(self, levels: Sequence[float]) -> Array:

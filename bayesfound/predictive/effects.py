@@ -31,7 +31,7 @@ class Curves:
     draws: Array
     freedom: float = np.inf
 
-    def combined(self, weights: Any) -> "Curves":
+    def combined(self, weights: Any) -> Curves:
         def apply(values: Array) -> Array:
             return np.array([weights @ own for own in values])
 

@@ -28,7 +28,7 @@ class Domain:
     freq_weights: str | None = None
 
     @classmethod
-    def of(cls, rows: Table, factors: Collection[str], freq_weights: str | None) -> "Domain":
+    def of(cls, rows: Table, factors: Collection[str], freq_weights: str | None) -> Domain:
         return cls(rows if isinstance(rows, Withheld) else rows.complete(), factors, freq_weights)
 
     def is_discrete(self, name: str) -> bool:
@@ -87,7 +87,7 @@ class Grid:
         by: Sequence[str],
         held: Mapping[str, float],
         at: Mapping[str, Any],
-    ) -> "Grid":
+    ) -> Grid:
         """Cross the values of some columns. The first varies fastest, and is the last level."""
         lines = {name: domain.read(name, values, "at") for name, values in at.items()}
         fixed = {name: held[name] for name in held if name not in lines and name not in by}
@@ -115,7 +115,7 @@ class Grid:
         points = Table(values, types, pd.RangeIndex(size))
         return cls(index, points, sparse.eye_array(size, format="csr"))
 
-    def relative_to(self, reference: Mapping[str, Values], keeps_zeros: bool) -> "Grid":
+    def relative_to(self, reference: Mapping[str, Values], keeps_zeros: bool) -> Grid:
         """Subtract from each point the one that has these values instead."""
         size = len(self.points)
         moved = {name: value[np.zeros(size, int)] for name, value in reference.items()}
@@ -128,7 +128,7 @@ class Grid:
         both = sparse.hstack([weights, -weights], format="csr")
         return Grid(self.index[kept], _joined(self.points, others), both, True)._distinct()
 
-    def differentiated(self, name: str, order: int, seen: Array) -> "Grid":
+    def differentiated(self, name: str, order: int, seen: Array) -> Grid:
         """Take the derivative of the parabola through three close points, within `seen`'s range.
 
         Steps shrink toward 0, where a log or a root bends fastest.
@@ -156,7 +156,7 @@ class Grid:
         weights = self.weights @ sparse.hstack([sparse.diags_array(own) for own in stencil])
         return Grid(self.index, _joined(*sides), weights.tocsr(), True, order)
 
-    def _distinct(self) -> "Grid":
+    def _distinct(self) -> Grid:
         points, homes = self.points.distinct(self.points.columns)
         gather = sparse.csr_array((np.ones(len(homes)), (np.arange(len(homes)), homes)))
         return replace(self, points=points, weights=self.weights @ gather)

@@ -1,7 +1,7 @@
 """Losses, and the actions that minimise their expectation."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,8 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.predictive.atoms import Atoms
 
-Function: TypeAlias = Callable[[Any, Any], Any]
-Loss: TypeAlias = str | pd.DataFrame | Function
+type Function = Callable[[Any, Any], Any]
+type Loss = str | pd.DataFrame | Function
 
 NAMED: dict[str, Function] = {
     "squared": lambda truth, action: (truth - action) ** 2,
@@ -42,7 +42,7 @@ def takes_arrays(loss: Loss) -> bool:
     try:
         with np.errstate(all="ignore"):
             return isinstance(loss, str) or np.shape(loss(probe, probe[::-1])) == probe.shape
-    except (TypeError, ValueError, LookupError):  # As `if truth > action` raises for arrays.
+    except TypeError, ValueError, LookupError:  # As `if truth > action` raises for arrays.
         return False
 
 

@@ -39,7 +39,7 @@ class Mixture:
         """The family's free parameters, shape (F, draws)."""
         return self.scales[:, : len(self.spec.family.free)].T.copy()
 
-    def thinned(self, count: int) -> "Mixture":
+    def thinned(self, count: int) -> Mixture:
         kept = np.unique(np.linspace(0, len(self) - 1, count).astype(int))
         return replace(self, latent=self.latent[kept], scales=self.scales[kept])
 

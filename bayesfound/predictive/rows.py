@@ -43,7 +43,7 @@ class RowBlock:
     @classmethod
     def of(
         cls, spec: Spec, table: Table, positions: Array, exclude: frozenset[str], groups: str
-    ) -> "RowBlock":
+    ) -> RowBlock:
         fresh = []
         for term in spec.pooled if groups != "zero" else ():
             if term.label in exclude:
@@ -75,7 +75,7 @@ class Rows:
         noise: bool = False,
         response: bool = False,
         counts: bool = False,
-    ) -> "Rows":
+    ) -> Rows:
         """Read what the predictors need, and if asked the precisions, response or frequencies."""
         labels, own = frozenset(exclude), spec.response
         if data is None:

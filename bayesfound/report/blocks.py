@@ -28,7 +28,7 @@ class Picture:
     kind: ClassVar[str] = "picture"
 
     @classmethod
-    def of(cls, figure: Figure, caption: str) -> "Picture":
+    def of(cls, figure: Figure, caption: str) -> Picture:
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=_DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
         return cls(
@@ -56,7 +56,7 @@ class Rows:
         caption: str = "",
         flagged: pd.Series | None = None,
         is_numeric: bool = True,
-    ) -> "Rows":
+    ) -> Rows:
         flags = [False] * len(table) if flagged is None else flagged.tolist()
         rows = [
             (flag, [_cell(value) for value in row])

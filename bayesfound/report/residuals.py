@@ -52,7 +52,7 @@ def _draw_quantiles(axes: Axes, normal: Array) -> None:
 
 def _draw_calibration(axes: Axes, outcomes: Array, chances: Array) -> None:
     axes.axline((0, 0), slope=1, color=GREY, zorder=0)
-    for own in map(calibration, outcomes, chances):
+    for own in map(calibration, outcomes, chances, strict=True):
         weights, expected, seen, variances = own[own[:, 0] >= 3].T
         errors = 2 * np.sqrt(variances) / weights
         axes.errorbar(

@@ -56,8 +56,8 @@ def plot_replicates(sites: Sequence[tuple[str, Array, Array]]) -> Figure:
                 low - reach, high + reach, int(np.clip(len(observed) ** 0.5, 8, 40)) + 1
             )
             if is_whole:
-                step, low = np.ceil((high - low + 1) / 40), min(observed.min(), max(0, low - 1))
-                edges = np.arange(np.floor(low) - 0.5, high + step, step)
+                step, least = np.ceil((high - low + 1) / 40), min(observed.min(), max(0, low - 1))
+                edges = np.arange(np.floor(least) - 0.5, high + step, step)
             counts = np.array([np.histogram(own, edges)[0] for own in simulated])
             lower, upper = np.quantile(counts, [0.025, 0.975], axis=0)
             axes.stairs(upper, edges, baseline=lower, fill=True, alpha=0.35, label="simulated, 95%")

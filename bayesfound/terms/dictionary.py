@@ -32,7 +32,7 @@ class Space:
     unit: Array
 
     @classmethod
-    def learn(cls, call: Call, training: Training) -> "Space":
+    def learn(cls, call: Call, training: Training) -> Space:
         """Return the space in which every column that varies has mean 0 and variance 1.
 
         Far outliers are pulled in for that, or one of them would shrink the rest to a point.

@@ -36,7 +36,7 @@ class Levels:
     values: pd.Index
 
     @classmethod
-    def found_in(cls, expression: Expression, table: Table) -> "Levels":
+    def found_in(cls, expression: Expression, table: Table) -> Levels:
         observed = evaluate(expression, table.take(slice(1)))
 
         def keys(part: Table) -> Array:
@@ -50,7 +50,7 @@ class Levels:
         return cls(expression, pd.Index(found).astype(_level_type(expression, table, observed)))
 
     @classmethod
-    def learn(cls, expression: Expression, table: Table) -> "Levels":
+    def learn(cls, expression: Expression, table: Table) -> Levels:
         """Return the levels, which must be few enough to have a column each."""
         name, values = expression.text, cls.found_in(expression, table).values
         remedy = (

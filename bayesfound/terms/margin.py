@@ -30,7 +30,7 @@ class Margin:
     @classmethod
     def learn(
         cls, call: Call, x: Expression, table: Table, k: object, default: int, period: object
-    ) -> "Margin":
+    ) -> Margin:
         """Put knots at evenly spaced quantiles of the distinct values."""
         if cyclic := period is not None:
             lower, upper = _period(call, period)
