@@ -1,7 +1,7 @@
 """Learning the response and each formula's `Design` from a table."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from bayesfound.terms import TERM_CALLS, TERMS
 from bayesfound.terms.base import Term, Training, label_of
 from bayesfound.terms.groups import Grouping, learn_grouping
 from bayesfound.terms.linear import learn_linear
+from bayesfound.terms.smooth import missing_main_effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,9 @@ def assemble(
     columns: tuple[str | None, str | None, str | None],
     event: object,
     missing: str,
+    flat: Collection[str],
 ) -> Assembled:
-    """`columns` names the trials, the frequency weights and the variance weights."""
+    """`columns` names the trials and the two kinds of weights, and `flat` what has flat priors."""
     main, *others = (parse_formula(text, TERM_CALLS) for text in texts)
     family = replace(family, modelled=_modelled(others, family))
     formulas = [main, *(replace(other, response=main.response) for other in others)]
@@ -62,7 +64,7 @@ def assemble(
     table, observed = training.table, expanded[0][0]
     if family.has_corner:
         table = table.loaded_for(f"The {family.name} family")
-    training = replace(training, table=table, freq_weights=columns[1])
+    training = replace(training, table=table, freq_weights=columns[1], flat=flat)
     response = Response(training.freeze(observed), family, *columns).learned(table, event)
     designs = tuple(
         learn_design(formula, intercept, listed, training)
@@ -122,6 +124,7 @@ def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
 def learn_design(
     formula: Formula, intercept: bool, products: list[Product], training: Training
 ) -> Design:
+    products = sorted([*products, *missing_main_effects(products, training)], key=len)
     training = replace(training, factors=tuple(f for product in products for f in product))
     calls = _term_calls(formula, products)
     plain = [product for i, product in enumerate(products) if i not in calls]

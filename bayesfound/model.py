@@ -37,6 +37,7 @@ from bayesfound.numerics.runtime import computing, quietly
 from bayesfound.parameters import build_spec
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
+from bayesfound.priors import flat_names
 from bayesfound.program import run_program
 from bayesfound.spec import Spec
 from bayesfound.terms.dictionary import Nonlinear
@@ -100,7 +101,9 @@ class Model:
             )
         with computing(0, progress):
             columns = trials, freq_weights, var_weights
-            assembled = assemble(formulas, data, distribution, columns, event, missing)
+            assembled = assemble(
+                formulas, data, distribution, columns, event, missing, flat_names(priors)
+            )
         priors = dict(priors) if isinstance(priors, Mapping) else priors
         self._prepare = partial(_prepare, assembled, priors, progress)
         self._prepared: tuple[Spec, Array | None] | None = None

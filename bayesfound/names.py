@@ -11,7 +11,9 @@ def resolve(name: object, known: Mapping[str, str], argument: str) -> str:
     if isinstance(name, str):
         if name in known:
             return known[name]
-        matches = {target for key, target in known.items() if _plain(key) == _plain(name)}
+        matches = {
+            target for key, target in known.items() if without_spaces(key) == without_spaces(name)
+        }
         if len(matches) == 1:
             return matches.pop()
     targets = dict.fromkeys(known.values())
@@ -21,5 +23,5 @@ def resolve(name: object, known: Mapping[str, str], argument: str) -> str:
     )
 
 
-def _plain(name: str) -> str:
+def without_spaces(name: str) -> str:
     return re.sub(r"[\s`'\"]", "", name).replace("^", "**")

@@ -74,7 +74,7 @@ def build_spec(assembled: Assembled, priors: object) -> Spec:
         tuple(shrunk),
         tuple(pooled),
         {
-            predictor.named(penalty.label): penalty.lam
+            predictor.named(penalty.label): penalty.lam if penalty.is_plain else np.nan
             for predictor in predictors
             for _, block in predictor.blocks
             for penalty in block.penalties

@@ -211,6 +211,12 @@ class PriorChoices:
         return next((self._named[name] for name in spellings if name in self._named), self._rest)
 
 
+def flat_names(priors: object) -> list[str]:
+    """Return the names that the `priors` argument makes flat, before they can be checked."""
+    given = priors if isinstance(priors, Mapping) else {"*": priors}
+    return [str(name) for name, choice in given.items() if _is_word(choice, "flat", "jeffreys")]
+
+
 def fixed_at(value: float) -> Prior:
     return Prior("fixed", f"fixed at {value:g}", value=value)
 

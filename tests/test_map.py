@@ -151,11 +151,10 @@ def test_curves_by_factor_are_separate_splines_centred_in_each_level(mixed):
     assert list(fit.edf.index) == ["Intercept", "g", "s(count):g[no]", "s(count):g[yes]"]
 
 
-def test_curves_by_factor_ask_for_a_main_effect(mixed):
-    with pytest.warns(bf.BayesfoundWarning, match=r"Add '\+ f'"):
-        fit = flat("y ~ s(z, by=f, k=6)", mixed)
+def test_curves_by_factor_keep_each_levels_mean(mixed):
+    fitted = flat("y ~ s(z, by=f, k=6)", mixed).predict().estimate
 
-    np.testing.assert_allclose(fit.predict().estimate.groupby(mixed.f).mean(), mixed.y.mean())
+    np.testing.assert_allclose(*(each.groupby(mixed.f).mean() for each in (fitted, mixed.y)))
 
 
 def test_a_numeric_by_is_a_varying_coefficient(mixed):

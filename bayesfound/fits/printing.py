@@ -61,7 +61,7 @@ def smoothing_text(spec: Spec, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
         for name in [label, *(n for n in lam.index if n.startswith(f"{label}[") and n not in edf)]
         if name in penalised or name in lam
     ]
-    smoothing = {"edf": edf.map("{:.2f}".format), "lam": lam.map("{:.4g}".format)}
+    smoothing = {"edf": edf.map("{:.2f}".format), "lam": lam.dropna().map("{:.4g}".format)}
     return pd.DataFrame(smoothing).loc[labels].dropna(axis=1, how="all").fillna("")
 
 
@@ -116,7 +116,7 @@ def prior_lines(spec: Spec) -> list[tuple[str, str]]:
         if scale.prior:
             is_moved = i in centred and scale.name != scale.shown
             lines[scale.shown] = scale.prior.text + " at the columns' means" * is_moved
-    lines |= {name: f"lam = {lam:g}" for name, lam in spec.lams.items() if lam is not None}
+    lines |= {name: f"lam = {lam:g}" for name, lam in spec.lams.items() if not pd.isna(lam)}
     return list(lines.items())
 
 

@@ -52,15 +52,19 @@ class SplineBasis:
         )
 
 
-def roughness_basis(knots: Array, cyclic: bool) -> tuple[Array, Array]:
-    """Return splines fᵢ that vanish at both end knots, with ∫ fᵢ''fⱼ'' = δᵢⱼ.
+def roughness_basis(
+    knots: Array, cyclic: bool, weights: Array | None = None
+) -> tuple[Array, Array]:
+    """Return splines fᵢ that vanish at both end knots, with ∫ w·fᵢ''fⱼ'' = δᵢⱼ.
+
+    `weights` has w for each interval of a spline that is not cyclic; by default it is 1.
 
     They are built by integrating their second derivatives twice. The penalty on a spline's
     values has a condition number near h⁻³, which close knots make unusable; this has none.
     Both results have shape (k, k − 2).
     """
     widths = np.diff(knots)
-    free, gram, _ = _curvature_equations(widths, cyclic)
+    free, gram, _ = _curvature_equations(widths if weights is None else weights * widths, cyclic)
     orthonormal = invert(linalg.cholesky(gram))
     if cyclic:  # The slope must return to where it began: ∫ f'' = 0.
         orthonormal = orthonormal @ linalg.null_space(gram.sum(axis=0)[None] @ orthonormal)

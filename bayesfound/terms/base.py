@@ -1,6 +1,6 @@
 """The contract that every term meets."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ from bayesfound.arrays import AnyArray, Array
 from bayesfound.data.expressions import Call, Expression, constant, freeze
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.names import without_spaces
 from bayesfound.priors import Prior
 
 
@@ -25,6 +26,12 @@ class Training:
     table: Table
     freq_weights: str | None
     factors: tuple[Expression, ...]  # Of every term in the formula.
+    flat: Collection[str] = ()  # The names that were given flat priors, with "*" for the rest.
+
+    def is_flat(self, call: Call) -> bool:
+        """Whether this term, or its scale, was given a flat prior."""
+        own = without_spaces(label_of(call)).removesuffix(")")
+        return any(x in ("*", call.function) or own in without_spaces(x) for x in self.flat)
 
     def freeze(self, expression: Expression) -> Expression:
         return freeze(expression, self.table, self.freq_weights)
@@ -37,6 +44,7 @@ class Penalty:
     label: str
     lam: float | None
     weights: Array | float = 1.0
+    is_plain: bool = True  # Whether it is the J that a given `lam` would weigh.
 
 
 class Sparsity(Protocol):

@@ -10,6 +10,7 @@ from bayesfound.data.expressions import Call, Expression, distinct_values, numbe
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted, require_integer
 from bayesfound.numerics.distinct import without_repeats
+from bayesfound.numerics.tails import Asinh, evening_scale
 from bayesfound.storable import storable
 
 # As a share of the range. Closer knots would lose the slope between them to rounding.
@@ -19,19 +20,35 @@ _LEAST_KNOT_GAP = 1e-9
 @storable
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """`knots` are values of u = (x − lower) / span, which runs from 0 to 1."""
+    """`knots` are values of u = (x − lower) / span, which runs from 0 to 1.
+
+    On a long-tailed column, `weights` has the penalty's weight between each pair of knots.
+    """
 
     x: Expression
     lower: float
     span: float
     cyclic: bool
     knots: Array
+    weights: Array | None = None
 
     @classmethod
     def learn(
-        cls, call: Call, x: Expression, table: Table, k: object, default: int, period: object
+        cls,
+        call: Call,
+        x: Expression,
+        table: Table,
+        k: object,
+        default: int,
+        period: object,
+        may_adapt: bool,
     ) -> Margin:
-        """Put knots at evenly spaced quantiles of the distinct values."""
+        """Put knots at evenly spaced quantiles of the distinct values.
+
+        A long tail would get too few of them, and one weight for all of f''² would leave the bulk
+        of the rows a straight line. If it `may_adapt`, the penalty is ∫(h²f'')² dt instead, where
+        t is the scale on which the column is even, and h = dx/dt.
+        """
         if cyclic := period is not None:
             lower, upper = _period(call, period)
             span = float(upper - lower)
@@ -41,17 +58,21 @@ class Margin:
             values = distinct_values(x, table)
             lower, span = values[0], float(values[-1] - values[0]) or 1.0
             distinct = without_repeats((values - lower) / span)
-        knots = _quantile_knots(distinct, _knot_count(call, k, default, len(distinct)))
+        count = _knot_count(call, k, default, len(distinct))
+        scale = evening_scale(distinct) if may_adapt and not cyclic else None
+        knots = _quantile_knots(distinct, count, scale if count < len(distinct) else None)
         if len(knots) < 3:
             raise BayesfoundError(
                 f"{call.text} needs 3 distinct values of {x.text}, and the data has {len(knots)}. "
                 f"Use {x.text} as a linear term."
             )
-        return cls(x, float(lower), span, cyclic, knots)
+        weights = scale and (np.diff(knots) / np.diff(scale(knots))) ** 3
+        return cls(x, float(lower), span, cyclic, knots, weights)
 
     @property
     def description(self) -> str:
-        return f"{'cyclic' if self.cyclic else 'natural'} cubic spline, {len(self.knots)} knots"
+        spline = f"{'cyclic' if self.cyclic else 'natural'} cubic spline, {len(self.knots)} knots"
+        return spline + ", penalty weighted for a long tail" * (self.weights is not None)
 
     def inputs(self, table: Table) -> Array:
         return self.to_unit(numbers(self.x, table))
@@ -85,12 +106,15 @@ def _knot_count(call: Call, k: object, default: int, distinct: int) -> int:
     return min(count, distinct)
 
 
-def _quantile_knots(distinct: Array, count: int) -> Array:
-    """Return evenly spaced quantiles of sorted values."""
+def _quantile_knots(distinct: Array, count: int, scale: Asinh | None) -> Array:
+    """Return evenly spaced quantiles of sorted values, moved halfway to even steps on `scale`."""
     position = np.linspace(0, len(distinct) - 1, count)
     below = position.astype(int)
     above = np.minimum(below + 1, len(distinct) - 1)
     knots = distinct[below] + (position - below) * (distinct[above] - distinct[below])
+    if scale:
+        even = np.linspace(*scale(distinct[[0, -1]]), count)
+        knots[1:-1] = scale.inverse((scale(knots) + even) / 2)[1:-1]
     knots = knots[np.append(True, np.diff(knots) > _LEAST_KNOT_GAP)]
     knots[-1] = distinct[-1]
     return knots

@@ -1,6 +1,6 @@
 """``s(x)``: a cubic spline whose roughness, J = ∫ f''² dx, is penalised."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from bayesfound import limits
 from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Column, Expression, columns_in, numbers
+from bayesfound.data.expressions import Call, Column, Expression, columns_in, constant, numbers
+from bayesfound.data.formula import GROUP, Product
+from bayesfound.data.functions import ELEMENTWISE, LEARNED
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, warn
+from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.splines import SplineBasis, cardinal_basis, roughness_basis
 from bayesfound.storable import storable
 from bayesfound.terms.base import (
@@ -18,6 +20,7 @@ from bayesfound.terms.base import (
     Penalty,
     Training,
     check_lam,
+    label_of,
     options,
     orthogonalising,
 )
@@ -34,7 +37,8 @@ _MANY_SMOOTHS = 5
 class Smooth:
     """A natural or cyclic cubic spline in the margin's u, which runs from 0 to 1.
 
-    The columns of each curve are 1, then u unless it is cyclic, then k − 2 curved ones.
+    The columns of each curve are 1, then u unless it is cyclic, then k − 2 curved ones. If it
+    `is_difference`, the first level has no curve, and the others' are relative to that level.
     """
 
     label: str
@@ -43,6 +47,7 @@ class Smooth:
     by: Expression | Levels | None
     lam: float | None
     basis: SplineBasis
+    is_difference: bool = False
 
     names: ClassVar[tuple[str, ...]] = ()
 
@@ -57,7 +62,12 @@ class Smooth:
     @property
     def description(self) -> str:
         shape = self.margin.description
-        return f"{shape}, for each of {self.basis.levels} levels" if self.basis.levels else shape
+        if not self.basis.levels:
+            return shape
+        return (
+            f"{shape}, for each of {self.basis.levels} levels"
+            + " but the first" * self.is_difference
+        )
 
     def inputs(self, table: Table) -> Array:
         inputs = np.ones((2, len(table)))
@@ -74,6 +84,7 @@ class Smooth:
         return [
             block
             for i, level in enumerate(self.by.values)
+            if i or not self.is_difference
             for block in self._curve_blocks(f"{self.label}[{level}]", root, i * size, False)
         ]
 
@@ -86,7 +97,8 @@ class Smooth:
         # J in x is J in u over span³. With lam=0 the size of the columns is arbitrary.
         curved = embedded[:, unpenalised:] * (self.margin.span**1.5 if self.lam != 0 else 1)
         straight = embedded[:, int(not offers_constant) : unpenalised]
-        return [Block(label, straight), Block(label, curved, (Penalty(label, self.lam),))]
+        penalty = Penalty(label, self.lam, is_plain=self.margin.weights is None)
+        return [Block(label, straight), Block(label, curved, (penalty,))]
 
     @property
     def held(self) -> Mapping[str, float]:
@@ -112,34 +124,76 @@ def learn_smooth(call: Call, training: Training) -> Smooth:
     label, by = f"s({x.text})", given["by"]
     if by is not None:
         label, by = f"{label}:{by.text}", training.freeze(by)
-        if is_categorical(by, table) or is_boolean(by, table):
-            by = Levels.learn(by, table)
-            _check_main_effect(call, by.expression, training)
+        by = Levels.learn(by, table) if _has_levels(by, table) else by
     levels = len(by.values) if isinstance(by, Levels) else 0
 
     many = sum(map(_is_smooth, training.factors)) > _MANY_SMOOTHS
     default = DEFAULT_KNOTS_AMONG_MANY if many else DEFAULT_KNOTS
-    margin = Margin.learn(call, x, table, given["k"], default, given["period"])
+    lam = check_lam(call, given["lam"])
+    may_adapt = lam is None and not training.is_flat(call)
+    margin = Margin.learn(call, x, table, given["k"], default, given["period"], may_adapt)
     knots, cyclic = margin.knots, margin.cyclic
     limits.check_columns(len(knots) * max(1, levels), call.text, "Give a smaller k.")
 
-    lam = check_lam(call, given["lam"])
-    at_knots, curvatures = (cardinal_basis if lam == 0 else roughness_basis)(knots, cyclic)
+    at_knots, curvatures = (
+        cardinal_basis(knots, cyclic)
+        if lam == 0
+        else roughness_basis(knots, cyclic, margin.weights)
+    )
     straight = np.vander(knots, 1 if cyclic else 2, increasing=True)
     basis = SplineBasis(
         knots, np.hstack([straight, at_knots]), np.hstack([0 * straight, curvatures]), levels
     )
-    return Smooth(label, columns_in(call), margin, by, lam, basis)
+    is_difference = levels > 1 and _is_ordered(given["by"], table) and _has_common(call, training)
+    return Smooth(label, columns_in(call), margin, by, lam, basis, is_difference)
+
+
+def missing_main_effects(products: Sequence[Product], training: Training) -> list[Product]:
+    """Return the factor of each ``by=`` whose levels' means no term of the formula carries.
+
+    Each level's curve is centred, so without it they would all share one mean.
+    """
+    table, missing = training.table, dict[frozenset[str], Product]()
+    for call in (product[0] for product in products if _is_smooth(product[0])):
+        by = call.keywords.get("by") if isinstance(call, Call) else None
+        if by and (names := frozenset(columns_in(by))) and _has_levels(training.freeze(by), table):
+            missing.setdefault(names, (by,))
+    related = (each for each in products if any(x <= set(columns_in(*each)) for x in missing))
+    carried = [_with_means(product, training) for product in related]
+    return [by for names, by in missing.items() if not any(names <= own for own in carried)]
+
+
+def _with_means(product: Product, training: Training) -> set[str]:
+    """Return the columns to each of whose levels this term gives a mean."""
+    match product:
+        case (Call(function="offset" | "s" | "te" | "ti"),):
+            return set()
+        case (Call() as call,) if call.function == GROUP:
+            has_intercept = constant(call.keywords["intercept"], call.text)
+            return set(columns_in(*call.arguments)) if has_intercept else set()
+        case (Call() as call,) if call.function not in ("C", *ELEMENTWISE, *LEARNED, "I"):
+            return set(columns_in(call))  # Shrunken columns and kernels keep every level.
+        case (Column(name) as column,):  # A line through two values gives each its mean.
+            table = training.table
+            if _has_levels(column, table) or len(Levels.found_in(column, table).values) == 2:
+                return {name}
+    has_levels = all(_has_levels(training.freeze(each), training.table) for each in product)
+    return set(columns_in(*product)) if has_levels else set()
 
 
 def _is_smooth(factor: Expression) -> bool:
     return isinstance(factor, Call) and factor.function == "s"
 
 
-def _check_main_effect(call: Call, by: Expression, training: Training) -> None:
-    elsewhere = columns_in(*(factor for factor in training.factors if not _is_smooth(factor)))
-    if not set(columns_in(by)).issubset(elsewhere):
-        warn(
-            f"Each curve of {call.text} is centred, so the model gives every level the same mean. "
-            f"Add '+ {by.text}' to let the levels differ."
-        )
+def _has_levels(expression: Expression, table: Table) -> bool:
+    return is_categorical(expression, table) or is_boolean(expression, table)
+
+
+def _is_ordered(by: Expression, table: Table) -> bool:
+    return is_categorical(by, table) and all(table.types[x].is_ordered for x in columns_in(by))
+
+
+def _has_common(call: Call, training: Training) -> bool:
+    """Whether the formula also has a smooth of this column for all the rows."""
+    others = (each for each in training.factors if isinstance(each, Call) and _is_smooth(each))
+    return any("by" not in each.keywords and label_of(each) == label_of(call) for each in others)

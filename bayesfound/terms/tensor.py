@@ -79,8 +79,9 @@ class Tensor:
         free, rough = np.flatnonzero(~penalised), np.flatnonzero(penalised & allowed)
         order = np.append(free, rough)
         transform = np.eye(self.width)[:, order] @ orthogonalising(root[:, order], len(free))
+        is_plain = all(margin.weights is None for margin in self.margins)
         penalties = tuple(
-            Penalty(f"{self.label}[{margin.x.text}]", lam, weights[rough])
+            Penalty(f"{self.label}[{margin.x.text}]", lam, weights[rough], is_plain)
             for margin, lam, weights in zip(self.margins, self.lams, self.roughness, strict=True)
         )
         straight, curved = np.hsplit(transform, [len(free)])
@@ -96,8 +97,9 @@ def learn_tensor(call: Call, training: Training) -> Tensor:
         )
     ks, lams, periods = (_by_margin(call, name, value) for name, value in given.items())
     default = DEFAULT_KNOTS.get(count, _DEFAULT_KNOTS_BEYOND)
+    may_adapt = all(lam is None for lam in lams) and not training.is_flat(call)
     margins = tuple(
-        Margin.learn(call, training.freeze(x), training.table, k, default, period)
+        Margin.learn(call, training.freeze(x), training.table, k, default, period, may_adapt)
         for x, k, period in zip(call.arguments, ks, periods, strict=True)
     )
     limits.check_columns(math.prod(len(m.knots) for m in margins), call.text, "Give a smaller k.")
@@ -132,7 +134,7 @@ def _by_margin(call: Call, name: str, value: object) -> tuple[object, ...]:
 def _eigenbasis(margin: Margin, centring: Training | None) -> tuple[SplineBasis, Array]:
     """Return a margin's basis and each function's J, with mean zero over `centring` if given."""
     knots, free = margin.knots, 1 if margin.cyclic else 2
-    rough, curvatures = roughness_basis(knots, margin.cyclic)
+    rough, curvatures = roughness_basis(knots, margin.cyclic, margin.weights)
     values = np.hstack([np.vander(knots, free, increasing=True), rough])
     curvatures = np.pad(curvatures, [(0, 0), (free, 0)])
     if centring:
