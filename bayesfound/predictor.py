@@ -43,6 +43,16 @@ class Predictor:
     steps: Array | None = None
     parameter: str = ""
     label: str | None = None  # Of its class.
+    has_products: bool = True  # False if `factor` has only the columns' means and spreads.
+
+    def withheld(self) -> Predictor:
+        """Return it without the cross-products, from which a row can be read back.
+
+        The response's spread becomes that of its residuals, as in the last entry of R.
+        """
+        factor = np.diag(np.linalg.norm(self.factor[1:], axis=0))
+        factor[0], factor[-1, -1] = self.factor[0], self.factor[-1, -1]
+        return replace(self, factor=factor, has_products=False)
 
     def named(self, name: str) -> str:
         """Return the model-wide name of one of its terms or coefficients."""

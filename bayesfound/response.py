@@ -106,6 +106,10 @@ class Response:
         """Return how many observations each row stands for."""
         return read_weights(self.freq_weights, table)
 
+    def sizes(self, table: Table) -> Array:
+        """Return what each row counts for in an average: its frequency weight times its trials."""
+        return self.counts(table) * read_weights(self.trials, table)
+
     def count(self, table: Table) -> float:
         """Return how many observations all the rows stand for."""
         if self.freq_weights is None:

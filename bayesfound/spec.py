@@ -15,8 +15,9 @@ import pandas as pd
 from scipy import linalg
 
 from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.data.table import Table, Withheld
+from bayesfound.data.table import NEEDS_ROWS, Table, Withheld
 from bayesfound.design import INTERCEPT
+from bayesfound.errors import BayesfoundError
 from bayesfound.families.base import Family
 from bayesfound.layout import Layout, Unpenalised
 from bayesfound.names import resolve
@@ -35,7 +36,10 @@ WIDTH_LABEL = "default"
 @storable
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """`scales` lists the family's free parameters first. `lams` has each penalty's λ, if given."""
+    """`scales` lists the family's free parameters first.
+
+    `lams` has each penalty's λ if it was given, None if it is learned, and NaN if it has none.
+    """
 
     formulas: tuple[str, ...]
     response: Response
@@ -308,6 +312,8 @@ class Spec:
     def reduced(self) -> tuple[Array, Array]:
         """Return (Z, z) with ‖z − Z·latent‖² the weighted residual sum of squares, groups apart."""
         predictor, layout, _ = self.parts[0]
+        if not predictor.has_products:
+            raise BayesfoundError(NEEDS_ROWS)
         base = layout.base_weights.copy()
         base[0] -= predictor.origin
         columns, response = predictor.factor[:, :-1], predictor.factor[:, -1]
@@ -361,12 +367,14 @@ class Spec:
             sd[block.latent] = np.inf
         return sd
 
-    def with_learned_width(self, k: int, note: str) -> Spec:
-        """Make the width of one predictor's default coefficient prior a scale of its own."""
+    def with_learned_width(self, k: int, size: float, note: str) -> Spec:
+        """Make the width of one predictor's default coefficient prior a scale of its own.
+
+        `size` takes the place of the predictor's spread in that scale's prior.
+        """
         predictor, layout, run = self.parts[k]
         label, count = predictor.named(WIDTH_LABEL), len(layout.coordinates("default"))
-        typical = DEFAULT_WIDTH * predictor.spread
-        scale = Scale(f"tau[{label}]", half_t(predictor.spread), typical, "tau", label)
+        scale = Scale(f"tau[{label}]", half_t(size), DEFAULT_WIDTH * size, "tau", label)
         latent = slice(run.start, run.start + count)
         block = Shrunk(label, latent, (len(self.scales),), np.ones((1, count)))
         return replace(

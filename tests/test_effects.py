@@ -34,14 +34,16 @@ def test_a_column_gives_the_prediction_averaged_over_the_rows(curved, mixed, cou
     for fit, table in ((curved, mixed), (counted, responses)):
         expected = [summary(averaged(fit, table, z=z)) for z in (0.2, 0.7)]
 
-        np.testing.assert_allclose(fit.effect("z", at=[0.2, 0.7]), expected, rtol=1e-3)
+        found = fit.effect("z", at=[0.2, 0.7], groups="fitted")
+
+        np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
 def test_levels_are_subtracted_draw_by_draw(curved, mixed, counted, responses):
     for fit, table, (base, other) in ((curved, mixed, "uv"), (counted, responses, "ab")):
         gaps = averaged(fit, table, x=1.0, f=other) - averaged(fit, table, x=1.0, f=base)
 
-        found = fit.effect("x", at=[1.0], by="f", relative_to=base)
+        found = fit.effect("x", at=[1.0], by="f", relative_to=base, groups="fitted")
 
         np.testing.assert_allclose(found.loc[(other, 1.0)], summary(gaps), rtol=1e-3)
 
@@ -178,7 +180,7 @@ def test_rows_that_carry_the_mean_are_not_missed():
     table["y"] = rng.poisson(np.exp(log_mean))
     fit = bf.Model("y ~ x * z + (1|g) + offset(2 * e)", table, family="poisson").sample(seed=0)
 
-    for x, row in fit.effect("x").iloc[[10, 60]].iterrows():
+    for x, row in fit.effect("x", groups="fitted").iloc[[10, 60]].iterrows():
         draws = averaged(fit, table, x=x)
         assert abs(row["estimate"] - draws.mean()) < 0.1 * draws.std()
         assert row["sd"] == pytest.approx(draws.std(), rel=0.05)

@@ -132,6 +132,48 @@ def test_without_data_no_training_value_is_in_the_file(mixed, path):
                 method()
 
 
+def test_without_data_no_cross_product_is_in_the_file(mixed, path):
+    columns = mixed[["x", "a", "y"]].to_numpy()
+    factor = np.linalg.qr(columns - columns.mean(axis=0), mode="r")
+    products = np.abs([(factor.T @ factor)[np.triu_indices(3, 1)], factor[np.triu_indices(3, 1)]])
+
+    def found(data):
+        fit.save(path, data=data)
+        with xr.open_datatree(path) as tree:
+            stored = np.abs(tree["bayesfound"]["float64"].to_numpy())
+        return np.isclose(stored[:, None], products.ravel()[None], rtol=1e-9, atol=0).any()
+
+    for fit in (m := bf.Model("y ~ x + a", mixed)).map(), m.sample(seed=0):  # noqa: B007
+        assert found(data=True)
+        assert not found(data=False)
+    for needs_them in (bf.load(path).log_evidence, bf.load(path).refit_mode):
+        with pytest.raises(bf.BayesfoundError, match="saved without them"):
+            needs_them()
+
+
+@pytest.mark.parametrize(
+    ("formula", "posterior_gives_it_away"),
+    [
+        ("y ~ x + rare", True),
+        ("y ~ x + ridge(rare)", True),
+        ("y ~ x + (1|rare)", False),
+        ("y ~ s(x, k='all')", False),
+    ],
+)
+def test_a_fit_that_singles_out_a_row_is_not_saved_without_data(
+    mixed, path, formula, posterior_gives_it_away
+):
+    model = bf.Model(formula, mixed.head(30).assign(rare=["only", *"abc" * 9, "a", "b"]))
+    mode, posterior = model.map(), model.sample(seed=0)
+
+    for fit in [mode, posterior] if posterior_gives_it_away else [mode]:
+        with pytest.raises(bf.BayesfoundError, match=r"(row 0|rows 0, 1|1 group).*read back"):
+            fit.save(path, data=False)
+    assert not path.exists()
+    if not posterior_gives_it_away:
+        posterior.save(path, data=False)
+
+
 def test_fits_that_are_made_of_rows_refuse_to_leave_them_out(saved, mixed, path):
     fits = [saved[1]["machine"], saved[1]["average"], bf.knn("y ~ x", mixed)]
     fits += [bf.local("y ~ x", mixed), bf.Model("y ~ gp(x, width=1)", mixed).map()]

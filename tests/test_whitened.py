@@ -26,7 +26,7 @@ MODELS = {
     "beta": ("share ~ x + ti(z, u, k=3, period=[(0, 1), None])", {"family": "beta"}),
     "student t": (f"wild ~ {SOME}", {"family": "student_t", "priors": {"x": dist.Normal(1, 0.2)}}),
     "laplace": ("wild ~ x + ridge('v*', lam=5)", {"family": "laplace", "freq_weights": "trials"}),
-    "quantile": (f"wild ~ {SOME}", {"family": bf.Quantile(0.8)}),
+    "quantile": (f"wild ~ {SOME}", {"family": bf.Quantile(0.8, sandwich=False)}),
     "sigma": ([f"fanned ~ {SOME}", "sigma ~ s(z, k=4) + (1|g)"], {}),
     "lasso": ("y ~ x + lasso('v*') + (1|g)", {}),
     "lasso with lam": ("y ~ lasso('v*', lam=10)", {}),

@@ -18,6 +18,10 @@ type Values = Array | pd.Categorical
 
 BLOCK_ROWS = 2**17
 NAMED_ROWS = 5
+NEEDS_ROWS = (
+    "This needs the training rows, and the fit was saved without them. effect() and check() take "
+    "rows of your own as data=; for the rest, save the fit with data=True."
+)
 _ORDERING_COLUMNS = 8
 
 
@@ -163,10 +167,7 @@ class Withheld(Table):
     def __getattr__(self, name: str) -> NoReturn:
         if name not in ("columns", "index"):
             raise AttributeError(name)
-        raise BayesfoundError(
-            "This needs the training rows, and the fit was saved without them. effect() and "
-            "check() take rows of your own as data=; for the rest, save the fit with data=True."
-        )
+        raise BayesfoundError(NEEDS_ROWS)
 
     def stored(self) -> dict[str, object]:
         return {"types": self.types, "length": len(self)}

@@ -125,6 +125,11 @@ class Family(ABC):
         return self.name
 
     @property
+    def sandwich_level(self) -> float | None:
+        """The quantile that η stands for, if draws need the sandwich adjustment to cover it."""
+        return None
+
+    @property
     def free(self) -> tuple[Parameter, ...]:
         """The parameters that are the same in every row."""
         return tuple(each for each in self.parameters if each.name not in self.modelled)
@@ -138,6 +143,11 @@ class Family(ABC):
     def is_quadratic(self) -> bool:
         """Whether the log likelihood is −n log σ − RSS/2σ²."""
         return False
+
+    @property
+    def is_log_concave(self) -> bool:
+        """Whether the log likelihood is concave in the predictors, and so has one mode."""
+        return not self.modelled
 
     def corners(self, observed: Array, precision: Array, parameters: Array) -> Corners:
         raise NotImplementedError
@@ -180,6 +190,12 @@ class Family(ABC):
         slope = jax.jvp(mean, (eta,), (jnp.ones_like(eta),))[1]
         variance = self.distribution(eta, values, precision).variance
         return jnp.where(variance > 0, slope**2 / variance, 0)
+
+    def robustness_weight(
+        self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray
+    ) -> AnyArray:
+        """Return what a row's `information` is multiplied by, given its response. Its mean is 1."""
+        return 1.0
 
     def rough_noise(self, centre: float) -> float:
         """Guess the sd of one observation on the link's scale. It only helps NUTS along."""

@@ -39,6 +39,10 @@ class Beta(Family):
     def allows(self, observed: Array, precision: Array) -> Array:
         return (observed > 0) & (observed < 1)
 
+    @property
+    def is_log_concave(self) -> bool:
+        return False
+
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         odds, total = log_odds(self.link, eta), values["phi"] * precision
         shares = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)

@@ -25,6 +25,10 @@ class Gaussian(Family):
     def is_quadratic(self) -> bool:
         return self.link == "identity" and not self.modelled
 
+    @property
+    def is_log_concave(self) -> bool:
+        return self.is_quadratic
+
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.Normal(self.mean(eta), scale, validate_args=False)

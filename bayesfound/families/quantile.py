@@ -36,9 +36,14 @@ class _Rounded(dist.Distribution):
 @storable
 @dataclass(frozen=True)
 class Quantile(Family):
-    """Models the `q` quantile of the response. ρ(r) is q·r above 0 and (q − 1)·r below."""
+    """Models the `q` quantile of the response. ρ(r) is q·r above 0 and (q − 1)·r below.
+
+    Few responses have this density, so with `sandwich` a posterior's draws are adjusted until
+    their intervals cover the quantile. Without it they are the density's own posterior.
+    """
 
     q: float
+    sandwich: bool = field(default=True, kw_only=True)
     is_rounded: bool = field(default=False, kw_only=True, repr=False)
 
     name = "quantile"
@@ -58,6 +63,10 @@ class Quantile(Family):
     @property
     def title(self) -> str:
         return f"{self.q:g} quantile"
+
+    @property
+    def sandwich_level(self) -> float | None:
+        return self.q if self.sandwich and not self.is_believed else None
 
     @property
     def kink(self) -> tuple[float, float]:

@@ -23,6 +23,10 @@ class StudentT(Family):
         Parameter("nu", default_prior(dist.Gamma, 2.0, 0.1), typical=5.0, limit=1e4),
     )
 
+    @property
+    def is_log_concave(self) -> bool:
+        return False
+
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.StudentT(values["nu"], eta, scale, validate_args=False)
@@ -37,3 +41,9 @@ class StudentT(Family):
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
         return precision * (values["nu"] + 1) / (values["nu"] + 3) / values["sigma"] ** 2
+
+    def robustness_weight(
+        self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray
+    ) -> AnyArray:
+        """The expected precision of the row's normal. An outlier far out in x must not count."""
+        return (values["nu"] + 1) / (values["nu"] + precision * ((y - eta) / values["sigma"]) ** 2)

@@ -13,14 +13,15 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.checks.residuals import Residuals, observations
 from bayesfound.data.streamed import SAMPLED_ROWS, is_far
-from bayesfound.data.table import Table, Withheld
+from bayesfound.data.table import Table
 from bayesfound.errors import (
     BayesfoundError,
     require_choice,
     require_integer,
     require_share,
 )
-from bayesfound.fits.curves import Evaluator
+from bayesfound.fits.curves import Evaluator, Form
+from bayesfound.fits.disclosure import require_rows_hidden
 from bayesfound.fits.group_loo import left_out_groups
 from bayesfound.fits.loo import by_group, group_codes
 from bayesfound.fits.printing import describe_fit
@@ -42,7 +43,6 @@ from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.spec import Spec
-from bayesfound.terms.dictionary import Dictionary
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -81,12 +81,13 @@ class Fit(Forecaster):
     def lam(self) -> pd.Series:
         """λ of each penalised term, as given or as learned (a posterior's median).
 
-        Passing it back as ``lam=`` gives the same amount of smoothing.
+        Passing it back as ``lam=`` gives the same amount of smoothing. No ``lam=`` gives the
+        penalty of a long-tailed column, so there it is NaN.
         """
         lam, scales = dict(self.spec.lams), self._scale_draws.T
         dispersion = self.spec.dispersion(scales)
         for scale, values in zip(self.spec.scales, scales, strict=True):
-            if scale.kind == "tau" and scale.label in lam and scale.lam is None:
+            if scale.kind == "tau" and lam.get(scale.label, 0) is None:
                 with np.errstate(divide="ignore", invalid="ignore"):
                     lam[scale.label] = np.median(
                         dispersion * (scale.gain / values) ** (1 / scale.power)
@@ -145,11 +146,8 @@ class Fit(Forecaster):
             return summary.swapaxes(0, 1).reshape(-1, 4 * count)
 
         values = rows.map(summarised, 4 * count, self._row_cost(quantity))
-        table = summary_frame(
-            values.reshape(-1, count, 4).swapaxes(0, 1), rows.table.index, classes
-        )
-        self._remark_on(table, quantity)
-        return table
+        self._steady(values, rows, quantity, prob, seed)
+        return summary_frame(values.reshape(-1, count, 4).swapaxes(0, 1), rows.table.index, classes)
 
     def predict_draws(
         self,
@@ -278,13 +276,7 @@ class Fit(Forecaster):
         )
 
     def require_rows_removable(self) -> None:
-        terms = (term for each in self.spec.predictors for term in each.design.terms)
-        for term in () if isinstance(self.rows, Withheld) else terms:
-            if isinstance(term, Dictionary) and term.copies_rows(self.rows):
-                raise BayesfoundError(
-                    f"{term.label} is centred on training rows, so the fit cannot be saved without "
-                    "them. Save it with its data, or use s(), te() or an rbf() with a smaller k."
-                )
+        require_rows_hidden(self.spec, has_covariance=False)
 
     def request(self, data: object, kind: str, **options: Any) -> Request:
         quantity, rows, seed = self._asked(data, kind, **options)
@@ -305,8 +297,14 @@ class Fit(Forecaster):
 
             return rows.map(mass, 1, size, np.r_[part])[:, 0]
 
+        def heavy(part: slice) -> Array:
+            marks = rows.map(lambda b: self._lacks_moments(b, quantity)[:, None], 1, 0, np.r_[part])
+            return marks[:, 0] > 0
+
         is_count = self.spec.family.response in ("count", "successes")
-        return Request(rows.table.index, atoms, masses if is_count else None)
+        return Request(
+            rows.table.index, atoms, masses if is_count else None, [heavy] * bool(self.spec.pooled)
+        )
 
     def span(self, data: object) -> tuple[Array, Array] | None:
         """Return an offset and columns whose combinations are all the means that it could fit.
@@ -345,8 +343,14 @@ class Fit(Forecaster):
         omitted = self.spec.find(exclude, "exclude").union(quantity.unused)
         return Rows.read(self.spec, data, omitted, groups, noise=quantity.kind == "observation")
 
-    def _remark_on(self, prediction: pd.DataFrame, quantity: Quantity) -> None:
-        """Warn of what would mislead a reader of this prediction."""
+    def _lacks_moments(self, block: RowBlock, quantity: Quantity) -> Array:
+        """Mark the rows whose prediction need have no mean."""
+        return np.zeros(len(block.table), bool)
+
+    def _steady(
+        self, summaries: Array, rows: Rows, quantity: Quantity, prob: float, seed: int
+    ) -> None:
+        """Replace, in place, the summaries whose mean a few extreme draws carry."""
 
     def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
         return find_subject(self.spec, self._curves, name, kind, data, options)
@@ -423,7 +427,7 @@ class Fit(Forecaster):
         return Mixture(self.spec, latent, scales, seed)
 
     @abstractmethod
-    def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves: ...
+    def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves: ...
 
     @abstractmethod
     def _row_cost(self, quantity: Quantity) -> int:

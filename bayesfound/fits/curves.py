@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +13,7 @@ from bayesfound.data.streamed import at_hand, is_far
 from bayesfound.data.table import Table
 from bayesfound.numerics.runtime import computing, in_parallel, slices
 from bayesfound.predictive.grid import Grid, crossed
+from bayesfound.predictive.population import cost_of_integrating, population_mean
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.scales import add_flexible
 from bayesfound.spec import Spec
@@ -24,13 +26,31 @@ _BLOCK_VALUES = 2**20
 _CODE_BITS = 48
 
 
+class Form(NamedTuple):
+    """How an effect depends on the latent vector."""
+
+    is_linear: bool
+    has_groups: bool  # Whether it reads fitted group effects.
+    lacks_moments: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """Sums of terms at some latent vectors and scales, which are the columns of these arrays."""
+    """Sums of terms at some latent vectors and scales, which are the columns of these arrays.
+
+    The `integrated` group terms add their variance over the population, and no fitted effect.
+    """
 
     spec: Spec
     latent: Array
     scales: Array
+    integrated: frozenset[str] = frozenset()
+
+    @property
+    def reads(self) -> dict[str, tuple[str, ...]]:
+        """The data columns that each term reads."""
+        pooled = (each for each in self.spec.pooled if each.label in self.integrated)
+        return self.spec.reads | {each.label: each.term.variables(levels=False) for each in pooled}
 
     def term(self, k: int, label: str, points: Table, is_centred: bool, rows: Table) -> Array:
         """Return one term's contribution, shape (points, draws), or that less its mean."""
@@ -53,8 +73,8 @@ class Evaluator:
         """Return the quantity's mean over `rows` at each point: (classes or 1, points, draws)."""
         if is_far(rows):
             return self._averaged_far(grid, rows, quantity, omitted)
-        spec, counts, points = self.spec, self.spec.response.counts(rows), grid.points
-        reads = {name: own for name, own in spec.reads.items() if name not in omitted}
+        spec, counts, points = self.spec, self.spec.response.sizes(rows), grid.points
+        reads = {name: own for name, own in self.reads.items() if name not in omitted}
         others = {
             label: tuple(name for name in own if name not in points.columns)
             for label, own in reads.items()
@@ -84,7 +104,7 @@ class Evaluator:
         quantity = replace(quantity, spec=one.spec)
 
         def sums(part: Table) -> tuple[Array, float]:
-            count = one.spec.response.counts(part).sum()
+            count = one.spec.response.sizes(part).sum()
             return count * one.averaged(grid, part, quantity, omitted), count
 
         total, count = rows.fold(sums, task="Averaging")
@@ -93,18 +113,20 @@ class Evaluator:
     def with_central_draw(self) -> tuple[Evaluator, Evaluator]:
         """Return these draws followed by one more, and that one alone.
 
-        It is their mean, unless weights can swap places, as a network's can.
+        It is central, unless weights can swap places, as a network's can.
         """
-        own = self.latent[:, :1] if self.spec.flexible else self.latent.mean(axis=1, keepdims=True)
-        one = Evaluator(self.spec, own, self.scales[:, :1])
-        latent, scales = np.hstack([self.latent, own]), np.hstack([self.scales, one.scales])
-        return Evaluator(self.spec, latent, scales), one
+        one = replace(self, latent=self.latent[:, :1], scales=self.scales[:, :1])
+        if not self.spec.flexible:
+            middle = np.median(self.scales, axis=1, keepdims=True)
+            one = replace(self, latent=self.latent.mean(axis=1, keepdims=True), scales=middle)
+        latent, scales = np.hstack([self.latent, one.latent]), np.hstack([self.scales, one.scales])
+        return replace(self, latent=latent, scales=scales), one
 
     def _crossed_mean(
         self, points: Table, rows: Table, labels: list[str], shared: Collection[str]
     ) -> Array:
         kinds, homes = rows.distinct(shared)
-        shares = np.bincount(homes, self.spec.response.counts(rows))
+        shares = np.bincount(homes, self.spec.response.sizes(rows))
         if len(kinds) > (most := max(_MOST_CROSSED // len(points), _FEWEST_ROWS)):
             picked, shares = _even_picks(shares, [kinds.keys(name) for name in shared], most)
             kinds = kinds.take(picked)
@@ -121,11 +143,23 @@ class Evaluator:
         return max(16, _BLOCK_VALUES // max(draws, self.spec.width, 256))
 
     def each(self, table: Table, labels: Collection[str]) -> Array:
-        """Return the sum of some terms, each about its origin, shape (K, rows, draws)."""
-        values = self.spec.only(table, labels).predictors(self.latent)
+        """Return the sum of some terms, each about its origin, shape (K, rows, draws).
+
+        If any terms are `integrated`, K more follow: the variances that they add.
+        """
+        values = self.spec.only(table, set(labels) - self.integrated).predictors(self.latent)
         flexible = (each for each in self.spec.flexible if each.label in labels)
         add_flexible(values, flexible, table, self.latent, self.scales)
-        return values
+        if not self.integrated:
+            return values
+        variances = np.zeros_like(values)
+        for each in self.spec.pooled:
+            if each.label in labels and each.label in self.integrated:
+                roots = np.tensordot(
+                    each.term.values(table) - each.centres, each.root(self.scales), 1
+                )
+                variances[each.predictor] += np.square(roots).sum(axis=1)
+        return np.concatenate([values, variances])
 
     def mean(self, table: Table, labels: Collection[str], weights: Array) -> Array:
         """Average `each` over every run of len(weights) rows, without forming it."""
@@ -165,12 +199,14 @@ class _Average:
 
     def over(self, at: Evaluator, cost: int) -> Array:
         """Where rows × draws are too many, use stand-ins, corrected by all rows in one draw."""
-        spec, counts = at.spec, at.spec.response.counts(self.rows)
-        read = {name for label in self.still for name in spec.reads[label]}
+        spec, counts = at.spec, at.spec.response.sizes(self.rows)
+        read = {name for label in self.still for name in at.reads[label]}
         kinds, homes = self.rows.distinct(sorted(read.union(self.shared)))
         shares = np.bincount(homes, counts)
-        budget = _MOST_VALUES // (len(self.points) * len(spec.parts) * cost)
-        if len(kinds) <= (most := max(_FEWEST_ROWS, budget // at.latent.shape[1])):
+        nodes = cost_of_integrating(self.quantity) if at.integrated else 1
+        budget = _MOST_VALUES // (len(self.points) * len(spec.parts) * cost * nodes)
+        most = max(_FEWEST_ROWS // min(nodes, 4), budget // at.latent.shape[1])
+        if len(kinds) <= most and not (at.integrated and self.quantity.classes is not None):
             return self._weighted(at, kinds, shares, np.zeros(1))
 
         at, one = at.with_central_draw()
@@ -184,18 +220,25 @@ class _Average:
         picked, times = _even_picks(shares * sway, keys, most)
         some, weights = kinds.take(picked), times / sway[picked]
         # In every draw, they get the same mean predictor as all the rows.
-        fixed = [name for name in self.still if name not in (f.label for f in spec.flexible)]
+        fixed = set(self.still).difference(at.integrated, (each.label for each in spec.flexible))
         shift = at.mean(kinds, fixed, shares * sway) - at.mean(some, fixed, times)
+        shift = np.pad(shift, [(0, len(levels) - len(shift)), (0, 0), (0, 0)])
         rough = self._weighted(at, some, weights, shift)
         fine = self._weighted(one, kinds, shares, np.zeros(1))
         return self.quantity.moved(rough[..., :-1], rough[..., -1:], fine)
+
+    def _of(self, sums: Array) -> Array:
+        """Map what `Evaluator.each` gives to the quantity."""
+        if len(sums) == len(self.quantity.spec.parts):
+            return self.quantity.of(sums)
+        return population_mean(self.quantity, *np.split(sums, 2))
 
     def _sway(self, one: Evaluator, rows: Table, levels: Array) -> Array:
         """Return how fast the quantity moves with the predictors, shape (a few points, rows)."""
         found = []
         for place in np.linspace(0, len(self.points) - 1, 3).astype(int):
             own = levels + one.each(crossed(self.points.take(np.r_[place]), rows), self.moving)
-            found.append(np.abs(self.quantity.of(own + 0.01) - self.quantity.of(own)).sum((0, 2)))
+            found.append(np.abs(self._of(own + 0.01) - self._of(own)).sum((0, 2)))
         return np.array(found)
 
     def _weighted(self, at: Evaluator, rows: Table, weights: Array, shift: Array) -> Array:
@@ -209,7 +252,7 @@ class _Average:
                 points = self.points.take(part)
                 added = alike[i] if alike else at.each(crossed(points, own), self.moving)
                 added = added.reshape(len(base), part.stop - part.start, -1, base.shape[2])
-                means += [shares[block] @ self.quantity.of(base + x) for x in added.swapaxes(0, 1)]
+                means += [shares[block] @ self._of(base + x) for x in added.swapaxes(0, 1)]
             return np.stack(means, axis=1)
 
         size = max(32, min(2**17 // at.latent.shape[1], at.block // (1 if alike else 2)))

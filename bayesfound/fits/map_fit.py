@@ -13,7 +13,8 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.fits.base import FEW_DRAWS, Fit
-from bayesfound.fits.curves import Evaluator
+from bayesfound.fits.curves import Evaluator, Form
+from bayesfound.fits.disclosure import require_rows_hidden
 from bayesfound.fits.loo import Loo, held_out_by_laplace
 from bayesfound.inference.axes import constrained, unconstrained
 from bayesfound.inference.draws import Draws
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 _CHAINS, _DRAWS = 4, 1000
 _STORED_VALUES = 2**20
+_DELTA_STEP = 1e-4  # In posterior sds.
 
 
 @storable
@@ -52,14 +54,14 @@ class MapFit(Fit):
         super().__init__(spec, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
         self.heading, self.remarks = "MAP fit", []
-        self._freedom = _degrees_of_freedom(spec, mode)
+        self._freedom, self._widening = _students_t(spec, mode)
         self._scale_draws = mode.scales[None].copy()
         self._loadings = np.zeros((spec.size, spec.dense_size + spec.last[0]))
         if mode.loadings is None:
             self._freedom = np.nan
             self.remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
             return
-        self._loadings = mode.loadings
+        self._loadings = self._widening * mode.loadings
         if self._freedom < 1e-6:
             self._freedom = np.nan
             self.remarks.append("The fit passes through every row, so it has no intervals.")
@@ -68,6 +70,9 @@ class MapFit(Fit):
 
     def stored(self) -> dict[str, object]:
         return {"mode": self._mode}
+
+    def require_rows_removable(self) -> None:
+        require_rows_hidden(self.spec, has_covariance=self._mode.loadings is not None)
 
     def _with_spec(self, spec: Spec) -> "MapFit":
         return MapFit(replace(self._mode, spec=spec))
@@ -140,7 +145,7 @@ class MapFit(Fit):
 
     @property
     def _noise(self) -> float:
-        return float(self._scale_draws[0, 0])
+        return self._widening * float(self._scale_draws[0, 0])
 
     @property
     def _is_closed_form(self) -> bool:
@@ -161,7 +166,7 @@ class MapFit(Fit):
         noise = rng.standard_normal((count, shared)) @ self._loadings[:, :shared].T
         for own in self._loadings[shared:, shared:].T:
             noise[:, shared:] += np.tile(rng.standard_normal((count, levels)), effects) * own
-        scales = np.where(spec.is_correlation, 1, stretch) * self._scale_draws
+        scales = np.where(spec.is_correlation, 1, self._widening * stretch) * self._scale_draws
         scales[:, spec.width_scales] = self._scale_draws[:, spec.width_scales]
         draws = Draws.of(
             "laplace", _CHAINS, self._latent + stretch * noise, scales, *stretch.T[[0, 0]]
@@ -180,17 +185,30 @@ class MapFit(Fit):
         length = int(np.clip(_STORED_VALUES // (_CHAINS * self.spec.size + 1), 10, _DRAWS))
         return plain_groups(self.spec, self._drawn(length), has_rows)
 
-    def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves:
-        latent, count = [self._latent[None]], self.spec.dense_size * is_linear
-        if np.isnan(self._freedom):
-            count = 0
-        else:
-            latent += [self._latent + self._loadings[:, :count].T, self._mixture(0).latent]
+    def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
+        """The sd is by the delta method, from small steps along a root of the covariance."""
+        latent, step = [self._latent[None]], 1.0 if form.is_linear else _DELTA_STEP
+        root = self._loadings[:, :0]
+        if not np.isnan(self._freedom):
+            root = self._root(form.has_groups)
+            latent += [self._latent + step * root.T, self._mixture(0).latent]
         stacked = np.vstack(latent).T
         scales = np.broadcast_to(self._scale_draws.T, (len(self.spec.scales), stacked.shape[1]))
         values = evaluate(Evaluator(self.spec, stacked, scales))
-        estimate, moved, draws = np.split(values, [1, 1 + count], axis=2)
-        return Curves(estimate[..., 0], moved - estimate, draws, self._freedom)
+        estimate, moved, draws = np.split(values, [1, 1 + root.shape[1]], axis=2)
+        slopes = (moved - estimate) / step
+        return Curves(estimate[..., 0], slopes, draws, self._freedom, form.is_linear)
+
+    def _root(self, has_groups: bool) -> Array:
+        """Return a root of the latent covariance. It is empty if the draws are far cheaper."""
+        shared, own = np.hsplit(self._loadings, [self.spec.dense_size])
+        effects, levels = self.spec.last
+        if not has_groups:
+            return shared
+        if effects * levels > _DRAWS:
+            return shared[:, :0]
+        members = np.pad(np.tile(np.eye(levels), (effects, 1)), [(len(shared.T), 0), (0, 0)])
+        return np.hstack([shared, *(members * column[:, None] for column in own.T)])
 
     def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
         spec, estimate = self.spec, self.spec.coef(self._latent)
@@ -219,7 +237,7 @@ class MapFit(Fit):
             free_sd[0] = np.sqrt(0.5 / self._freedom)
             with np.errstate(divide="ignore", invalid="ignore"):
                 squares = special.chdtri(self._freedom, [tail, 1 - tail])
-                ends[:, 0] = value[0] * np.sqrt(self._freedom / squares)
+                ends[:, 0] = self._noise * np.sqrt(self._freedom / squares)
         return np.column_stack(
             [value, free_sd * np.where(is_correlation, 1 - value**2, value), *ends]
         )
@@ -303,20 +321,24 @@ class MapFit(Fit):
         return log_student(self.spec.response.observed(block.table) - estimate, sd, self._freedom)
 
 
-def _degrees_of_freedom(spec: Spec, mode: Mode) -> float:
-    """Return n − edf, or more if σ's own prior makes it better known than the data do.
+def _students_t(spec: Spec, mode: Mode) -> tuple[float, float]:
+    """Return the intervals' degrees of freedom, and their scale over σ's mode.
 
-    A term with a given λ costs none: its prior scales with σ, and so tells of σ too.
+    Those are n − edf and 1, as in least squares. A term with a given λ costs none: its prior scales
+    with σ, and so tells of σ too. If σ's own prior makes its density σ⁻ᵃ·exp(−b/σ²) with a larger
+    a, they are the exact a − 1 and √(a/(a − 1)).
     """
-    if not spec.family.is_quadratic:
-        return np.inf
-    prior = spec.scales[0].prior
+    prior = spec.scales[0].prior if spec.family.is_quadratic else None
     if prior is None or prior.kind == "fixed":
-        return np.inf
+        return np.inf, 1.0
     tied = sum(
         mode.edf[block.latent].sum()
         for block in spec.shrunk
         if all(spec.scales[i].lam for i in block.scales)
     )
-    from_prior = 0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else np.nan
-    return float(np.fmax(spec.count - mode.edf.sum() + tied, from_prior))
+    spare = spec.count - mode.edf.sum() + tied
+    power = (
+        0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else spare + (prior.kind == "jeffreys")
+    )
+    freedom = float(np.fmax(spare, power - 1))
+    return freedom, float(np.sqrt(power / freedom)) if power > freedom > 1e-6 else 1.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
@@ -13,10 +13,9 @@ from bayesfound.arrays import Array
 from bayesfound.checks.findings import Finding, check_mixing
 from bayesfound.data.table import Withheld, name_rows, sampled
 from bayesfound.errors import BayesfoundError, warn
-from bayesfound.families.links import LINKS
 from bayesfound.fits import psis
 from bayesfound.fits.base import Fit
-from bayesfound.fits.curves import Evaluator
+from bayesfound.fits.curves import Evaluator, Form
 from bayesfound.fits.diagnostics import Diagnostics
 from bayesfound.fits.loo import by_observation
 from bayesfound.fits.map_fit import MapFit
@@ -36,7 +35,7 @@ from bayesfound.predictive.effects import Curves
 from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 from bayesfound.predictive.mixture import Mixture
 from bayesfound.predictive.quantity import Quantity
-from bayesfound.predictive.rows import RowBlock
+from bayesfound.predictive.rows import RowBlock, Rows
 from bayesfound.sites import site_values
 from bayesfound.spec import Spec
 from bayesfound.storable import storable
@@ -90,10 +89,10 @@ class Sampled(Fit):
         is_curved = spec.flexible or (spec.pooled and not spec.family.is_quadratic)
         return self._few_draws() if is_curved else super()._centre()
 
-    def _curves(self, evaluate: Callable[[Evaluator], Array], is_linear: bool) -> Curves:
+    def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
         mixture = self._mixture(self.seed)
         draws = evaluate(Evaluator(self.spec, mixture.latent.T, mixture.scales.T))
-        return Curves(draws.mean(axis=2), draws[..., :0], draws)
+        return Curves(draws.mean(axis=2), draws[..., :0], draws, by_median=form.lacks_moments)
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
@@ -114,8 +113,20 @@ class Sampled(Fit):
     def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array:
         return summarise(columns.predictors(self._mixture(0).latent.T)[predictor], prob)
 
+    def _lacks_moments(self, block: RowBlock, quantity: Quantity) -> Array:
+        marks = super()._lacks_moments(block, quantity)
+        for each in block.fresh:
+            marks[each.rows] |= quantity.lacks_moments(each.term.predictor)
+        return marks
+
     def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:
-        return self._mixture(seed).summary(block, quantity, prob)
+        mixture, is_heavy = self._mixture(seed), self._lacks_moments(block, quantity)
+        if is_heavy.all():
+            return mixture.median_summary(block, quantity, prob)[None]
+        summary = mixture.summary(block, quantity, prob)
+        if is_heavy.any():
+            summary[0, is_heavy] = mixture.median_summary(block, quantity, prob)[is_heavy]
+        return summary
 
     def _log_density(self, block: RowBlock) -> Array:
         return self._mixture(self.seed).log_density(block)
@@ -155,22 +166,26 @@ class Posterior(Sampled):
         """
         self.spec.family.require_probabilities("leave-one-out density")
         if group is not None:
-            return self._left_out_groups(group)
+            return self._as_sampled._left_out_groups(group)
         found, observations = self._left_out, Observations.of(self.response, self.rows)
         scores, fitted = by_observation(found.scores, found.fitted, observations)
         return psis_result(scores, fitted, found.pareto_k[observations.rows], found.draws)
 
-    def _remark_on(self, prediction: pd.DataFrame, quantity: Quantity) -> None:
-        if quantity.link is LINKS["log"]:
-            estimate, sd, _, upper = prediction.to_numpy().T
-            is_unsteady = (sd > _WILD * estimate) & (quantity.kind == "mean")
-            if (is_carried := is_unsteady | ((estimate > upper) & (upper > 0))).any():
-                warn(
-                    f"In {name_rows(prediction.index, is_carried)} a few extreme draws carry the "
-                    "mean, as happens far from the data, or for a new group when there were few. "
-                    "Read the interval, take the median of predict_draws(), or give the groups' "
-                    "sd a prior with a light tail."
-                )
+    def _steady(
+        self, summaries: Array, rows: Rows, quantity: Quantity, prob: float, seed: int
+    ) -> None:
+        if not quantity.is_logarithmic:
+            return
+        estimate, sd, _, upper = summaries.T
+        is_unsteady = (sd > _WILD * estimate) & (quantity.kind == "mean")
+        if (is_carried := is_unsteady | ((estimate > upper) & (upper > 0))).any():
+            median = partial(self._mixture(seed).median_summary, quantity=quantity, prob=prob)
+            positions = np.flatnonzero(is_carried)
+            summaries[positions] = rows.map(median, 4, self._row_cost(quantity), positions)
+            warn(
+                f"In {name_rows(rows.table.index, is_carried)} a few extreme draws carry the mean, "
+                "as happens far from the data. The estimate there is the median."
+            )
 
     def held_out(self) -> Array:
         return self.response.as_responses(self._left_out.means, self.rows)
@@ -179,12 +194,13 @@ class Posterior(Sampled):
         return check_mixing(self._mixing)
 
     def diagnostics(self) -> Diagnostics:
+        own = self._as_sampled
         shown, has_rows = self._shown_scales, not isinstance(self.rows, Withheld)
         names = [*self.spec.coef_names, *(self.spec.scales[i].shown for i in shown)]
-        series = dict(zip(names, np.moveaxis(self._parameter_draws(shown), 2, 0), strict=True))
+        series = dict(zip(names, np.moveaxis(own._parameter_draws(shown), 2, 0), strict=True))
         left_out = self.some_left_out if has_rows and self.has_probabilities else None
         scales = names[len(self.spec.coef_names) :]
-        return Diagnostics(series, scales, self._draws.statistics, self._log_prior, left_out)
+        return Diagnostics(series, scales, self._draws.statistics, own._log_prior, left_out)
 
     @cached_property
     def some_left_out(self) -> LeftOut | None:
@@ -213,7 +229,7 @@ class Posterior(Sampled):
 
     @cached_property
     def _evidence(self) -> Estimate:
-        spec, draws = self.spec, self._draws
+        spec, draws = self.spec, self._as_sampled._draws
         spec.family.require_probabilities("evidence")
         require_proper_prior(spec, "evidence")
         if spec.flexible and not draws.evidence:
@@ -231,13 +247,21 @@ class Posterior(Sampled):
             warn(f"The log evidence is uncertain by {error:.2g} or more. Take more draws.")
         return Estimate(value, error)
 
+    @property
+    def _as_sampled(self) -> "Posterior":
+        """Importance weights need draws of the posterior itself, with no sandwich adjustment."""
+        if (latent := self._draws.sampled) is None:
+            return self
+        draws = replace(self._draws, latent=latent, sampled=None)
+        return Posterior(self.spec, draws, self.seed, self._mixing, self._notes)
+
     @cached_property
     def _left_out(self) -> LeftOut:
         return self._leave_out(np.arange(len(self.rows)))
 
     def _leave_out(self, positions: Array) -> LeftOut:
         efficiency = psis.efficiency_of(self.spec, self._draws)
-        return psis.pareto_smoothed(self._mixture(self.seed), efficiency, positions)
+        return psis.pareto_smoothed(self._as_sampled._mixture(self.seed), efficiency, positions)
 
     def _some_held_out(self) -> tuple[Array, Array]:
         found = self.some_left_out

@@ -1,16 +1,19 @@
 """What a name in ``effect()`` stands for, in a model: a term or a column."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
+from bayesfound.data.expressions import columns_in
 from bayesfound.data.streamed import at_hand
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, listing, require_choice, warn
-from bayesfound.fits.curves import Evaluator
+from bayesfound.families.links import LINKS
+from bayesfound.fits.curves import Evaluator, Form
 from bayesfound.names import resolve
 from bayesfound.predictive.effects import Curves, Subject
 from bayesfound.predictive.estimability import find_breaches
@@ -23,8 +26,8 @@ from bayesfound.terms.groups import Grouping
 
 _CHECKED_ROWS = 20_000
 
-Spread = Callable[[Callable[[Evaluator], Array], bool], Curves]
-"""Runs an evaluation over a fit's uncertainty, told whether it is linear in the dense weights."""
+Spread = Callable[[Callable[[Evaluator], Array], Form], Curves]
+"""Runs an evaluation over a fit's uncertainty."""
 
 
 def find_subject(
@@ -57,29 +60,47 @@ def column_subject(
     name: str,
     kind: str,
     data: object,
-    groups: str = "fitted",
+    groups: str = "population",
     parameter: str | None = None,
 ) -> Subject:
     """`name` need not be a column of this model, since an average's fits differ in theirs."""
-    require_choice("groups", groups, ("fitted", "zero"))
+    require_choice("groups", groups, ("population", "fitted", "zero"))
     quantity = Quantity(spec, kind, parameter)
     omitted = {*quantity.unused, *(term.label for term in spec.pooled if groups == "zero")}
-    given = Rows.read(spec, data, omitted, counts=True).table
+    pooled = [term for term in spec.pooled if term.label not in omitted]
+    # The population's rows need not say which group they are in.
+    naming = "fitted" if groups == "fitted" else "new"
+    given = Rows.read(spec, data, omitted, naming, counts=True).table
     rows = given if data is None else given.complete(but=name)
-    is_exact = quantity.is_linear and all(term.label in omitted for term in spec.pooled)
 
     def evaluate(grid: Grid) -> Curves:
-        curves = spread(lambda at: at.averaged(grid, rows, quantity, omitted), is_exact)
-        return _only_estimable(curves, spec, grid, at_hand(rows), omitted)
+        named = grid.points.columns.keys()
+        unnamed = [t for t in pooled if groups == "population" and not named >= _naming(t.term)]
+        labels = frozenset(term.label for term in unnamed)
+        # They add nothing to a linear mean, and leave an inverse none, so its median stands in.
+        is_idle = quantity.is_linear or quantity.link is LINKS["inverse"]
+        left_out, integrated = (omitted | labels, frozenset()) if is_idle else (omitted, labels)
+        lacks_moments = any(quantity.lacks_moments(term.predictor) for term in unnamed)
+
+        def averaged(at: Evaluator) -> Array:
+            return replace(at, integrated=integrated).averaged(grid, rows, quantity, left_out)
+
+        form = Form(quantity.is_linear, len(unnamed) < len(pooled), lacks_moments)
+        return _only_estimable(spread(averaged, form), spec, grid, at_hand(rows), omitted)
 
     domain = Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights)
     return Subject(domain, (name,), spec.variables(omitted), evaluate, quantity.classes)
 
 
+def _naming(term: Grouping) -> set[str]:
+    """Return the columns that define its groups."""
+    return set(columns_in(*(levels.expression for levels in term.factors)))
+
+
 def _only_estimable(
     curves: Curves, spec: Spec, grid: Grid, rows: Table, omitted: set[str]
 ) -> Curves:
-    """Give NaN to the points that average over a combination of levels that training lacked."""
+    """Give NaN to the points that average over rows that have no prediction."""
     if not any(layout.aliased for layout in spec.layouts):
         return curves
     levels = (n for n, own in rows.types.items() if own.kind == "label" or n in spec.factors)
@@ -89,8 +110,8 @@ def _only_estimable(
     if not (is_lost := is_lost.reshape(len(grid.points), -1).any(axis=1)).any():
         return curves
     warn(
-        "The effect is NaN where it would average over a combination of levels that the training "
-        "data lacks. Give by= to see the others."
+        "The effect is NaN where it would average over a combination of levels or values that the "
+        "training data says nothing of. Drop a redundant term, or give by= to see the others."
     )
     for values in (curves.estimate, curves.roots, curves.draws):
         values[:, is_lost] = np.nan
@@ -113,7 +134,7 @@ def _term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subjec
     rows = Rows.read(spec, data, spec.reads.keys() - labels, counts=True).table
     domain = Domain.of(at_hand(rows), spec.factors, spec.response.freq_weights)
     term = design.part(label)
-    is_plain = term is not None and not isinstance(term, Grouping)
+    form = Form(is_linear=True, has_groups=isinstance(term, Grouping))
     # A smooth is centred already, and a factor keeps its baseline.
     is_centred = isinstance(term, Dictionary) or (
         bool(getattr(term, "names", ())) and not any(map(domain.is_discrete, columns))
@@ -130,7 +151,7 @@ def _term_subject(spec: Spec, spread: Spread, name: str, data: object) -> Subjec
         domain,
         columns,
         columns,
-        lambda grid: spread(partial(evaluate, grid), is_plain),
+        lambda grid: spread(partial(evaluate, grid), form),
         classes,
         getattr(term, "held", {}),
     )

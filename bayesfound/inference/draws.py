@@ -26,6 +26,7 @@ class Draws:
     local: Array  # The sparse blocks' local scales.
     statistics: Mapping[str, Array]
     evidence: tuple[float, float] | None = None  # Its log and standard error, if already known.
+    sampled: Array | None = None  # `latent` as the engine drew it, if it has since been adjusted.
 
     @classmethod
     def of(

@@ -30,14 +30,20 @@ FEWEST_DRAWS = 40  # In each chain.
 _BATCH = 64
 _LOG_TWO_PI = math.log(2 * math.pi)
 
-Density = Callable[[Array], Array]
+type Density = Callable[[Array], Array]
+type Region = Callable[[Array], Array]
 
 
-def log_evidence(spec: Spec, draws: Draws, rng: np.random.Generator) -> tuple[float, float]:
-    """Return the estimate and its standard error. A flat prior counts as a density of 1."""
+def log_evidence(
+    spec: Spec, draws: Draws, rng: np.random.Generator, within: Region | None = None
+) -> tuple[float, float]:
+    """Return the estimate and its standard error. A flat prior counts as a density of 1.
+
+    `within` marks the latent vectors of a region that the draws keep to, whose mass is wanted.
+    """
     axes = Axes(spec, sampling=True)
     is_collapsed = spec.is_collapsible and not other_priors(spec)
-    points, density = _collapsed(axes, draws) if is_collapsed else _whitened(axes, draws)
+    points, density = _collapsed(axes, draws) if is_collapsed else _whitened(axes, draws, within)
     if not points.shape[2]:
         return float(density(points[0, :1])[0]), 0.0
     # Fitting to the very draws that the bridge uses would bias it.
@@ -67,7 +73,7 @@ def _collapsed(axes: Axes, draws: Draws) -> tuple[Array, Density]:
     return axes.theta(draws.scales), lambda thetas: target.evaluate(thetas)[0] + constant
 
 
-def _whitened(axes: Axes, draws: Draws) -> tuple[Array, Density]:
+def _whitened(axes: Axes, draws: Draws, within: Region | None) -> tuple[Array, Density]:
     """Return the draws as rows (θ, log local scales, z), and the log density of such rows."""
     spec, thetas, others = axes.spec, axes.theta(draws.scales), OtherPriors(axes.spec)
     host = build_problem(axes, thetas.mean(axis=(0, 1)), draws.latent.mean(axis=(0, 1)))
@@ -85,8 +91,9 @@ def _whitened(axes: Axes, draws: Draws) -> tuple[Array, Density]:
 
     def density(rows: Array) -> Array:
         values = by_rows(_coloured_density, rows)
-        total = values[:, 0] + constant + others.over_vague(axes, host.mean + values[:, 1:])
-        return np.where(np.isfinite(total), total, -np.inf)
+        latent = host.mean + values[:, 1:]
+        total = values[:, 0] + constant + others.over_vague(axes, latent)
+        return np.where(np.isfinite(total) & (within(latent) if within else True), total, -np.inf)
 
     points = np.concatenate([thetas, np.log(draws.local), draws.latent - host.mean], axis=2)
     whitened = by_rows(_whiten, np.concatenate(points))

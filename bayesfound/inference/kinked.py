@@ -31,18 +31,21 @@ _PATIENCE = 4
 class KinkedMode:
     """The coefficients' mode, with the other terms' τ held at `theta`.
 
-    The family's parameters maximise the likelihood there, with an allowance for the edf.
+    The family's parameters maximise the likelihood there, with an allowance for the edf. If the
+    likelihood has several modes, every search begins at `start`, which is the best of them.
     """
 
-    def __init__(self, axes: Axes, theta: Array) -> None:
-        self._axes, spec = axes, axes.spec
+    def __init__(self, axes: Axes, theta: Array, start: Array | None = None) -> None:
+        self._axes, self._start, spec = axes, start, axes.spec
         self._likelihood = _whole(spec)
         self._open = [b.scales[0] for b in spec.sparse if spec.scales[b.scales[0]].is_learned]
         self._lam, self.latent = np.nan, np.zeros(spec.size)
         if self._open:
             self._lam = 1e3 * self._greatest_lam(theta)
-            theta = self._settle(theta, 0.3)
+            settled = self._settle(theta, 0.3)
+            theta = settled if start is None else theta
             self._lam = self._cross_validate(theta)
+        self.latent = self.latent if start is None else start
         self._settle(theta, 1e-5)
 
     def _settle(self, theta: Array, tolerance: float) -> Array:
@@ -94,6 +97,7 @@ class KinkedMode:
         with progress_bar(len(lams), "Choosing lam") as bar:
             for lam in lams:
                 costs = _costs(self._axes.spec, self._scales(theta, lam))
+                fits = fits if self._start is None else [self._start] * len(fits)
                 fits = [
                     s.solve(costs, fit, _PATH_TOLERANCE)
                     for s, fit in zip(solvers, fits, strict=True)
@@ -103,7 +107,7 @@ class KinkedMode:
                 has_begun = all(fit[is_open].any() for fit in fits)
                 waited = 0 if scores[-1] >= max(scores) else waited + has_begun
                 bar.update()
-                if waited == _PATIENCE:
+                if waited == _PATIENCE and self._start is None:
                     break
         return float(lams[np.argmax(scores)])
 

@@ -25,6 +25,7 @@ _COLLAPSE = 16.0
 _AMPLE = 100  # Rows for each coefficient.
 _STALE_SKEW = 1e-4
 _SAMPLED_ROWS = 8192
+_DIFFERENCE = 2e-3  # In a log parameter: well above the noise of a gradient.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,7 @@ class Laplace:
         self.passes, self._given = Passes(axes.spec, axes.spec.family.smoothed()), start
         self._last: Settled | None = None
         self._skewed: Settled | None = None
+        self._visited: dict[bytes, Array] = {}
         self._secant: tuple[Local, Array] | None = None
 
     @cached_property
@@ -141,6 +143,8 @@ class Laplace:
         else:
             return None
         self._last = settled
+        if not self.axes.spec.family.is_log_concave:  # Another start could end at another mode.
+            self._visited[theta.tobytes()] = latent
         return settled
 
     def settled(self, theta: Array) -> Settled:
@@ -188,6 +192,24 @@ class Laplace:
         local = Local(theta, value, frozen.gradient + to_theta @ rows.slope + moved, hessian)
         return self._corrected(local, tiny) if np.isfinite(value) else Local.impossible(theta)
 
+    def measured(self, theta: Array) -> Local:
+        """Expand at a mode, with a Hessian that is fit for standard errors.
+
+        Secant updates only steer a search. The family's parameters get differences of gradients.
+        """
+
+        def afresh(point: Array) -> Local:
+            self._secant = None
+            return self.local(point)
+
+        local = afresh(theta)
+        for axis in np.flatnonzero(self.axes.is_family):
+            moved = afresh(theta - _DIFFERENCE * np.eye(len(theta))[axis])
+            if np.isfinite(moved.value):
+                slopes = (local.gradient - moved.gradient) / _DIFFERENCE
+                local.hessian[axis], local.hessian[:, axis] = slopes, slopes
+        return local
+
     @cached_property
     def balanced(self) -> Balanced:
         return balance(self.axes, self.passes, self.start)
@@ -208,7 +230,7 @@ class Laplace:
                 starts = [(start, held) for start, _ in spread_starts(first.positive_target(), 1.0)]
                 if len(axes.spec.rows) > _AMPLE * axes.spec.size and not family.modelled:
                     supple = max((start for start, _ in starts), key=np.sum)
-                    return self._modes_of_many_rows(supple, tolerance)
+                    return self.modes_near(supple, tolerance)
             else:
                 starts = [(mode.point, None) for mode in find_modes(first.target, 0.01)]
             self.start = self.start if family.modelled else first.latent
@@ -218,13 +240,21 @@ class Laplace:
         found = climb_from([(theta, None), *starts[:3]], self.local, axes, tolerance)
         return [mode for mode in found if not self._has_collapsed(mode.point)]
 
-    def _modes_of_many_rows(self, supple: Array, tolerance: float) -> list[Local]:
-        """Even a supple fit then shows the noise, and its expansion shows where the modes lie."""
+    def modes_near(self, start: Array, tolerance: float) -> list[Local]:
+        """Return the maxima that the expansion at a start shows, once the noise has settled there.
+
+        Among many rows even a supple fit shows the noise, so one such start is enough.
+        """
         axes = self.axes
-        theta = maximise(self.local, supple, axes.family_bounds(supple), 0.1).point
-        found = find_modes(self.settled(theta).positive_target(), 0.01)
+        theta = maximise(self.local, start, axes.family_bounds(start), 0.1).point
+        found = find_modes(target := self.settled(theta).positive_target(), 0.01)
+        here = target.local(np.where(axes.is_family, found[0].point, theta))
+        found = [here] if here.value > found[0].value else found
         starts = [(np.where(axes.is_family, theta, mode.point), None) for mode in found]
-        return require_modes(climb_from(starts, self.local, axes, tolerance))
+        modes = require_modes(climb_from(starts, self.local, axes, tolerance))
+        return [
+            m for m in modes if not (axes.spec.family.modelled and self._has_collapsed(m.point))
+        ]
 
     def _has_collapsed(self, theta: Array) -> bool:
         """Whether the mean passes through rows whose σ is far below the balanced fit's."""
@@ -253,6 +283,8 @@ class Laplace:
         return settled.skew
 
     def _starts(self, theta: Array) -> Iterator[Array]:
+        if (known := self._visited.get(theta.tobytes())) is not None:
+            yield known
         if last := self._last:
             predicted = last.target.to_latent(last.target.conditional(theta).mean)
             is_near = np.abs(theta - last.theta).max(initial=0) <= 2.01

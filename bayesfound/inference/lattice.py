@@ -10,13 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 
-import jax
 import numpy as np
 from scipy import special
 
 from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
 from bayesfound.inference.evidence import log_evidence
+from bayesfound.inference.pooling import FEWEST_DRAWS, interleaved, owners_of
 from bayesfound.inference.widths import WINDOW, height, log_prior
 from bayesfound.numerics.runtime import computing, progress_bar
 from bayesfound.reshaping import held, restated
@@ -26,7 +26,6 @@ from bayesfound.spec import Spec
 _SPACINGS = (0.7, 1.2, 1.5)
 MOST_WIDTHS = len(_SPACINGS)
 _WIDEST_SPACING = 0.35
-_FEWEST_DRAWS = 100
 
 Sampler = Callable[[Spec, int], Draws]
 
@@ -59,7 +58,7 @@ def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generato
     def run(log_widths: Array, count: int) -> _Node:
         with computing(spec.dense_size, progress=False):
             linear = held(spec, np.exp(log_widths))
-            own = sample(linear, max(count, _FEWEST_DRAWS))
+            own = sample(linear, max(count, FEWEST_DRAWS))
             value, error = log_evidence(linear, own, rng)
         own.scales[..., spec.width_scales] = np.exp(log_widths)
         own = replace(own, latent=restated(own.latent, linear, spec))
@@ -75,26 +74,14 @@ def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generato
     masses = np.array([node.log_mass for node in nodes])
     shares, chains = special.softmax(masses), len(nodes[0].draws.scales)
 
-    # Each chain takes each node in its share, in a random order, and a node's draws in theirs.
-    slots = (np.arange(draws) + rng.random((chains, 1))) / draws
-    owners = rng.permuted(np.searchsorted(np.cumsum(shares)[:-1], slots), axis=1)
-    places, parts, start = np.empty((chains, draws), int), [], 0
+    owners, runs = owners_of(shares, chains, draws, rng), []
     for i, node in enumerate(nodes):
-        ranks = np.cumsum(owners == i, axis=1)
-        needed = int(ranks.max())
-        own = (
-            node.draws
-            if needed <= node.draws.scales.shape[1]
-            else run(node.log_widths, needed).draws
-        )
-        places[owners == i] = start + ranks[owners == i] - 1
-        statistics = {name: own.statistics[name] for name in ("lp", "acceptance_rate", "diverging")}
-        parts.append((own.latent, own.scales, own.local, statistics))
-        start += own.scales.shape[1]
-    mixed = jax.tree.map(lambda *x: np.hstack(x)[np.arange(chains)[:, None], places], *parts)
+        needed = int((owners == i).sum(axis=1).max())
+        is_enough = needed <= node.draws.scales.shape[1]
+        runs.append((node if is_enough else run(node.log_widths, needed)).draws)
     total = float(special.logsumexp(masses) + np.log(steps).sum())
     error = float(np.linalg.norm(shares * [node.error for node in nodes]))
-    return replace(Draws(nodes[shares.argmax()].draws.engine, *mixed), evidence=(total, error))
+    return replace(interleaved(runs, owners, runs[shares.argmax()].engine), evidence=(total, error))
 
 
 def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array] | None:

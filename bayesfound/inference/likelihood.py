@@ -208,7 +208,8 @@ def _derivatives(
             return slope, (value, slope)
 
         hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(jnp.append(eta, parameters))
-        information = own[2] * family.information(*family.unpack(eta, jnp.exp(parameters)), own[1])
+        at = *family.unpack(eta, jnp.exp(parameters)), own[1]
+        information = own[2] * family.information(*at) * family.robustness_weight(own[0], *at)
         return jnp.hstack([value, slope, hessian.ravel(), information.ravel()])
 
     size = len(predictors) + len(parameters)

@@ -7,7 +7,7 @@ import numpy as np
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Column
 from bayesfound.data.table import ColumnType
-from bayesfound.errors import BayesfoundError
+from bayesfound.errors import BayesfoundError, warn
 from bayesfound.inference.axes import Axes, unconstrained
 from bayesfound.inference.kinked import KinkedMode, kinked_held_out
 from bayesfound.inference.laplace import Laplace
@@ -22,11 +22,13 @@ from bayesfound.inference.propriety import (
 from bayesfound.inference.smooth_mode import smooth_mode
 from bayesfound.inference.stand_ins import other_priors
 from bayesfound.inference.target import Local
+from bayesfound.inference.whitened import is_wide
 from bayesfound.reshaping import held
 from bayesfound.spec import Spec
 from bayesfound.storable import storable
 
 _FAR = 5.0
+_CLOSE_RIVAL = 3.0  # In log density: a twentieth.
 
 
 @storable
@@ -62,6 +64,11 @@ def find_map(spec: Spec, pilot: Array | None) -> Mode:
         spec, pilot = Networks(spec).at_mode()
     axes = Axes(held(spec), sampling=False)
     best = smooth_mode(axes, pilot, exact=True)
+    if best.rivals and best.rivals[0] > best.height - _CLOSE_RIVAL:
+        warn(
+            "Another mode, which explains the rows in another way, is nearly as high as this one. "
+            "These intervals leave it out: use sample(), which weighs them."
+        )
     target, mode = best.target, best.local
     require_finite_scales(axes, mode.point)
     fit, scales = target.conditional(mode.point), axes.scales(mode.point)
@@ -99,12 +106,14 @@ def _kinked_mode(spec: Spec, pilot: Array | None) -> Mode:
         return Mode(fitted, latent, None, edf, axes.scales(axes.typical), unknown, [])
     sparse_scales = [block.scales[0] for block in spec.sparse]
     has_others = (~axes.is_family & ~np.isin(axes.learned, sparse_scales)).any()
-    theta = axes.typical
-    if has_others:
-        theta = smooth_mode(axes, pilot, exact=False).local.point
+    theta, start = axes.typical, None
+    if has_others or not (family.is_log_concave or is_wide(spec)):
+        rough = smooth_mode(axes, pilot, exact=False)
+        theta = rough.local.point if has_others or rough.rivals else theta
+        start = rough.latent if rough.rivals else None
     elif family.link != "identity":
         require_no_separation(Laplace(axes, pilot, 1e-9), "has no mode")
-    mode = KinkedMode(axes, theta)
+    mode = KinkedMode(axes, theta, start)
     for _ in range(3 if has_others and family.has_corner and family.response == "number" else 0):
         if not (tamed := _without_outliers(spec, mode.latent)):
             break

@@ -11,6 +11,7 @@ from bayesfound.inference.draws import Draws
 from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.inference.laplace import Laplace
 from bayesfound.inference.newton import maximise
+from bayesfound.inference.peaks import Peak, find_peaks
 from bayesfound.inference.propriety import require_noise
 from bayesfound.inference.stand_ins import approximate
 from bayesfound.inference.surrogate import Surrogate, least_efficiency, run_joint
@@ -21,6 +22,8 @@ from bayesfound.inference.whitened import Chains, build_problem, is_wide
 _TOLERANCE = 0.02
 # Chains start at every mode whose log density is this near the best.
 _RIVAL_WINDOW = 6.0
+# Wider, since a mode's height is only a rough guide to its mass.
+_PEAK_WINDOW = 10.0
 
 Starts = tuple[Array, Array]
 """Each chain's θ and latent vector."""
@@ -30,7 +33,7 @@ class CollapsedPlan:
     """The collapsed engine's attempts, each more careful than the last."""
 
     def __init__(self, axes: Axes, chains: int, rng: np.random.Generator):
-        self._chains, self._rng = chains, rng
+        self.axes, self._chains, self._rng = axes, chains, rng
         self._approximations = approximate(gaussian_target(axes), _TOLERANCE)
         best = self._approximations[0]
         require_noise(axes.spec, axes.scales(best.modes[0].point)[0])
@@ -56,28 +59,39 @@ class CollapsedPlan:
             yield run_collapsed(target, trial, draws, self._chains, steps, self._rng)
 
 
+def weighty_peaks(laplace: Laplace) -> list[Peak]:
+    """Return the coefficients' modes that may hold some mass, if the engine has a use for them."""
+    spec = laplace.axes.spec
+    # Finding a wide model's mode costs more than sampling it.
+    if spec.family.is_quadratic or is_wide(spec) or (spec.sparse and spec.family.is_log_concave):
+        return []
+    peaks = find_peaks(laplace, _TOLERANCE)
+    return [peak for peak in peaks if peak.height > peaks[0].height - _PEAK_WINDOW]
+
+
 class WhitenedPlan:
     """Joint proposals where the surrogate is good enough, and otherwise sweeps."""
 
-    def __init__(self, axes: Axes, pilot: Array | None, chains: int, rng: np.random.Generator):
-        self._axes, self._chains, self._rng = axes, chains, rng
+    def __init__(self, laplace: Laplace, peak: Peak | None, chains: int, rng: np.random.Generator):
+        axes = laplace.axes
+        self.axes, self._chains, self._rng = axes, chains, rng
         spec, self._modes = axes.spec, []
         self._theta, self._latent = axes.typical.copy(), np.zeros(spec.size)
         if spec.family.is_quadratic:
             self._theta[axes.is_family] = np.log(spec.rough_noise)
             self._theta = axes.inside(self._theta)
             return
-        self._laplace = laplace = Laplace(axes, pilot, 1e-3)
-        # Local scales have no useful mode, and finding a wide model's costs more than sampling it.
-        if not (spec.sparse or is_wide(spec)):
-            found = laplace.modes(_TOLERANCE)
-            self._modes = [mode for mode in found if mode.value > found[0].value - _RIVAL_WINDOW]
-            self._theta = found[0].point if found else self._theta
-        elif axes.is_family.any() and not is_wide(spec):
+        self._laplace = laplace
+        if peak:
+            self._theta, self._latent = peak.settled.theta, peak.settled.latent
+            if not spec.sparse:  # Local scales have no useful mode.
+                self._modes = [m for m in peak.modes if m.value > peak.height - _RIVAL_WINDOW]
+            return
+        if spec.sparse and axes.is_family.any() and not is_wide(spec):
             self._theta = maximise(
                 laplace.local, self._theta, axes.family_bounds(self._theta), 1.0
             ).point
-        if spec.family.modelled and not self._modes:
+        if spec.family.modelled:
             self._theta, self._latent = laplace.balanced.theta, laplace.balanced.latent
         else:
             self._latent = laplace.settled(self._theta).latent
@@ -85,7 +99,7 @@ class WhitenedPlan:
     def starts(self) -> Starts:
         if not self._modes:
             thetas = self._theta + self._rng.normal(0, 0.3, (self._chains, len(self._theta)))
-            return self._axes.inside(thetas), np.tile(self._latent, (self._chains, 1))
+            return self.axes.inside(thetas), np.tile(self._latent, (self._chains, 1))
         homes = [
             (self._laplace.settled(mode.point).positive_target(), mode) for mode in self._modes
         ]
@@ -95,7 +109,7 @@ class WhitenedPlan:
         return thetas, (latent + anchors) / 2
 
     def attempts(self, draws: int) -> Iterator[Draws]:
-        axes, rng, spec = self._axes, self._rng, self._axes.spec
+        axes, rng, spec = self.axes, self._rng, self.axes.spec
         reference = reference_about(self._theta, np.full(len(axes), 0.5))
         if self._modes:
             surrogate = Surrogate(self._laplace.settled(self._theta))

@@ -9,11 +9,15 @@ from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.draws import Draws, Mixing, slowest
+from bayesfound.inference.laplace import Laplace
 from bayesfound.inference.lattice import run_lattice, suits_lattice
 from bayesfound.inference.network import Networks
 from bayesfound.inference.nuts import run_nuts
-from bayesfound.inference.plans import CollapsedPlan, WhitenedPlan
+from bayesfound.inference.peaks import Peak
+from bayesfound.inference.plans import CollapsedPlan, WhitenedPlan, weighty_peaks
+from bayesfound.inference.pooling import Confine, Result, sample_peaks
 from bayesfound.inference.propriety import require_proper_posterior
+from bayesfound.inference.sandwich import adjusted
 from bayesfound.inference.stand_ins import OtherPriors, other_priors
 from bayesfound.reshaping import held
 from bayesfound.scales import add_flexible
@@ -22,6 +26,11 @@ from bayesfound.spec import Spec
 ENGINES = ("auto", "collapsed", "whitened", "nuts")
 _WATCHED_ROWS = 32
 _WATCHED_COEF = 16
+_LAPLACE_TOLERANCE = 1e-3
+
+type Plan = CollapsedPlan | WhitenedPlan
+type Starts = tuple[Array, Array, Array]
+"""Each chain's latent vector, scales and local scales."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +50,17 @@ def fast_engine(spec: Spec) -> str:
     return "collapsed" if spec.is_collapsible else "whitened"
 
 
-def sample_posterior(
-    spec: Spec, pilot: Array | None, draws: int, run: Run
-) -> tuple[Draws, Mixing, list[str]]:
-    """Return the draws, their diagnostics, and a note if the first engine was given up."""
+def sample_posterior(spec: Spec, pilot: Array | None, draws: int, run: Run) -> Result:
+    """Return the draws, their diagnostics, and notes on what a reader must know of the run."""
     result, mixing, notes = _sample(spec, pilot, draws, run)
+    if level := spec.family.sandwich_level:
+        if spec.flexible and not result.evidence:
+            notes.append(
+                "With a network, or a width that NUTS samples, a quantile's draws have no sandwich "
+                "adjustment, and its intervals may be too narrow. Use s() or te(), or give width."
+            )
+        else:
+            result = adjusted(spec, result, level)
     # The collapsed engine's coefficients are exact given the scales. A network's can swap places.
     if result.engine == "collapsed" or spec.has_network:
         return result, mixing, notes
@@ -58,9 +73,7 @@ def sample_posterior(
     return result, mixing, notes
 
 
-def _sample(
-    spec: Spec, pilot: Array | None, draws: int, run: Run
-) -> tuple[Draws, Mixing, list[str]]:
+def _sample(spec: Spec, pilot: Array | None, draws: int, run: Run) -> Result:
     fast, axes = fast_engine(spec), Axes(held(spec), sampling=True)
     if run.engine not in ("auto", "nuts", fast):
         raise BayesfoundError(
@@ -77,11 +90,12 @@ def _sample(
     elif spec.sparse and not spec.family.is_quadratic:
         spec.rows.loaded_for(f"Sampling {spec.sparse[0].label} for the {spec.family.name} family")
     require_proper_posterior(axes, pilot)
-    if "nuts" not in (run.engine, fast):
-        if not spec.flexible:
-            return _sample_linear(axes, pilot, draws, run)
-        if mixed := run_lattice(spec, partial(_sample_held, run), draws, run.rng):
-            return *_checked(spec, mixed), []
+    if not spec.flexible:
+        return _sample_linear(axes, pilot, draws, run)
+    if "nuts" not in (run.engine, fast) and (
+        mixed := run_lattice(spec, partial(_sample_held, run), draws, run.rng)
+    ):
+        return *_checked(spec, mixed), []
     return *_checked(spec, _nuts(spec, _starts(spec, axes, pilot, run), draws, run)), []
 
 
@@ -89,44 +103,63 @@ def _sample_held(run: Run, linear: Spec, draws: int) -> Draws:
     return _sample_linear(Axes(linear, sampling=True), None, draws, run)[0]
 
 
-def _sample_linear(
-    axes: Axes, pilot: Array | None, draws: int, run: Run
-) -> tuple[Draws, Mixing, list[str]]:
-    spec, fast = axes.spec, fast_engine(axes.spec)
-    for attempt in _plan(axes, pilot, run).attempts(draws):
-        result, mixing = _checked(spec, attempt)
+def _sample_linear(axes: Axes, pilot: Array | None, draws: int, run: Run) -> Result:
+    laplace = Laplace(axes, pilot, _LAPLACE_TOLERANCE)
+
+    def around(peak: Peak | None, count: int, confine: Confine = lambda own: own) -> Result:
+        return _follow(axes.spec, _plan(laplace, peak, run), count, run, confine)
+
+    if len(peaks := weighty_peaks(laplace)) > 1:
+        return sample_peaks(axes.spec, peaks, around, draws, run.rng)
+    return around(next(iter(peaks), None), draws)
+
+
+def _follow(spec: Spec, plan: Plan, draws: int, run: Run, confine: Confine) -> Result:
+    """Make a plan's attempts until one mixes, and then try NUTS."""
+    fast = fast_engine(spec)
+    if "nuts" in (run.engine, fast):
+        return *_checked(spec, confine(_nuts(spec, _planned_starts(spec, plan), draws, run))), []
+    for attempt in plan.attempts(draws):
+        result, mixing = _checked(spec, confine(attempt))
         if not (mixing.is_poor or (fast == "whitened" and mixing.is_short)):
             break
     if not mixing.is_poor or run.engine == fast:
         return result, mixing, []
     last = result.latent[:, -1], result.scales[:, -1], result.local[:, -1]
-    second, second_mixing = _checked(spec, _nuts(spec, last, draws, run))
+    second, second_mixing = _checked(spec, confine(_nuts(spec, last, draws, run)))
     cause = f"The {fast} engine mixed badly (ESS {mixing.ess:.0f}, R-hat {mixing.r_hat:.3f})"
     if (len(second_mixing.problems), -second_mixing.ess) > (len(mixing.problems), -mixing.ess):
         return result, mixing, [f"{cause}, and NUTS did no better."]
     return second, second_mixing, [f"{cause}, so NUTS was used instead."]
 
 
-def _plan(axes: Axes, pilot: Array | None, run: Run) -> CollapsedPlan | WhitenedPlan:
-    if axes.spec.is_collapsible:
-        return CollapsedPlan(axes, run.chains, run.rng)
-    return WhitenedPlan(axes, pilot, run.chains, run.rng)
+def _plan(laplace: Laplace, peak: Peak | None, run: Run) -> Plan:
+    if laplace.axes.spec.is_collapsible:
+        return CollapsedPlan(laplace.axes, run.chains, run.rng)
+    return WhitenedPlan(peak.laplace if peak else laplace, peak, run.chains, run.rng)
 
 
-def _starts(spec: Spec, axes: Axes, pilot: Array | None, run: Run) -> tuple[Array, Array, Array]:
-    """Return each chain's latent vector, scales and local scales."""
-    if spec.has_network:
-        networks = Networks(spec)
-        scales = np.tile(networks.sized(2.0), (run.chains, 1))
-        latent = np.array([networks.fit(each, run.rng)[1] for each in scales])
-    else:
-        thetas, latent = _plan(axes, pilot, run).starts()
-        scales = axes.scales(thetas)
-    latent = np.array([OtherPriors(spec).inside(each, 1e-3) for each in latent])
-    return latent, scales, np.ones((run.chains, len(spec.sparse_coordinates)))
+def _starts(spec: Spec, axes: Axes, pilot: Array | None, run: Run) -> Starts:
+    """Start NUTS on a model with a network or a learned width."""
+    if not spec.has_network:
+        laplace = Laplace(axes, pilot, _LAPLACE_TOLERANCE)
+        return _planned_starts(spec, _plan(laplace, next(iter(weighty_peaks(laplace)), None), run))
+    networks = Networks(spec)
+    scales = np.tile(networks.sized(2.0), (run.chains, 1))
+    return _inside(spec, np.array([networks.fit(each, run.rng)[1] for each in scales]), scales)
 
 
-def _nuts(spec: Spec, starts: tuple[Array, Array, Array], draws: int, run: Run) -> Draws:
+def _planned_starts(spec: Spec, plan: Plan) -> Starts:
+    thetas, latent = plan.starts()
+    return _inside(spec, latent, plan.axes.scales(thetas))
+
+
+def _inside(spec: Spec, latent: Array, scales: Array) -> Starts:
+    local = np.ones((len(latent), len(spec.sparse_coordinates)))
+    return OtherPriors(spec).inside(latent, 1e-3), scales, local
+
+
+def _nuts(spec: Spec, starts: Starts, draws: int, run: Run) -> Draws:
     rate = run.target_accept or (0.99 if spec.has_network else None)
     return run_nuts(spec, starts, draws, run.warmup, rate, run.rng)
 

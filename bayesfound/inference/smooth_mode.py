@@ -1,12 +1,14 @@
 """The best mode of a linear model, with any corners rounded and any sparse prior as a ridge."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.axes import Axes
 from bayesfound.inference.gaussian import gaussian_target
 from bayesfound.inference.laplace import Laplace
+from bayesfound.inference.peaks import find_peaks
 from bayesfound.inference.propriety import require_no_separation
 from bayesfound.inference.stand_ins import approximate
 from bayesfound.inference.target import Local, Target
@@ -25,6 +27,7 @@ class SmoothMode:
     latent: Array
     cornered: list[int]
     height: float  # The log marginal density, comparable between models that differ in a width.
+    rivals: Sequence[float] = ()  # The heights of the coefficients' other modes.
 
 
 def smooth_mode(axes: Axes, pilot: Array | None, exact: bool) -> SmoothMode:
@@ -35,14 +38,15 @@ def smooth_mode(axes: Axes, pilot: Array | None, exact: bool) -> SmoothMode:
         return SmoothMode(target, mode, latent, best.cornered, best.log_mass)
     laplace = Laplace(axes, pilot, 1e-9)
     require_no_separation(laplace, "has no mode")
-    if not (modes := laplace.modes(_LAPLACE_TOLERANCE if exact else _ROUGH_TOLERANCE)):
+    if not (peaks := find_peaks(laplace, _LAPLACE_TOLERANCE if exact else _ROUGH_TOLERANCE)):
         raise BayesfoundError(
             f"This model has no useful mode: the mean can pass through some rows, and the formula "
             f"for {axes.spec.family.modelled[0]} then takes their noise to 0. Use sample(), or "
             "simpler formulas."
         )
-    mode = modes[0]
-    settled = laplace.settled(mode.point)
+    mode, settled = peaks[0].modes[0], peaks[0].settled
+    if exact:
+        mode = replace(mode, hessian=peaks[0].laplace.measured(mode.point).hessian)
     latent, target = settled.latent + settled.step, settled.target
     is_working = not settled.totals.uncanonical and settled.gain < 1e-11
     if exact and not is_working and len(axes.spec.predictors) == axes.spec.family.locations:
@@ -50,4 +54,6 @@ def smooth_mode(axes: Axes, pilot: Array | None, exact: bool) -> SmoothMode:
         target = laplace.passes.working_target(axes, latent, mode.point).with_priors(
             target.mean, target.precision
         )
-    return SmoothMode(target, mode, latent, settled.cornered, mode.value)
+    return SmoothMode(
+        target, mode, latent, settled.cornered, mode.value, [each.height for each in peaks[1:]]
+    )

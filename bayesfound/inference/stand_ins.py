@@ -53,7 +53,8 @@ class OtherPriors:
         """Move the coefficients into their priors' supports, by a share of their typical size."""
         lower, upper, latent = self._prior.lower, self._prior.upper, latent.copy()
         inset = np.minimum(margin * self._typical, (upper - lower) / 4)
-        latent[self.coordinates] = np.clip(latent[self.coordinates], lower + inset, upper - inset)
+        own = latent[..., self.coordinates]
+        latent[..., self.coordinates] = np.clip(own, lower + inset, upper - inset)
         return latent
 
     def density(self, latent: Array) -> float:

@@ -27,6 +27,7 @@ from bayesfound.fits.loo import Loo
 from bayesfound.learning.comparison import Fits, loo_scores, require_alike, require_one_measure
 from bayesfound.learning.effects import mixed_curves
 from bayesfound.learning.weighting import choose_weights, in_terms_of, label_order, leader
+from bayesfound.numerics.summaries import MIDDLE_SHARES
 from bayesfound.predictive.atoms import Atoms, Request
 from bayesfound.predictive.effects import Curves, Subject
 from bayesfound.predictive.forecaster import (
@@ -122,14 +123,19 @@ class Average(Forecaster):
         def spread(part: slice) -> Array:
             atoms = request.atoms(part)
             sd = np.sqrt((atoms.values - mean[:, part, None]) ** 2 @ atoms.weights)
-            ends = atoms.quantiles([(1 - prob) / 2, (1 + prob) / 2])
-            return np.dstack([sd, ends]).swapaxes(0, 1).reshape(sd.shape[1], -1)
+            if is_plain:
+                variances = np.square(np.array([own[:, part] for own in sds]))
+                variances += (restated[..., part] - mean[None, :, part]) ** 2
+                sd = np.sqrt(np.tensordot(self._shares, variances, 1))
+            levels = atoms.quantiles([(1 - prob) / 2, (1 + prob) / 2, *MIDDLE_SHARES])
+            summary = np.dstack([mean[:, part], sd, levels[..., :2]])
+            low, median, high = levels[0].T[2:]
+            for marks in (each(part) for each in request.lacks_moments):
+                summary[0, marks, :2] = np.column_stack([median, (high - low) / 2])[marks]
+            return summary.swapaxes(0, 1).reshape(sd.shape[1], -1)
 
-        rest = request.map(spread, 3 * len(mean)).reshape(-1, len(mean), 3).swapaxes(0, 1)
-        if is_plain:
-            variances = np.square(sds) + (restated - mean[None]) ** 2
-            rest[..., 0] = np.sqrt(np.tensordot(self._shares, variances, 1))
-        return summary_frame(np.dstack([mean, rest]), index, classes)
+        values = request.map(spread, 4 * len(mean)).reshape(-1, len(mean), 4).swapaxes(0, 1)
+        return summary_frame(values, index, classes)
 
     def predict_draws(
         self, data: object = None, *, kind: str = "mean", seed: int | None = None, **options: Any
@@ -294,7 +300,10 @@ class Average(Forecaster):
         def masses(part: slice, values: Array) -> Array:
             return self._shares @ [each(part, values) for each in exact]
 
-        return Request(requests[0].index, atoms, masses if len(exact) == len(requests) else None)
+        heavy = [each for request in requests for each in request.lacks_moments]
+        return Request(
+            requests[0].index, atoms, masses if len(exact) == len(requests) else None, heavy
+        )
 
     @property
     def has_probabilities(self) -> bool:

@@ -52,4 +52,7 @@ def mixed_curves(
         draws.append(restate(values[..., np.linspace(0, values.shape[2] - 1, count).astype(int)]))
     mixed = np.concatenate(draws, axis=2)
     is_known = any(own.draws.size for own in parts)
-    return Curves(estimate, mixed[..., :0], mixed if is_known else mixed[..., :0])
+    by_median = any(own.by_median for own in parts)
+    return Curves(
+        estimate, mixed[..., :0], mixed if is_known else mixed[..., :0], by_median=by_median
+    )

@@ -28,6 +28,17 @@ def summarise(values: Array, prob: float) -> Array:
     return summary
 
 
+MIDDLE_SHARES = special.ndtr([-1.0, 0.0, 1.0])
+
+
+def median_and_spread(values: Array, is_whole: bool = False) -> Array:
+    """Return each row's median and half its middle 68%, which for a normal is its sd."""
+    method = "inverted_cdf" if is_whole else "linear"
+    with np.errstate(invalid="ignore"):
+        low, median, high = np.quantile(values, MIDDLE_SHARES, axis=-1, method=method)
+        return np.stack([median, (high - low) / 2], axis=-1)
+
+
 def log_mean_exp(values: Array) -> Array:
     """Return log mean exp of each row, several times faster than SciPy's general logsumexp."""
     top = np.nan_to_num(values.max(axis=1), posinf=0, neginf=0)

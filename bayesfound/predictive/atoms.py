@@ -48,12 +48,13 @@ class Request:
     """The distributions for some rows, a range at a time.
 
     `atoms` has a first axis for the classes, or of length 1. For counts, `masses` gives the exact
-    probability of one value in each row.
+    probability of one value in each row. Each of `lacks_moments` marks rows that need have no mean.
     """
 
     index: pd.Index
     atoms: Callable[[slice], Atoms]
     masses: Callable[[slice, Array], Array] | None = None
+    lacks_moments: Sequence[Callable[[slice], Array]] = ()
 
     def map(self, function: Callable[[slice], Array], outputs: int) -> Array:
         """Stack the results, each of shape (rows, outputs), for all the ranges."""

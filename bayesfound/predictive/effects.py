@@ -1,7 +1,7 @@
 """An effect's values along a grid, with their bands and the probabilities of their signs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from bayesfound.arrays import Array
 from bayesfound.data.table import Values
 from bayesfound.errors import BayesfoundError, listing, require_integer
 from bayesfound.names import resolve
-from bayesfound.numerics.summaries import summarise
+from bayesfound.numerics.summaries import median_and_spread, summarise
 from bayesfound.predictive.grid import Domain, Grid
 
 EFFECT_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper", "p_positive", "p_negative"])
@@ -22,20 +22,24 @@ EFFECT_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper", "p_positive", "p_
 class Curves:
     """Values at some points, each of shape (classes or 1, points, ...).
 
-    If `roots` has any columns, the values are exactly `estimate` + `roots` @ (Student-t noise).
-    With neither roots nor draws, their uncertainty is unknown.
+    If `roots` has any columns, the values are `estimate` + `roots` @ (Student-t noise): exactly if
+    `is_linear`, and else to first order. With neither roots nor draws, their uncertainty is
+    unknown. `by_median` says that the draws need have no mean.
     """
 
     estimate: Array
     roots: Array
     draws: Array
     freedom: float = np.inf
+    is_linear: bool = True
+    by_median: bool = False
 
     def combined(self, weights: Any) -> Curves:
         def apply(values: Array) -> Array:
             return np.array([weights @ own for own in values])
 
-        return Curves(apply(self.estimate), apply(self.roots), apply(self.draws), self.freedom)
+        estimate, roots, draws = map(apply, (self.estimate, self.roots, self.draws))
+        return replace(self, estimate=estimate, roots=roots, draws=draws)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,20 +101,19 @@ def effect_frame(subject: Subject, grid: Grid, prob: float, simultaneous: bool) 
         raise BayesfoundError(
             "A simultaneous band needs draws, and this fit has none. Use a Model's sample()."
         )
-    parts = zip(curves.estimate, curves.roots, curves.draws, strict=True)
-    values = np.stack([_summary(*own, curves.freedom, prob, simultaneous) for own in parts], -1)
+    classes = range(len(curves.estimate))
+    values = np.stack([_summary(curves, k, prob, simultaneous) for k in classes], -1)
     columns = EFFECT_COLUMNS
     if subject.classes is not None:
         columns = pd.MultiIndex.from_product([columns, subject.classes], names=[None, "class"])
     return pd.DataFrame(values.reshape(len(grid.index), -1), grid.index, columns)
 
 
-def _summary(
-    estimate: Array, roots: Array, draws: Array, freedom: float, prob: float, simultaneous: bool
-) -> Array:
-    result = np.full((len(estimate), len(EFFECT_COLUMNS)), np.nan)
-    if roots.size:
-        sd = np.linalg.norm(roots, axis=1)
+def _summary(curves: Curves, k: int, prob: float, simultaneous: bool) -> Array:
+    estimate, roots, draws = curves.estimate[k], curves.roots[k], curves.draws[k]
+    result, freedom = np.full((len(estimate), len(EFFECT_COLUMNS)), np.nan), curves.freedom
+    sd = np.linalg.norm(roots, axis=1)
+    if roots.size and curves.is_linear:
         reach = special.stdtrit(freedom, (1 + prob) / 2) * sd
         with np.errstate(divide="ignore", invalid="ignore"):
             signs = special.stdtr(freedom, np.outer([1, -1], estimate / sd))
@@ -119,6 +122,10 @@ def _summary(
     elif draws.size:
         result[:, :4] = summarise(draws.copy(), prob)
         result[:, 4], result[:, 5] = (draws > 0).mean(axis=1), (draws < 0).mean(axis=1)
+        if roots.size:
+            result[:, 1] = sd
+        if curves.by_median:
+            estimate, result[:, 1] = median_and_spread(draws).T
         result[np.isnan(estimate)] = np.nan
     result[:, 0] = estimate
     if simultaneous:

@@ -13,10 +13,10 @@ from bayesfound.terms.base import Term
 
 
 def find_breaches(spec: Spec, table: Table, exclude: Collection[str] = ()) -> Array:
-    """Mark, in shape (2, rows), the rows that break one among numbers, and one among levels.
+    """Mark, in shape (2, rows), the rows that vary a constant column, and that break any other.
 
-    A number that was left out simply has no effect. But which level's column was left out depends
-    on their names, so for a combination of levels that training lacked there is no prediction.
+    A number that never varied simply has no effect. But which of several columns was left out
+    depends on their order or their levels' names, so a row that parts them has no prediction.
     """
     breaches = np.zeros((2, len(table)), bool)
     for predictor, layout, _ in spec.parts:
@@ -26,8 +26,10 @@ def find_breaches(spec: Spec, table: Table, exclude: Collection[str] = ()) -> Ar
             sizes = 1e-6 * (np.abs(columns) + typical) + 1e-12 * np.abs(design.origin)
             is_broken = np.abs(columns @ null) > sizes @ np.abs(null)
             levelled = [name for term in design.terms for name in _of_levels(spec, term)]
-            is_level = np.isin(layout.aliased, levelled)
-            breaches |= [is_broken[:, side].any(axis=1) for side in (~is_level, is_level)]
+            shares = np.abs(null) * np.linalg.norm(predictor.root[1:], axis=0)[:, None]
+            is_joint = (shares > 1e-9 * typical @ np.abs(null)).sum(axis=0) > 1
+            is_lost = np.isin(layout.aliased, levelled) | is_joint
+            breaches |= [is_broken[:, side].any(axis=1) for side in (~is_lost, is_lost)]
     return breaches
 
 
@@ -35,7 +37,7 @@ def warn_of_breaches(spec: Spec, breaches: Array, index: pd.Index) -> None:
     aliased = listing(spec.coef_names[np.isnan(spec.coef_map[0])])
     outcomes = (
         "It takes those coefficients as 0.",
-        "It is NaN. Merge levels, or pool them in (1|g).",
+        "It is NaN. Drop a redundant term, merge levels, or pool them in (1|g).",
     )
     for rows, outcome in zip((breaches[0] & ~breaches[1], breaches[1]), outcomes, strict=True):
         if rows.any():

@@ -178,7 +178,10 @@ class Forecaster(ABC):
         data
             The rows to average over and whose range to cover; by default the training rows.
         options
-            For a model, ``groups="zero"`` and ``parameter``, as in `predict`.
+            For a model, ``parameter`` as in `predict`, and ``groups``. By default that is
+            ``"population"``: a group term's effects are integrated over their distribution, unless
+            the call names every column that defines its groups. ``"fitted"`` keeps each row's own
+            group, and ``"zero"`` is a typical one.
         """
         prob = require_share("prob", prob)
         if kind is not None:
@@ -224,6 +227,8 @@ class Forecaster(ABC):
         if not isinstance(data, bool | np.bool_):
             raise BayesfoundError("data says whether to keep the training rows: True or False.")
         data = bool(data) and not isinstance(self.rows, Withheld)
+        if not data:
+            self.require_rows_removable()
         is_large = len(self.rows) * len(self.rows.types) > _SAVED_VALUES
         if data and is_large and isinstance(self.rows, Streamed):
             data = False
@@ -231,8 +236,6 @@ class Forecaster(ABC):
                 f"The {len(self.rows):,} training rows were streamed, and are left out of the "
                 "saved fit, which predicts as before. To keep them, fit a table in memory."
             )
-        if not data:
-            self.require_rows_removable()
         write(self, self._stored_groups(data), path, data)
 
     def to_arviz(self) -> "xr.DataTree":

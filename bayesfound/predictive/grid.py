@@ -54,8 +54,11 @@ class Domain:
 
     def line(self, name: str, count: int) -> Values:
         """Return a factor's levels, or else even steps; with a `count` of 3 or 1, quartiles."""
-        if isinstance(self.rows, Withheld) and (labels := self.rows.types[name].labels):
+        is_absent = isinstance(self.rows, Withheld) or name not in self.rows.columns
+        if is_absent and (labels := self.rows.types[name].labels):
             return pd.Categorical(labels, labels)
+        if name not in self.rows.columns:
+            raise BayesfoundError(f"The data has no column {name!r}. Add it, or give its values.")
         values = self.rows.columns[name]
         if isinstance(values, pd.Categorical):
             return values.unique().sort_values()

@@ -12,7 +12,7 @@ from jax.scipy.special import ndtri
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.families.base import Family
 from bayesfound.numerics.runtime import padded, slices
-from bayesfound.numerics.summaries import log_mean_exp, summarise
+from bayesfound.numerics.summaries import log_mean_exp, median_and_spread, summarise
 from bayesfound.predictive.atoms import EvenGenerator
 from bayesfound.predictive.quantity import Quantity
 from bayesfound.predictive.rows import RowBlock
@@ -91,6 +91,13 @@ class Mixture:
         if quantity.kind == "observation":
             return self._observation_summary(block, prob)[None]
         return np.array([summarise(each, prob) for each in self.atoms(block, quantity)])
+
+    def median_summary(self, block: RowBlock, quantity: Quantity, prob: float) -> Array:
+        """Return the median, the middle's spread and the central interval, shape (rows, 4)."""
+        (values,) = self.atoms(block, quantity)
+        is_whole = quantity.kind == "observation" and self.spec.family.response != "number"
+        middle, ends = median_and_spread(values, is_whole), summarise(values, prob)[:, 2:]
+        return np.hstack([middle, np.round(ends) if is_whole else ends])
 
     def _observation_summary(self, block: RowBlock, prob: float) -> Array:
         """Return the mixture's own mean and sd, and its central interval, shape (rows, 4).

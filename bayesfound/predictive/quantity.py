@@ -51,6 +51,19 @@ class Quantity:
         return self.kind == "link" or self.link in (LINKS["identity"], LINKS["margin"])
 
     @property
+    def is_logarithmic(self) -> bool:
+        return self.link is LINKS["log"]
+
+    def lacks_moments(self, predictor: int) -> bool:
+        """Whether integrating over this predictor's group effects may leave it no mean or sd.
+
+        Under a log link that gives exp(τ²/2), and τ's posterior has a heavier tail than that.
+        """
+        if self.kind == "observation" and self.spec.predictors[predictor].parameter:
+            return True
+        return self.is_logarithmic and predictor == self.predictor
+
+    @property
     def unused(self) -> list[str]:
         """The labels of the terms that it does not depend on."""
         return [

@@ -85,7 +85,7 @@ class Rows:
         names += [own.trials] if noise and own.trials else []
         optional = list(spec.variables(labels)) if groups == "new" else []
         optional += [own.precision_column] if noise and own.precision_column else []
-        optional += [own.freq_weights] if counts and own.freq_weights else []
+        optional += filter(None, [own.freq_weights, own.trials]) if counts else ()
         source = open_source(data, names or optional, optional)
         naming = set(names) - set(spec.variables(labels, levels=False)) - set(source.names)
         if absent := [name for name in spec.variables(labels) if name in naming]:

@@ -11,6 +11,7 @@ import numpy as np
 from bayesfound.data.atomic import replacing
 from bayesfound.data.table import Table, Withheld
 from bayesfound.errors import BayesfoundError
+from bayesfound.predictor import Predictor
 from bayesfound.storage.codec import decode, encode
 from bayesfound.version import __version__
 
@@ -29,6 +30,8 @@ def write(
     import xarray as xr
 
     def substitute(item: Any) -> Any:
+        if isinstance(item, Predictor) and not data:
+            return item.withheld()
         if not isinstance(item, Table):
             return item
         return item.whole if data else Withheld(item.types, len(item))

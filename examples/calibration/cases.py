@@ -56,7 +56,7 @@ class Case:
         return bf.Model(
             formulas,
             table,
-            family=bf.Quantile(0.8) if self.family == "quantile" else self.family,
+            family=bf.Quantile(0.8, sandwich=False) if self.family == "quantile" else self.family,
             priors=priors,
             trials="trials" if self.family == "binomial" else None,
             progress=False,
