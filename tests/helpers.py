@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import pytest
 from arviz_stats.base import array_stats
 from numpyro import handlers
 from numpyro.infer.util import log_density
@@ -16,6 +17,11 @@ from bayesfound.sites import site_values
 
 def flat(formula, data, **options):
     return bf.Model(formula, data, priors="flat", **options).map()
+
+
+def long_except(quick, cases):
+    """Mark the cases as long runs, but for some that guard the same code in the quick tier."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.long) for case in cases]
 
 
 def ess(values):

@@ -10,6 +10,7 @@ from ranks import calibrate, departures
 PROB = 0.999  # Of each of 22 quantities' bands, so about 2% of seeds would fail by chance.
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("case", "replicates"),
     [
@@ -26,6 +27,7 @@ def test_true_values_have_uniform_ranks(case, replicates):
     assert departures(ranks, PROB).max() <= 1
 
 
+@pytest.mark.long
 def test_a_broken_sampler_is_caught():
     case, fault = FAULTS["no Jacobian for the log scales"]
 

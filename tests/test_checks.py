@@ -95,6 +95,7 @@ def test_sound_fits_pass(formula, family):
     assert stats.kstest(fits[-1].check().residuals["residual"], "norm").pvalue > 0.01
 
 
+@pytest.mark.long
 def test_chains_that_have_not_mixed_are_found():
     built = bf.Model("grouped ~ s(x) + (1|g)", simulated(0, 100))
     with pytest.warns(bf.BayesfoundWarning, match="cannot be trusted"):

@@ -119,6 +119,7 @@ def test_the_posterior_of_a_width_matches_quadrature():
     assert posterior.log_evidence() == pytest.approx(exact, abs=0.03)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:These draws cannot be trusted")
 @pytest.mark.parametrize(
     ("formula", "family"), [("y ~ x1 + gp(x0, k=8)", "gaussian"), ("c ~ rbf(x0, k=6)", "bernoulli")]
@@ -139,6 +140,7 @@ def test_a_learned_width_agrees_with_nuts(formula, family):
     assert abs(ours.mean() - theirs.mean()) < 4.5 * theirs.std() / ess(theirs) ** 0.5 + 0.03
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("term", ["gp(x0)", "nn(x0, hidden=2)"])
 def test_the_program_runs_in_float32(term):
     table = cloud(40, 1)[1]
@@ -179,6 +181,7 @@ def test_a_wiggly_truth_is_not_taken_for_noise():
     assert fit.summary().estimate["sigma"] == pytest.approx(0.3, abs=0.06)
 
 
+@pytest.mark.long
 def test_a_width_keeps_to_its_own_prior():
     (x, table), grid = cloud(20, 1), np.linspace(0.2, 0.3, 101)
     priors = {"width[gp(x0)]": dist.Uniform(0.2, 0.3), "gp(x0)": 1.0, "sigma": 0.3}
@@ -194,6 +197,7 @@ def test_a_width_keeps_to_its_own_prior():
     assert ours.estimate == pytest.approx(shares @ grid, abs=0.003)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:Some rows are exact copies")
 @pytest.mark.parametrize("columns", ["x0", "x0, x1"])
 @pytest.mark.parametrize("change", ["weights", "copies", "outlier"])
@@ -211,6 +215,7 @@ def test_copies_and_outliers_do_not_derail_a_width(change, columns):
     assert bf.risk(ours, new) < 1.6 * bf.risk(plain, new)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:These draws cannot be trusted")
 def test_a_width_with_no_mode_is_left_to_nuts(monkeypatch, wave):
     model = bf.Model("y ~ rbf(x, k=4)", wave)
@@ -257,6 +262,7 @@ def test_a_network_chooses_its_decay(response, family):
     assert bf.risk(fit, new) < 0.6 * bf.risk(line, new)
 
 
+@pytest.mark.long
 def test_a_network_converges_in_its_predictions_though_not_in_its_weights(wave):
     posterior = bf.Model(
         "y ~ nn(x, hidden=2)", wave.assign(y=np.tanh(8 * wave.x - 4) + wave.y / 4)
@@ -320,6 +326,7 @@ def test_the_hinge_with_a_ridge_is_the_linear_machine():
     np.testing.assert_allclose(fit.coef, np.append(theirs.intercept_, theirs.coef_), atol=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:These draws cannot be trusted")
 def test_the_hinge_s_draws_agree_with_nuts_and_give_no_probabilities():
     table = cloud(60, 1)[1]

@@ -72,11 +72,13 @@ def test_every_flexible_fit_beats_the_line(tmp_path, monkeypatch):
     assert errors.drop("line (MAP)").max() < 0.85 * errors["line (MAP)"]
 
 
+@pytest.mark.long
 def test_the_least_risk_lies_between_stiff_and_supple(tmp_path, monkeypatch):
     for table in run_example("overfitting", tmp_path, monkeypatch)["tables"].values():
         assert 0 < table["risk"].argmin() < len(table) - 1
 
 
+@pytest.mark.long
 def test_smooth_boundaries_make_the_fewest_mistakes(tmp_path, monkeypatch):
     errors = run_example("boundaries", tmp_path, monkeypatch)["errors"]
 
@@ -84,6 +86,7 @@ def test_smooth_boundaries_make_the_fewest_mistakes(tmp_path, monkeypatch):
     assert set(errors["held out"].nsmallest(2).index) == {"Posterior", "Support vector machine"}
 
 
+@pytest.mark.long
 def test_only_the_plug_in_intervals_undercover(tmp_path, monkeypatch):
     coverage = run_example("undercoverage", tmp_path, monkeypatch)["coverage"].mean()
 
@@ -109,6 +112,7 @@ def test_the_remedies_clear_the_checks(tmp_path, monkeypatch):
     assert names["second"]
 
 
+@pytest.mark.long
 def test_undiagnosed_cases_raise_the_prevalence(tmp_path, monkeypatch):
     names = run_example("custom_program", tmp_path, monkeypatch, "html")
 

@@ -128,6 +128,7 @@ def test_a_lines_simultaneous_band_is_working_and_hotellings(line):
     np.testing.assert_allclose(reach, np.sqrt(2 * stats.f.ppf(0.8, 2, 3)), rtol=0.05)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_simultaneous_bands_hold_whole_curves_as_often_as_they_say(family):
     """With curves drawn from the prior, a right band covers at exactly its stated rate."""

@@ -76,6 +76,7 @@ def test_derivatives_match_differences(mixed, case):
             np.testing.assert_allclose(curvature, here.hessian[axis], rtol=error, atol=error)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", ["by", "lam", "flat", "given"])
 def test_numpyros_own_nuts_agrees_in_default_precision(mixed, case):
     formula, options = MODELS[case]
@@ -99,6 +100,7 @@ def test_numpyros_own_nuts_agrees_in_default_precision(mixed, case):
             assert_same_distribution(a[..., j], b[..., j])
 
 
+@pytest.mark.long
 def test_the_program_survives_float32_with_large_offsets_and_either_order_of_precision(wave):
     data = wave.assign(x=1.7e12 + 1e4 * wave.x, y=1e9 + wave.y)
     model = bf.Model("y ~ s(x, k=8)", data)

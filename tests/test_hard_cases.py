@@ -34,6 +34,7 @@ def test_a_wiggly_truth_has_two_modes(frequency, rows, seed):
     assert height[nearest] > height.max() - 0.2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("gap", [0.1, 0.02, 1e-4])
 @pytest.mark.parametrize("frequency", [5, 15])
 def test_two_smooths_of_nearly_the_same_column(gap, frequency):
@@ -49,6 +50,7 @@ def test_two_smooths_of_nearly_the_same_column(gap, frequency):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("rows", [45, 80])
 def test_one_or_two_rows_a_level(rows):
     rng = np.random.default_rng(0)
@@ -162,6 +164,7 @@ def test_dependent_ridge_columns_with_almost_no_noise_or_penalty():
     np.testing.assert_allclose(flat("y ~ ridge(f, lam=1e-20)", data).coef, expected, atol=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_nested_levels_with_mostly_one_inner_to_an_outer(seed):
     rng = np.random.default_rng(seed)

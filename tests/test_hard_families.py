@@ -17,6 +17,7 @@ def assert_matches_grid(draws, grid, weights):
         assert abs(ours.mean() - weights @ exact) < 4.5 * error
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_nested_groups_with_mostly_one_inner_to_an_outer(seed):
     rng = np.random.default_rng(seed)
@@ -31,6 +32,7 @@ def test_nested_groups_with_mostly_one_inner_to_an_outer(seed):
     assert_matches_quadrature(posterior, *exact)
 
 
+@pytest.mark.long
 def test_nested_groups_of_counts():
     rng, inner = np.random.default_rng(0), np.repeat(np.arange(33), 3)
     eta = 1 + rng.normal(0, 0.6, 30)[inner % 30] + rng.normal(0, 0.6, 33)[inner]
@@ -54,6 +56,7 @@ def test_one_or_two_rows_a_group(rows):
     )
 
 
+@pytest.mark.long
 def test_correlated_slopes_far_from_zero_under_priors_of_ones_own(responses):
     data = responses.assign(x=responses.x + 10)
     model = bf.Model("y ~ x + (1 + x|g)", data, priors={"1|g": dist.HalfNormal(10)})
@@ -124,6 +127,7 @@ def test_binary_data_in_three_hundred_groups_of_four():
     assert_matches_grid(draws["coef"][..., 0], intercept.ravel(), exact)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", ["outliers", "tiny groups", "separated"])
 def test_posteriors_far_from_their_surrogate(case):
     rng, g = np.random.default_rng(0), np.arange(100) % 50
@@ -167,6 +171,7 @@ def test_the_skewed_posterior_of_a_few_counts_is_exact():
     assert_same_distribution(ours, np.log(np.random.default_rng(0).gamma(2, 1 / 4, (1, 100_000))))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(2))
 def test_a_formula_for_sigma_beside_groups_that_explain_nearly_everything(seed):
     rng, g = np.random.default_rng(seed), np.arange(100) % 25

@@ -51,6 +51,7 @@ def test_smoothing_spline_matches_scipy(mixed, lam):
     assert fit.lam["s(x)"] == lam
 
 
+@pytest.mark.long
 def test_two_thousand_knots():
     rng = np.random.default_rng(0)
     x = (np.arange(2000) + rng.uniform(0, 0.8, 2000)) / 20

@@ -150,6 +150,7 @@ def test_plots_show_curves_with_their_data_surfaces_groups_and_boundaries(respon
     plt.close("all")
 
 
+@pytest.mark.long
 def test_no_result_holds_a_draws_by_rows_array(tmp_path):
     rng, rows = np.random.default_rng(0), 40_000
     table = pd.DataFrame({"x": rng.random(rows), "z": rng.random(rows), "g": np.arange(rows) % 6})

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from helpers import assert_same_distribution, program_density
+from helpers import assert_same_distribution, long_except, program_density
 from numpyro.infer import MCMC, NUTS, Predictive
 
 import bayesfound as bf
@@ -116,7 +116,7 @@ def test_the_laplace_marginals_gradient_matches_differences(responses, case):
             assert (up - down) / 2e-4 == pytest.approx(gradient[axis], rel=1e-5, abs=1e-6)
 
 
-@pytest.mark.parametrize("case", [*MODELS, *COLLAPSED])
+@pytest.mark.parametrize("case", long_except(["poisson", "gamma"], [*MODELS, *COLLAPSED]))
 def test_sample_agrees_with_a_long_run_of_nuts(responses, case):
     model = build(case, responses)
 
@@ -138,6 +138,7 @@ def test_sweeps_and_joint_proposals_agree(responses, monkeypatch):
     assert_same_distribution(joint["coef"][..., 1], swept["coef"][..., 1])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
 def test_more_columns_than_rows(family):
     rng = np.random.default_rng(1)
@@ -172,6 +173,7 @@ def test_a_prior_that_is_not_normal_goes_to_nuts_and_matches_quadrature(response
     assert model.map().coef["x"] == pytest.approx(grid[height.argmax()], abs=1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", ["poisson", "horseshoe"])
 def test_our_nuts_engine_runs_every_kind_of_site(responses, case):
     model = build(case, responses)
