@@ -1,6 +1,7 @@
 """The file: ArviZ's groups, and beside them a group that holds the fit itself."""
 
 import hashlib
+import io
 import json
 import os
 from pathlib import Path
@@ -41,10 +42,12 @@ def write(
     own = xr.Dataset({name: (f"{name}_entry", values) for name, values in vectors.items()})
     tree = xr.DataTree.from_dict({**groups, _GROUP: own})
     tree.attrs.update(bayesfound_format=FORMAT, bayesfound_version=__version__)
-    with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf")
-        with h5py.File(draft, "r+") as file:
+    # HDF5 can crash the interpreter when a write fails, so it never meets the disk.
+    with replacing(path) as draft, io.BytesIO() as image:
+        tree.to_netcdf(image, engine="h5netcdf")
+        with h5py.File(image, "r+") as file:
             file.attrs["sha256"] = np.bytes_(_digest(file))
+        draft.write_bytes(image.getvalue())
 
 
 def load(path: str | os.PathLike[str]) -> Any:
