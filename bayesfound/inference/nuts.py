@@ -1,7 +1,9 @@
 """NumPyro's own samplers on the program: NUTS, and plain draws from the prior."""
 
+import time
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -12,13 +14,15 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from bayesfound.arrays import Array
 from bayesfound.inference.draws import Draws
+from bayesfound.numerics.interrupts import interruptible
 from bayesfound.numerics.runtime import compiled, in_parallel, progress_bar, signature, to_device
 from bayesfound.program import Conditioned
 from bayesfound.sites import Sites, site_values
 from bayesfound.spec import Spec
 
-# Control returns to Python this often, for the progress bar and for Ctrl-C.
-_STEPS_PER_CALL = 25
+_STEPS_PER_CALL = 25  # Between updates of the progress bar.
+# A compiled call cannot be stopped, and would run on after Ctrl-C, so each takes about this long.
+_PIECE_SECONDS = 0.25
 _KEPT_SAMPLERS = 4
 _RATES = (0.9, 0.99, 0.999)
 _FEW_DIVERGENCES = 0.002
@@ -91,9 +95,11 @@ def _sampler(
 def stepping(sample: Callable[..., Any], values: Callable[..., Any]) -> Callable[..., Any]:
     """Compile some steps of a NumPyro kernel, which record `values` of each position."""
 
-    def step(arguments: tuple[Any, ...], state: Any, _: None) -> tuple[Any, Any]:
-        state = sample(state, arguments, {})
-        return state, (
+    def step(arguments: tuple[Any, ...], steps: Any, budget: Any, carry: Any, _: None) -> Any:
+        state, done, gradients = carry
+        is_due = (done < steps) & (gradients < budget)
+        state = jax.lax.cond(is_due, lambda: sample(state, arguments, {}), lambda: state)
+        return (state, done + is_due, gradients + is_due * state.num_steps), (
             values(state.z, *arguments),
             {
                 "lp": -state.potential_energy,
@@ -105,26 +111,38 @@ def stepping(sample: Callable[..., Any], values: Callable[..., Any]) -> Callable
             },
         )
 
+    @jax.jit
+    def piece(state: Any, steps: Any, budget: Any, arguments: tuple[Any, ...]) -> Any:
+        start = state, 0, 0
+        return jax.lax.scan(partial(step, arguments, steps, budget), start, length=_STEPS_PER_CALL)
+
+    budget = 1  # The gradients that a piece has time for. The draws do not depend on it.
+
     def advance(state: Any, *arguments: Any) -> tuple[Any, Any]:
-        return jax.lax.scan(partial(step, arguments), state, length=_STEPS_PER_CALL)
+        nonlocal budget
+        records, left = [], _STEPS_PER_CALL
+        while left:
+            began = time.perf_counter()
+            (state, *counts), record = piece(state, left, budget, arguments)
+            (steps, gradients), record = jax.device_get((counts, record))
+            budget = 1 + int(gradients * _PIECE_SECONDS / (time.perf_counter() - began))
+            records.append(jax.tree.map(itemgetter(slice(steps)), record))
+            left -= int(steps)
+        return state, jax.tree.map(lambda *x: np.concatenate(x), *records)
 
-    return jax.jit(advance)
+    return advance
 
 
+@interruptible
 def run_chains(
     advance: Callable[[Any], Any], states: list[Any], draws: int, warmup: int
 ) -> Recorded:
     """Return the values and statistics that `advance` records, by (chain, draw)."""
-
-    def advance_chain(state: Any) -> tuple[Any, Any]:
-        state, record = advance(state)
-        return state, jax.device_get(record)
-
     rounds = []
     calls = -(-(warmup + draws) // _STEPS_PER_CALL)
     with progress_bar(calls, "NUTS") as bar:
         for call in range(calls):
-            results = list(in_parallel(advance_chain, states, None))
+            results = list(in_parallel(advance, states, None))
             states = [state for state, _ in results]
             if call >= warmup // _STEPS_PER_CALL:
                 rounds.append(jax.tree.map(lambda *x: np.stack(x), *(own for _, own in results)))

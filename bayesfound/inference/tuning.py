@@ -9,7 +9,7 @@ from scipy import special
 from bayesfound.arrays import Array
 from bayesfound.inference.sweeps import Noise, Plan, Record, Reference
 
-SWEEPS = 32  # In one compiled call.
+SWEEPS = 32  # In a round, which for all but large problems is one compiled call.
 _WHITENED_MOVES = 2
 _PLAIN_MOVES = 6
 _LOCAL_REPEATS = 3

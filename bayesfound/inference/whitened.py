@@ -30,6 +30,8 @@ _WANTED_EFFICIENCY = 0.2
 _THOROUGH_BELOW = 0.12
 _WEIGHT_DRAWS = 12
 _ROUNDS_PER_TASK = 8
+# A compiled call would run on after Ctrl-C, so its sweeps pass over at most this many values.
+_VALUES_PER_CALL = 2**24
 
 
 def is_wide(spec: Spec) -> bool:
@@ -120,6 +122,8 @@ class Chains:
     ) -> None:
         self._axes, self._problem, self._tuning = axes, to_device(problem), tuning
         self._host = problem
+        calls = SWEEPS * sum(map(np.size, jax.tree.leaves(problem))) // _VALUES_PER_CALL
+        self._pieces = slices(SWEEPS, max(1, SWEEPS >> calls.bit_length()))
         self._states = [
             State(theta, np.zeros(tuning.locals), latent - problem.mean)
             for theta, latent in zip(*starts, strict=True)
@@ -167,10 +171,17 @@ class Chains:
 
     def _round(self, chain: int) -> tuple[Record, Noise]:
         noise = self._tuning.noise(self._rngs[chain])
-        result = run_sweeps(self._problem, self._tuning.plan, self._states[chain], noise)
+        first, *others = (self._sweep(chain, noise, piece) for piece in self._pieces)
+        if others:
+            return jax.tree.map(lambda *x: np.concatenate(x), first, *others), noise
+        return first, noise
+
+    def _sweep(self, chain: int, noise: Noise, piece: slice) -> Record:
+        own = Noise(*(values[piece] for values in noise))
+        result = run_sweeps(self._problem, self._tuning.plan, self._states[chain], own)
         record = jax.tree.map(np.asarray, result)
         self._states[chain] = State(*(values[-1] for values in record.state))
-        return record, noise
+        return record
 
     def draws(self, count: int) -> Iterator[Draws]:
         """Yield `count` draws a chain; then, again and again, ones from twice as long a run."""

@@ -1,6 +1,7 @@
 """Precision, threads and progress for the numerical work, with the user's settings left alone."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -17,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from bayesfound.arrays import Array
+from bayesfound.numerics.interrupts import Work, awaited
 
 CORES = os.process_cpu_count() or 1
 PROGRESS_DELAY_SECONDS = 2.0
@@ -104,11 +106,21 @@ def progress_bar(total: int | None, task: str | None) -> tqdm:
         desc=task,
         delay=PROGRESS_DELAY_SECONDS,
         leave=False,
-        disable=task is None or not _show_progress.get(),
+        disable=task is None or not _show_progress.get() or not _is_watched(sys.stderr),
         bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
         if total
         else "{desc} {elapsed}",
     )
+
+
+def _is_watched(stream: Any) -> bool:
+    """Whether a stream leads to a terminal or a notebook, and not to a file or a pipe."""
+    if type(stream).__module__.startswith("ipykernel."):
+        return True
+    try:
+        return stream.isatty()
+    except AttributeError, ValueError:  # There is no stream, or it is closed.
+        return False
 
 
 @contextmanager
@@ -134,10 +146,11 @@ def in_parallel[Item, Result](
     memory. `task` names the progress bar; None shows none. `count` is needed for an iterator.
     """
     count = len(items) if isinstance(items, Sized) else count
+    work = Work.current()
 
     def run(item: Item) -> Result:
         with as_worker():
-            return function(item)
+            return work.run(function, item)
 
     if count in (0, 1) or _is_worker.get():
         for item in items:
@@ -146,16 +159,26 @@ def in_parallel[Item, Result](
             yield result
         return
     pending: deque[Future[Result]] = deque()
+
+    def oldest() -> Result:
+        result = awaited(pending[0])
+        pending.popleft()
+        return result
+
     with _serial_blas, progress_bar(count, task) as bar:
         try:
             for item in items:
                 pending.append(_pool(os.getpid()).submit(run, item))
                 if len(pending) > 2 * CORES:
-                    yield pending.popleft().result()
+                    yield oldest()
                     bar.update()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
                 bar.update()
+        except KeyboardInterrupt:
+            work.stop(pending)
+            pending.clear()
+            raise
         finally:
             wait([each for each in pending if not each.cancel()])
 
