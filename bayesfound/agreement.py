@@ -1,7 +1,6 @@
 """`map_vs_mcmc`: where and by how much the plug-in answer differs from the fully Bayesian one."""
 
 import textwrap
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -181,13 +180,10 @@ def _of_programs(mode: ProgramMode, post: ProgramPosterior, data: Any) -> tuple[
         if not (first and second) or np.mean(first.pareto_k > first.good_k) > 0.05:
             return {}, pd.DataFrame()
         densities = [first.scores, second.scores]
-    elif isinstance(data, Mapping | tuple):
-        args, kwargs = ((), data) if isinstance(data, Mapping) else (data, {})
-        densities = [fit.log_density(*args, **kwargs).to_numpy() for fit in (mode, post)]
     else:
-        raise BayesfoundError(
-            "For a program, data holds its arguments: a dict of keywords, or a tuple."
-        )
+        args, kwargs = post.held_out(data)
+        scores = pd.concat([fit.log_density(*args, **kwargs) for fit in (mode, post)], axis=1)
+        densities = list(scores.dropna(how="all").to_numpy().T)
     return {}, _scores(densities, np.ones(len(densities[0])))
 
 

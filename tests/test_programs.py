@@ -253,8 +253,10 @@ def test_what_will_not_be_learned_is_pointed_out():
     def stuck():
         ridge(X * numpyro.param("gain", 1.0), Y)
 
-    with pytest.warns(bf.BayesfoundWarning, match="initial value"):
+    with pytest.raises(bf.BayesfoundError, match="initial value"):
         bf.Program(stuck)
+    fixed = numpyro.handlers.substitute(stuck, {"gain": 1.0})
+    np.testing.assert_allclose(bf.Program(fixed).map().values["beta"], MEAN, atol=1e-9)
     with pytest.warns(bf.BayesfoundWarning, match="observes nothing"):
         bf.Program(ridge, X)
 

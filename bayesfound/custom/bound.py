@@ -5,59 +5,36 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 from jax.errors import TracerArrayConversionError
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
+from numpyro.infer.inspect import get_dependencies
 
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.errors import BayesfoundError
+from bayesfound.custom.described import Site, WholeData, can_draw, describe, log_density
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.numerics.interrupts import interruptible
 from bayesfound.numerics.runtime import computing, padded, slices
-from bayesfound.priors import describe_distribution
 
 Trace = Mapping[str, dict[str, Any]]
 Samples = Mapping[str, Array]
 
-NOTE = "bayesfound"
-"""A key of a site's `infer`. A mode's intervals take a "held" site as known, and a summary leaves
-an "internal" or "idle" one out. The latter's chains are not judged either."""
-
-TEXT = "bayesfound_text"
-"""Another key: the words for a prior that would read badly."""
-CURVE = "bayesfound_curve"
-"""Another key, for a smooth's sites: a map from its coefficients to `effect`'s `Subject`."""
-
 _BLOCK_VALUES = 2**25
 
 
-@dataclass(frozen=True)
-class Site:
-    """`role` is latent, observed, deterministic, factor or param. `terms` shapes its density."""
-
-    role: str
-    shape: tuple[int, ...]
-    terms: tuple[int, ...] = ()
-    is_positive: bool = False
-    is_discrete: bool = False
-    distribution: str = ""
-    note: str = ""
-    curve: Callable[..., Any] | None = None
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
 class Bound:
-    """Calling it runs the program on its arguments."""
+    """Calling it runs the program on its arguments, for fitting.
+
+    `redrawn` names the latent sites whose fitted draws belong to other rows, and are not used.
+    """
 
     def __init__(self, fn: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> None:
         if not callable(fn):
@@ -72,13 +49,35 @@ class Bound:
             raise BayesfoundError(f"These are not {self.name}'s arguments: {error}.") from error
         self._arguments = _copied((args, dict(kwargs)))
         self.sites: dict[str, Site] = {}
+        self.redrawn: set[str] = set()
+        self._widened: list[str] = []
         self._own_float32 = 0
         with self.running():
             pass
 
     def __call__(self) -> None:
+        # Missing values on which nothing depends integrate out exactly, so a fit never sees them.
+        gaps = {name: jnp.zeros(self.sites[name].shape) for name in self.named("missing")}
+        with handlers.block(hide=[*gaps]), handlers.substitute(data=gaps):
+            self._run()
+
+    def _run(self) -> None:
         args, kwargs = _copied(self._arguments)
-        self.fn(*args, **kwargs)
+        with (whole := WholeData()):
+            try:
+                self.fn(*args, **kwargs)
+            except (TypeError, ValueError) as error:
+                if not whole.widened or "shape" not in str(error):
+                    raise
+                raise _not_whole(whole.widened, error) from error
+        self._widened = whole.widened
+
+    @cached_property
+    def parents(self) -> dict[str, set[str]]:
+        """For each sample site, the latent sites on which its distribution depends."""
+        with jax.numpy_rank_promotion("allow"):  # NumPyro's own draws need it.
+            found = get_dependencies(self._run)["prior_dependencies"]
+        return {name: set(own) - {name} for name, own in found.items()}
 
     def named(self, role: str) -> list[str]:
         return [name for name, site in self.sites.items() if site.role == role]
@@ -121,7 +120,7 @@ class Bound:
         ends = {name: values[[0, -1]] for name, values in samples.items()}
         names = self.named("observed")
         found = self.over(lambda trace, _: {n: log_density(trace[n]) for n in names}, ends, 0)
-        return {name: found[name].any(axis=0).ravel() for name in names}
+        return {n: found[n].any(axis=0).ravel() | (not self.sites[n].is_masked) for n in names}
 
     def top_level(self, samples: Samples) -> list[str]:
         """Return the latent sites whose prior is the same in the first draw as in the last."""
@@ -150,8 +149,19 @@ class Bound:
         """Learn the sites, and return how many float32 arrays the function closes over."""
 
         def run() -> None:
-            described = {name: _describe(site) for name, site in self._feasible().items()}
-            self.sites = {name: site for name, site in described.items() if site}
+            trace = self._feasible()
+            try:
+                described = {name: describe(site) for name, site in trace.items()}
+            except BayesfoundError as error:
+                if self._widened:
+                    raise _not_whole(self._widened, error) from error
+                raise
+            sites = {name: site for name, site in described.items() if site}
+            for name, site in sites.items():
+                is_gap = site.note == "idle" and site.role == "latent" and can_draw(trace[name])
+                if is_gap and not any(name in own for own in self.parents.values()):
+                    sites[name] = replace(site, role="missing")
+            self.sites = sites
 
         try:
             constants = jax.make_jaxpr(run)().consts
@@ -166,9 +176,8 @@ class Bound:
         return sum(getattr(each, "dtype", None) == np.float32 for each in constants)
 
     def trace(self, values: Mapping[str, AnyArray], key: AnyArray) -> Trace:
-        return handlers.trace(
-            handlers.substitute(handlers.seed(self, key), dict(values))
-        ).get_trace()
+        kept = {name: value for name, value in values.items() if name not in self.redrawn}
+        return handlers.trace(handlers.substitute(handlers.seed(self._run, key), kept)).get_trace()
 
     def over(self, function: Callable[[Trace, AnyArray], Any], samples: Samples, seed: int) -> Any:
         """Stack ``function(trace, key)`` over flat draws of the latent sites."""
@@ -195,7 +204,7 @@ class Bound:
             yield np.array(values[:, : part.stop - part.start].T, float, order="C")
 
     def _feasible(self) -> Trace:
-        feasible = handlers.substitute(handlers.seed(self, 0), substitute_fn=init_to_feasible)
+        feasible = handlers.substitute(handlers.seed(self._run, 0), substitute_fn=init_to_feasible)
         return handlers.trace(feasible).get_trace()
 
     def _mapper(self, function: Callable[..., Any], seed: int) -> Callable[[Samples, Any], Any]:
@@ -207,7 +216,15 @@ class Bound:
             count = len(next(iter(samples.values())))
             return jax.lax.map(one, (samples, jax.random.split(jax.random.key(seed), (count, 2))))
 
-        return lambda samples, extra: jax.device_get(run(_copied(samples), extra))
+        return interruptible(lambda samples, extra: jax.device_get(run(_copied(samples), extra)))
+
+
+def _not_whole(plates: list[str], error: Exception) -> BayesfoundError:
+    return BayesfoundError(
+        f"The plate {listing(plates)} is subsampled. A fit uses all of its rows, and the program "
+        "does not run on those. Pass the whole data and index it by the plate, or remove "
+        f"subsample_size. It failed with: {error}"
+    )
 
 
 def _copied(tree: Any) -> Any:
@@ -226,41 +243,6 @@ def _copied_leaf(leaf: Any) -> Any:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             return leaf.astype(float)
     return leaf
-
-
-def _describe(site: dict[str, Any]) -> Site | None:
-    if site["type"] in ("deterministic", "param"):
-        return Site(site["type"], tuple(getattr(site["value"], "shape", ())))
-    if site["type"] != "sample":
-        return None
-    if isinstance(_unwrapped(site["fn"]), dist.Unit):
-        return Site("factor", site["fn"].batch_shape)
-    # Under obs_mask, NumPyro keeps an idle entry, with no prior, for each value that was observed.
-    note = "idle" if site["name"].endswith("_unobserved") else site["infer"].get(NOTE, "")
-    support = site["fn"].support
-    support = getattr(support, "base_constraint", support)
-    return Site(
-        "observed" if site["is_observed"] else "latent",
-        jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape()),
-        jnp.shape(log_density(site)),
-        isinstance(support, dist.constraints.greater_than),
-        bool(support.is_discrete),
-        site["infer"].get(TEXT) or describe_distribution(_unwrapped(site["fn"])),
-        note,
-        site["infer"].get(CURVE),
-    )
-
-
-def _unwrapped(distribution: dist.Distribution) -> dist.Distribution:
-    wrappers = dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution
-    while isinstance(distribution, wrappers):
-        distribution = distribution.base_dist
-    return distribution
-
-
-def log_density(site: dict[str, Any]) -> AnyArray:
-    values = site["fn"].log_prob(site["value"])
-    return values if site["scale"] is None else site["scale"] * values
 
 
 def likelihood_of(*sites: str) -> Callable[[Trace, AnyArray], AnyArray]:

@@ -1,6 +1,5 @@
 """The draws of a user's program in ArviZ's layout."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ def to_tree(
     bound: Bound,
     shown: Samples,
     flat: Samples,
+    unmasked: Samples,
     seed: int,
     statistics: Samples,
     log_prior: Array | None,
@@ -34,8 +34,8 @@ def to_tree(
         found = xr.Dataset(variables)
         return found.assign_coords({name: np.arange(size) for name, size in found.sizes.items()})
 
-    def read(function: Callable[..., Any], picked: Array, rows: Array) -> Array:
-        blocks = (block[:, picked] for block in bound.by_rows(function, flat, seed, rows))
+    def read(function: Callable[..., Any], kept: Array, picked: Array, rows: Array) -> Array:
+        blocks = (block[:, picked] for block in bound.by_rows(function, flat, seed, kept[rows]))
         return np.vstack([np.empty((0, len(picked))), *blocks])
 
     groups, observed = {"posterior": by_draw(shown)}, bound.observations(flat)
@@ -43,18 +43,20 @@ def to_tree(
         groups["sample_stats"] = by_draw(statistics)
     if log_prior is not None:
         groups["log_prior"] = by_draw({"priors": log_prior})
-    likelihoods, copies = {}, {}
+    data, likelihoods, copies, positions = {}, {}, {}, {}
     for name, values in observed.items():
-        terms = math.prod(bound.sites[name].terms)
-        dimension = f"{name}_row" if terms == len(values) else f"{name}_term"
-        likelihoods[name] = on_demand(
-            partial(read, likelihood_of(name)), (*shape, terms), dimension
+        # ArviZ would take a masked term for an observation, so only the others' positions appear.
+        counts, row = unmasked[name], f"{name}_row"
+        term = row if len(counts) == len(values) else f"{name}_term"
+        terms = positions[term] = np.flatnonzero(counts)
+        rows = positions[row] = np.flatnonzero(
+            np.repeat(counts, len(values) // max(len(counts), 1))
         )
+        data[name] = row, values[rows]
+        scores = partial(read, likelihood_of(name), terms)
+        likelihoods[name] = on_demand(scores, (*shape, len(terms)), term)
         if bound.can_simulate:
-            copies[name] = on_demand(
-                partial(read, values_of(name)), (*shape, len(values)), f"{name}_row"
-            )
-    data = {name: (f"{name}_row", values) for name, values in observed.items()}
+            copies[name] = on_demand(partial(read, values_of(name), rows), (*shape, len(rows)), row)
     named: dict[str, Any] = {
         "observed_data": data,
         "log_likelihood": likelihoods,
@@ -63,5 +65,7 @@ def to_tree(
     for group, variables in named.items():
         if variables:
             found = xr.Dataset(variables, None if variables is data else coords)
-            groups[group] = found.assign_coords({d: np.arange(n) for d, n in found.sizes.items()})
+            groups[group] = found.assign_coords(
+                {d: v for d, v in positions.items() if d in found.dims}
+            )
     return xr.DataTree.from_dict(groups)

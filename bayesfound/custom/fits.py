@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -18,6 +18,7 @@ from bayesfound.custom.bound import (
     likelihood_of,
     values_of,
 )
+from bayesfound.custom.described import SEEN, UNSEEN
 from bayesfound.data.table import sampled
 from bayesfound.errors import BayesfoundError, listing, require_integer, require_share, warn
 from bayesfound.fits import psis
@@ -114,20 +115,33 @@ class ProgramFit:
         )
 
     def log_density(self, /, *args: Any, **kwargs: Any) -> pd.Series:
-        """Return the log predictive density of each observation that the arguments hold."""
+        """Return the log predictive density of each observation, or NaN where it is masked."""
         bound = self._rebound(args, kwargs)
+        _require_whole_terms(bound)
         blocks = bound.by_rows(
             likelihood_of(*bound.named("observed")),
             self._flat,
             self.seed,
             np.arange(bound.observation_count),
         )
-        return pd.Series(np.concatenate([*map(log_mean_exp, blocks)]), name="log_density")
+        scores = pd.Series(np.concatenate([*map(log_mean_exp, blocks)]), name="log_density")
+        return scores.where(np.hstack([*bound.unmasked(self._flat).values()]))
+
+    def held_out(self, data: object) -> tuple[tuple, dict[str, Any]]:
+        """Return the positional and keyword arguments in `data`, if the program can take them."""
+        if not isinstance(data, Mapping | tuple):
+            raise BayesfoundError(
+                "For a program, data holds its arguments: a dict of keywords, or a tuple."
+            )
+        args, kwargs = ((), dict(data)) if isinstance(data, Mapping) else (data, {})
+        self._rebound(args, kwargs)
+        return args, kwargs
 
     def loo(self) -> "ELPDData":
         """Return ArviZ's Pareto-smoothed result. Each unmasked term is an observation."""
         import xarray as xr
 
+        _require_whole_terms(self.bound)
         if factors := self.bound.named("factor"):
             warn(f"The score leaves out the factor {listing(factors)}: only sites with obs= count.")
         found = self.some_left_out if len(self._counted) <= psis.SAMPLED_ROWS else None
@@ -201,7 +215,7 @@ class ProgramFit:
             name: values.reshape(*self._shape, *values.shape[1:])
             for name, values in self._with_derived(self._flat, names).items()
         }
-        return to_tree(self.bound, shown, self._flat, self.seed, *self._sampling())
+        return to_tree(self.bound, shown, self._flat, self._unmasked, self.seed, *self._sampling())
 
     def save(self, path: object = None, data: bool = True) -> NoReturn:
         raise BayesfoundError(
@@ -268,14 +282,29 @@ class ProgramFit:
         if not args and not kwargs:
             return self.bound
         bound = Bound(self.bound.fn, args, kwargs)
+        bound.redrawn = {name for name in self._flat if name.endswith(UNSEEN)}
+        bound.redrawn -= {name for name in bound.redrawn if self._has_same_gaps(bound, name)}
         for name, values in self._flat.items():
-            if name in bound.sites and bound.sites[name].shape != values.shape[1:]:
+            if (
+                name in bound.sites.keys() - bound.redrawn
+                and bound.sites[name].shape != values.shape[1:]
+            ):
                 raise BayesfoundError(
                     f"Under these arguments {name} has shape {bound.sites[name].shape}, and it was "
                     f"fitted with {values.shape[1:]}. Keep its size fixed, or give new entries a "
                     "site of their own, which is then drawn from its prior."
                 )
         return bound
+
+    def _has_same_gaps(self, bound: Bound, unseen: str) -> bool:
+        """Whether the values that were imputed for an `obs_mask` are for these very rows."""
+        name = unseen.removesuffix(UNSEEN) + SEEN
+        return (
+            name in self._observed
+            and name in bound.named("observed")
+            and np.array_equal(bound.observations(self._flat)[name], self.observations[name], True)
+            and np.array_equal(bound.unmasked(self._flat)[name], self._unmasked[name])
+        )
 
     def _asked(self, args: tuple, kwargs: dict[str, Any], site: str | None) -> tuple[Bound, str]:
         if not isinstance(site, str | None):
@@ -287,7 +316,11 @@ class ProgramFit:
         if site is None and len(self._observed) != 1:
             raise BayesfoundError(f"Say what to predict: site= one of {listing(bound.sites, 20)}.")
         known = {name: name for name in bound.sites}
-        return bound, resolve(site or self._observed[0], known, "site")
+        if site is None:  # Only under obs_mask does the observed site's name have an ending.
+            (site,) = self._observed
+            site = site if site in known else site.removesuffix(SEEN)
+            site = site + SEEN if site + SEEN in known else site
+        return bound, resolve(site, known, "site")
 
     def _seed(self, seed: int | None) -> int:
         return self.seed if seed is None else require_integer("seed", seed, 0)
@@ -329,3 +362,14 @@ class ProgramFit:
                 )
         whole = totals if len(positions) == len(self._counted) else None
         return psis.LeftOut.of(positions, np.hstack(parts), math.prod(self._shape), whole)
+
+
+def _require_whole_terms(bound: Bound) -> None:
+    """A factor with a term for each observation may be a part of its density, or may be a prior."""
+    shapes = {bound.sites[name].terms for name in bound.named("observed")} - {(), (1,)}
+    if factors := [name for name in bound.named("factor") if bound.sites[name].shape in shapes]:
+        raise BayesfoundError(
+            f"The factor {listing(factors)} has a term for each observation, which a score would "
+            "leave out. If it belongs to the likelihood, put it in the observed distribution, as "
+            "NumPyro's truncated and censored ones do. If it is a prior, pass its sum to factor()."
+        )

@@ -1,10 +1,11 @@
-"""The joint mode of a user's program, and the normal approximation around it."""
+"""The mode of a user's program, and the normal approximation around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import constrain_fn, log_density
@@ -12,80 +13,155 @@ from scipy import linalg, optimize
 
 from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
-from bayesfound.custom.bound import Bound, Site
+from bayesfound.custom.bound import Bound
+from bayesfound.custom.hierarchy import Hierarchy, find_hierarchy
+from bayesfound.custom.marginal import Marginal, Surface, whitening
+from bayesfound.errors import BayesfoundError, listing
+from bayesfound.numerics.interrupts import interruptible
 
 _DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
-class JointMode:
-    """`draws` are None if the density has no curvature there. `collapsed` lists sites at 0."""
+class Found:
+    """`draws` are None if the density has no curvature there.
+
+    They hold fixed the scales that multiply effects, whose own draws are in `scales`. `lost` lists
+    the sites at a boundary, and `collapsed` those of them that the user must hear about.
+    """
 
     values: dict[str, Array]
     draws: dict[str, Array] | None
+    scales: dict[str, Array]
+    lost: list[str]
     collapsed: list[str]
+    is_joint: bool
 
 
-def joint_mode(bound: Bound, start: dict[str, Any]) -> JointMode:
-    """Maximise the density of the sites as they are written: in free coordinates, no Jacobian."""
-    origin, unravel = ravel_pytree(start)
-    limits.check_columns(len(origin), "The mode's curvature", "Use sample().")
+class _Peak(NamedTuple):
+    """Around `point` the coordinates vary as normals @ `root`, except those that are lost."""
 
-    def constrained(point: AnyArray) -> dict[str, AnyArray]:
-        return constrain_fn(bound, (), {}, unravel(point))
+    point: Array
+    root: Array | None
+    is_lost: Array
 
-    def loss(point: AnyArray) -> AnyArray:
-        return -log_density(bound, (), {}, constrained(point))[0]
 
-    slope = jax.jit(jax.value_and_grad(loss))
+class _Space:
+    """A program's unconstrained coordinates, as one vector."""
 
-    def objective(point: Array) -> tuple[float, Array]:
-        value, gradient = jax.device_get(slope(point))
-        is_valid = np.isfinite(value) and np.isfinite(gradient).all()
-        return (float(value), gradient) if is_valid else (1e300, np.zeros_like(point))
+    def __init__(self, bound: Bound, start: dict[str, Any]) -> None:
+        origin, self.unravel = ravel_pytree(start)
+        self.origin, self.sites = np.array(origin), {name: bound.sites[name] for name in start}
+        self._bound, self._start = bound, start
+        self.constrained = jax.jit(lambda point: constrain_fn(bound, (), {}, self.unravel(point)))
 
-    @jax.jit
-    def curvature(point: AnyArray) -> AnyArray:
-        return jax.lax.map(jax.linearize(jax.grad(loss), point)[1], jax.numpy.eye(len(point)))
+    def loss(self, point: AnyArray) -> AnyArray:
+        """Minus the log density of the sites as they are written: there is no Jacobian."""
+        return -log_density(self._bound, (), {}, self.constrained(point))[0]
 
-    def hessian(point: Array) -> Array:
-        return np.nan_to_num(np.asarray(curvature(point)), posinf=0, neginf=0)
-
-    with np.errstate(all="ignore"):
-        point = _minimise(objective, hessian, np.array(origin))
-    matrix, gradient = hessian(point), objective(point)[1]
-    is_settled = _root(matrix, gradient) is not None
-
-    def mask(has: Callable[[Site], bool]) -> Array:
+    def mask(self, names: Collection[str]) -> Array:
         marks = {
-            name: np.full(np.shape(v), 1.0 * has(bound.sites[name])) for name, v in start.items()
+            name: np.full(np.shape(v), 1.0 * (name in names)) for name, v in self._start.items()
         }
         return np.asarray(ravel_pytree(marks)[0]) > 0
 
-    # A scale that runs to 0 leaves its logarithm with no curvature, or never settles.
-    is_lost = mask(lambda site: site.is_positive) & (point < np.asarray(origin) - 5)
-    is_lost &= (np.diag(matrix) < 0.01) | (not is_settled)
-    lost, varies = unravel(1.0 * is_lost), ~is_lost & ~mask(lambda site: site.note == "held")
-    points, root = point[None], _root(matrix[varies][:, varies], gradient[varies])
+    def having(self, test: Callable[[Any], bool]) -> Array:
+        return self.mask([name for name, site in self.sites.items() if test(site)])
+
+
+@interruptible
+def find_mode(bound: Bound, start: dict[str, Any]) -> Found:
+    """Put the scales of any hierarchy at their marginal's mode, and then the rest at theirs."""
+    space = _Space(bound, start)
+    size = len(space.origin)
+    limits.check_columns(size, "The mode's curvature", "Use sample().")
+    general = space.origin + np.random.default_rng(0).uniform(0.05, 0.25, size)
+    hierarchy = find_hierarchy(bound, jax.device_get(space.constrained(general)))
+    # The entries that obs_mask leaves without a prior have no mode until they are given one.
+    if (is_idle := space.having(lambda site: site.note == "idle")).any():
+        is_idle &= np.asarray(jax.jit(jax.grad(space.loss))(general)) == 0
+    surface = Surface(lambda point: space.loss(point) + jnp.square(point) @ (is_idle / 2))
+
+    with np.errstate(all="ignore"):
+        marginal = _marginal_peak(space, surface, hierarchy) if hierarchy.integrated else None
+        if marginal is None and hierarchy.integrated and hierarchy.has_scales:
+            raise BayesfoundError(
+                f"map() cannot choose the scale of {listing(hierarchy.integrated)}, because the "
+                "density has a corner or no peak in them. Use sample(), or fix the scale, as by a "
+                "smooth's lam."
+            )
+        point, root, is_lost = marginal or _joint_peak(space, surface)
+
+    def at(points: Array) -> dict[str, Array]:
+        return jax.device_get(every(points))
+
+    every = jax.jit(lambda points: jax.lax.map(space.constrained, points))
+    points, scales = point[None], {}
     if root is not None:
-        limits.check_array(_DRAWS * len(point), "The draws", "Use sample().")
-        points = np.tile(point, (1 + _DRAWS, 1))
-        points[1:, varies] += _even_normals(len(root)) @ root
-    values = jax.device_get(jax.jit(lambda every: jax.lax.map(constrained, every))(points))
-    return JointMode(
+        limits.check_array(_DRAWS * size, "The draws", "Use sample().")
+        points = point + np.vstack([np.zeros(size), _even_normals(len(root)) @ root])
+        if marginal and hierarchy.multipliers:
+            scales = {n: own[1:] for n, own in at(points).items() if n in hierarchy.multipliers}
+            points = np.where(space.mask(hierarchy.multipliers), point, points)
+    values = at(points)
+    lost = [name for name in bound.named("latent") if is_lost[space.mask([name])].any()]
+    return Found(
         {name: own[:1] for name, own in values.items()},
         None if root is None else {name: own[1:] for name, own in values.items()},
-        [name for name in bound.named("latent") if lost[name].any()],
+        scales,
+        lost,
+        [name for name in lost if _has_collapsed(bound, hierarchy, name)],
+        marginal is None,
     )
 
 
-def _minimise(objective: Any, hessian: Any, point: Array) -> Array:
+def _has_collapsed(bound: Bound, hierarchy: Hierarchy, lost: str) -> bool:
+    """A smooth with no scale is a straight line, which is an answer and no collapse."""
+    if effects := hierarchy.multipliers.get(lost):
+        return not all(bound.sites[name].curve for name in effects)
+    return bound.sites[lost].is_positive or any(
+        lost in bound.parents[n] for n in hierarchy.integrated
+    )
+
+
+def _joint_peak(space: _Space, surface: Surface) -> _Peak:
+    point = _minimise(surface, space.origin)
+    matrix, gradient = surface.hessian(point), surface.slope(point)[1]
+    # A scale that runs to 0 leaves its logarithm with no curvature, or never settles.
+    is_lost = space.having(lambda site: site.is_positive) & (point < space.origin - 5)
+    is_lost &= (np.diag(matrix) < 0.01) | (_root(matrix, gradient) is None)
+    root = _root(matrix[~is_lost][:, ~is_lost], gradient[~is_lost])
+    return _Peak(point, None if root is None else root @ np.eye(len(point))[~is_lost], is_lost)
+
+
+def _marginal_peak(space: _Space, surface: Surface, hierarchy: Hierarchy) -> _Peak | None:
+    is_inner, is_scale = space.mask(hierarchy.integrated), space.mask(hierarchy.multipliers)
+    is_linear = space.having(lambda site: site.is_real) & ~is_scale
+    shifts = [np.zeros(len(is_inner))]
+    if is_scale.any() and space.having(lambda site: bool(site.curve)).any():
+        # A wiggly truth has one mode that calls it noise, and one that fits it.
+        is_noise = space.having(lambda site: site.is_positive) & ~is_scale
+        shifts += [2.0 * is_scale - 3.0 * is_noise, -3.0 * is_scale]
+    if not (found := Marginal(surface, is_inner, is_linear, space.origin).mode(shifts)):
+        return None
+    (point, _, gradient, inner_root, paths), matrix = found
+    is_lost = np.zeros(len(point), bool)
+    is_lost[~is_inner] = ~is_linear[~is_inner] & (np.diag(matrix) < 0.01)
+    kept = ~is_lost[~is_inner]
+    if (root := _root(matrix[kept][:, kept], gradient[kept])) is None:
+        return _Peak(point, None, is_lost)
+    # Effects do not follow a scale that multiplies them, since the draws will hold it.
+    paths = np.where(is_scale[~is_inner, None] & is_inner, 0, paths)
+    return _Peak(point, np.vstack([inner_root, root @ paths[kept]]), is_lost)
+
+
+def _minimise(surface: Surface, point: Array) -> Array:
     """Alternate quasi-Newton runs, which are cheap, with rescaling by the exact curvature."""
     transform, best = np.eye(len(point)), np.inf
     for _ in range(12):
 
         def rescaled(step: Array, at: Array = point, by: Array = transform) -> tuple[float, Array]:
-            value, gradient = objective(at + by @ step)
+            value, gradient = surface.slope(at + by @ step)
             return value, gradient @ by
 
         options = {"maxiter": 500, "ftol": 1e-15, "gtol": 1e-9}
@@ -93,11 +169,7 @@ def _minimise(objective: Any, hessian: Any, point: Array) -> Array:
         point = point + transform @ found.x
         if best - found.fun < 1e-10:
             break
-        matrix, best = hessian(point), found.fun
-        units = np.maximum(np.abs(np.diag(matrix)), 1e-300) ** -0.5
-        units = np.where(np.diag(matrix) == 0, 1, units)
-        strengths, axes = np.linalg.eigh(matrix * np.outer(units, units))
-        transform = units[:, None] * axes / np.sqrt(np.maximum(np.abs(strengths), 1e-13))
+        transform, best = whitening(surface.hessian(point)), found.fun
     return point
 
 

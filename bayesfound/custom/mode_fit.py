@@ -1,9 +1,11 @@
 """The fit that `Program.map()` returns."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.infer import NUTS, init_to_median
+from numpyro.infer import NUTS
 
 from bayesfound.arrays import Array
 from bayesfound.custom.bound import (
@@ -11,14 +13,15 @@ from bayesfound.custom.bound import (
     values_of,
 )
 from bayesfound.custom.fits import ProgramFit
-from bayesfound.custom.mode import joint_mode
-from bayesfound.custom.starts import initial_states
+from bayesfound.custom.mode import find_mode
+from bayesfound.custom.starts import at_median, initial_states
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.numerics.summaries import summarise
 from bayesfound.predictive.forecaster import SUMMARY_COLUMNS
 
 
 class ProgramMode(ProgramFit):
-    """The joint mode. Its intervals and draws are normal in the unconstrained coordinates.
+    """The mode. Its intervals and draws are normal in the unconstrained coordinates.
 
     Attributes
     ----------
@@ -28,16 +31,17 @@ class ProgramMode(ProgramFit):
 
     def __init__(self, bound: Bound) -> None:
         with bound.running():
-            kernel = NUTS(bound, init_strategy=init_to_median(num_samples=101))
+            kernel = NUTS(bound, init_strategy=partial(at_median))
             (state,) = initial_states(bound, kernel, [jax.random.key(0)], 0)
-            self._mode = mode = joint_mode(bound, state.z)
+            self._mode = mode = find_mode(bound, state.z)
         draws = {name: values[None] for name, values in (mode.draws or mode.values).items()}
         super().__init__(bound, draws, 0)
-        self.heading, self.collapsed, self.remarks = "Joint mode", tuple(mode.collapsed), []
+        self.heading = "Joint mode" if mode.is_joint else "Mode"
+        self.collapsed, self.remarks = tuple(mode.collapsed), []
         if mode.collapsed:
             self.remarks.append(
-                f"The scale {listing(mode.collapsed)} has collapsed to 0, as the joint mode of a "
-                "hierarchy does, and what it governs has collapsed with it. Use sample()."
+                f"The scale {listing(mode.collapsed)} has collapsed to 0, and what it governs has "
+                "collapsed with it, although the data may allow larger values. Use sample()."
             )
         elif mode.draws is None:
             self.remarks.append(
@@ -53,8 +57,11 @@ class ProgramMode(ProgramFit):
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         modes = self._summarised(self._with_derived(self._mode.values)).values()
         table = super().summary(prob).assign(estimate=np.concatenate([v.ravel() for v in modes]))
+        for name, draws in self._mode.scales.items():
+            spread = summarise(draws.reshape(len(draws), -1).T.copy(), prob)[:, 1:]
+            table.loc[self._entries_of([name]), SUMMARY_COLUMNS[1:]] = spread
         held = [name for name, site in self.bound.sites.items() if site.note == "held"]
-        lost = self._entries_of([*self.collapsed, *held]) if self._mode.draws else table.index
+        lost = self._entries_of([*self._mode.lost, *held]) if self._mode.draws else table.index
         table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
         return table
 

@@ -9,11 +9,8 @@ import pandas as pd
 from bayesfound.arrays import Array
 from bayesfound.checks.distribution import check_uniform
 from bayesfound.checks.findings import Checks, check_mixing
-from bayesfound.custom.bound import (
-    Bound,
-    Samples,
-    log_density,
-)
+from bayesfound.custom.bound import Bound, Samples
+from bayesfound.custom.described import log_density
 from bayesfound.custom.fits import Entries, ProgramFit
 from bayesfound.custom.mode_fit import ProgramMode
 from bayesfound.fits.diagnostics import Diagnostics
@@ -56,7 +53,7 @@ class ProgramPosterior(ProgramFit):
         return Diagnostics(series, self.scales, *self._sampling(), self.some_left_out)
 
     def refit_mode(self) -> ProgramMode:
-        """Return the joint mode of the same program."""
+        """Return the mode of the same program."""
         return ProgramMode(self.bound)
 
     @cached_property

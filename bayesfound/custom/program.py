@@ -48,11 +48,15 @@ class Program:
                 "parameters. If it is the response, pass its values; otherwise sum it out, as "
                 "MixtureSameFamily does."
             )
-        if fixed := bound.named("param"):
-            warn(
-                f"{listing(fixed)} is a numpyro.param, which stays at its initial value. To "
-                "estimate it, make it a numpyro.sample site with a prior."
+        # NumPyro keeps a network's weights in a param with a $, even if it then gives them priors.
+        if stuck := [name for name in bound.named("param") if "$" not in name]:
+            raise BayesfoundError(
+                f"{listing(stuck)} is a numpyro.param, which would stay at its initial value. To "
+                "estimate it, make it a numpyro.sample site with a prior. To fix it, pass "
+                "numpyro.handlers.substitute(fn, {name: value})."
             )
+        if modules := bound.named("param"):
+            warn(f"Any weights of {listing(modules)} with no prior stay at their initial values.")
         if not bound.named("observed") and not bound.named("factor"):
             warn(f"{bound.name} observes nothing under these arguments, so this is its prior.")
 
@@ -85,7 +89,10 @@ class Program:
         return _checked(ProgramPosterior(bound, samples, statistics, 0, engine))
 
     def map(self) -> ProgramMode:
-        """Return the joint mode of the sites as written, and warn if a scale has collapsed."""
+        """Return the mode of the sites as written, and warn if a scale has collapsed.
+
+        The scales of smooths and hierarchies are at the mode of their marginal, as for a `Model`.
+        """
         mode = ProgramMode(self._bound)
         for remark in mode.remarks:
             warn(remark)

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.assembly import learn_design, read_training
-from bayesfound.custom.bound import CURVE, NOTE, TEXT
+from bayesfound.custom.described import CURVE, MEDIAN, NOTE, TEXT
 from bayesfound.data.expressions import Call, Constant
 from bayesfound.data.formula import parse_formula
 from bayesfound.data.sources import open_source
@@ -28,6 +28,7 @@ from bayesfound.scales import prior_sd
 from bayesfound.terms import TERMS
 
 _SPLINES = ("s", "te", "ti")
+_HALF_T_MEDIAN = 0.7649
 
 
 class Smooth:
@@ -99,7 +100,7 @@ class Smooth:
             next(learned) if lam is None else jnp.asarray(gain / lam**0.5)
             for lam, gain in zip(lams, gains, strict=True)
         )
-        parts, sds, notes = [], [], {NOTE: "internal", CURVE: self._subject}
+        parts, sds, notes = [], [], {NOTE: "internal", CURVE: self._subject, MEDIAN: 0.0}
         if straight := len(layout.order) - 1:
             prior = dist.StudentT(3.0, 0.0, DEFAULT_WIDTH).expand([straight]).to_event(1)
             parts.append(scale * _outside_plates(f"{name}_linear", prior, notes))
@@ -121,9 +122,10 @@ class Smooth:
             if given is not None:
                 raise BayesfoundError("The term has lam, which sets its tau. Give one of them.")
             return []
-        notes = {NOTE: "held"}
+        notes: dict[str, object] = {NOTE: "held"}
         if given is None:
             notes[TEXT] = f"HalfStudentT(3, {DEFAULT_WIDTH} × scale)"
+            notes[MEDIAN] = _HALF_T_MEDIAN * DEFAULT_WIDTH * scale
             stretch = dist.transforms.AffineTransform(
                 0.0, DEFAULT_WIDTH * scale, dist.constraints.positive
             )

@@ -5,14 +5,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer import NUTS
+from numpyro.infer import NUTS, init_to_median
 from numpyro.infer.util import constrain_fn
 
 from bayesfound.arrays import AnyArray
-from bayesfound.custom.bound import Bound, log_density
+from bayesfound.custom.bound import Bound
+from bayesfound.custom.described import MEDIAN, log_density
 from bayesfound.errors import BayesfoundError, listing
+from bayesfound.numerics.interrupts import interruptible
 
 
+def at_median(site: dict[str, Any]) -> AnyArray:
+    """Start a site at its prior's median. Student's t would take seconds to compile draws for."""
+    if site["type"] == "sample" and MEDIAN in site["infer"]:
+        return jnp.full(site["fn"].shape(), site["infer"][MEDIAN], float)
+    return init_to_median(site, num_samples=101)
+
+
+@interruptible
 def initial_states(bound: Bound, kernel: NUTS, keys: AnyArray, warmup: int) -> list[Any]:
     begin = jax.jit(lambda key: kernel.init(key, warmup, None, (), {}))
     states = [begin(key) for key in keys]
