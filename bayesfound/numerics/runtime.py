@@ -99,9 +99,16 @@ def quietly() -> Iterator[None]:
         _show_progress.reset(token)
 
 
+class _Bar(tqdm):
+    """tqdm's own lock spans processes, and is reported as leaked after an abrupt exit."""
+
+
+_Bar.set_lock(threading.RLock())
+
+
 def progress_bar(total: int | None, task: str | None) -> tqdm:
     """Return a bar on standard error that appears only if the work turns out to be long."""
-    return tqdm(
+    return _Bar(
         total=total,
         desc=task,
         delay=PROGRESS_DELAY_SECONDS,
