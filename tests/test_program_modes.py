@@ -62,8 +62,9 @@ def assert_same_fit(mode, expected):
 @pytest.mark.parametrize(
     ("truth", "terms", "family"),
     [
-        ("both", ["s(x, k=20)", "s(z)"], "gaussian"),
-        ("wave", ["s(x, k=20)"], "bernoulli"),
+        ("wave", ["s(x, k=20)"], "gaussian"),
+        pytest.param("both", ["s(x, k=20)", "s(z)"], "gaussian", marks=long),
+        pytest.param("wave", ["s(x, k=20)"], "bernoulli", marks=long),
         pytest.param("flat", ["s(x, k=20)"], "gaussian", marks=long),
         pytest.param("line", ["s(x, k=20)"], "gaussian", marks=long),
         pytest.param("ripple", ["s(x, k=30)"], "gaussian", marks=long),
@@ -90,8 +91,26 @@ def test_a_smooth_with_its_own_tau_is_the_formulas(tau):
     assert_same_fit(mode, bf.Model("y ~ s(x, k=20)", table, priors={"s(x)": tau}).map())
 
 
+@long
+def test_the_data_overrule_a_scale_that_is_far_too_small():
+    table = rows("wave", "gaussian").assign(y=lambda own: 1e4 * own.y)
+    smooth = bf.Smooth("s(x, k=20)", table)
+
+    def dollars():
+        eta = numpyro.sample("level", dist.Normal(0, 1e5)) + smooth.sample("f")
+        noise = dist.Normal(numpyro.deterministic("eta", eta), 5e3)
+        numpyro.sample("y", noise, obs=table.y.to_numpy())
+
+    ours = bf.Program(dollars).map().predict(site="eta")
+
+    theirs = bf.Model("y ~ s(x, k=20)", table, priors={"sigma": 5e3}).map().predict()
+    assert ((ours["estimate"] - theirs["estimate"]).abs() < theirs["sd"]).all()
+
+
 @jax.numpy_rank_promotion("allow")  # NumPyro's own sampler needs it here.
-@pytest.mark.parametrize("way", ["centred", "standardised", pytest.param("logged", marks=long)])
+@pytest.mark.parametrize(
+    "way", ["standardised", *(pytest.param(way, marks=long) for way in ("centred", "logged"))]
+)
 def test_a_hierarchys_mode_is_the_analysis_of_variance(way):
     rng = np.random.default_rng(2)
     y = 10 + rng.normal(0, 1, 12) + rng.normal(0, 1.5, (5, 12))

@@ -16,7 +16,7 @@ import pandas as pd
 from jax.errors import TracerArrayConversionError
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
-from numpyro.infer.inspect import get_dependencies
+from numpyro.ops.provenance import eval_provenance
 
 from bayesfound.arrays import AnyArray, Array
 from bayesfound.custom.described import Site, WholeData, can_draw, describe, log_density
@@ -75,8 +75,14 @@ class Bound:
     @cached_property
     def parents(self) -> dict[str, set[str]]:
         """For each sample site, the latent sites on which its distribution depends."""
-        with jax.numpy_rank_promotion("allow"):  # NumPyro's own draws need it.
-            found = get_dependencies(self._run)["prior_dependencies"]
+        drawn = {name: self.sites[name] for name in (*self.named("latent"), *self.named("missing"))}
+
+        def densities(**values: AnyArray) -> dict[str, AnyArray]:
+            trace = self.trace(values, jax.random.key(0))
+            return {n: log_density(site) for n, site in trace.items() if site["type"] == "sample"}
+
+        blanks = {n: np.zeros(s.shape, int if s.is_discrete else float) for n, s in drawn.items()}
+        found = eval_provenance(densities, **blanks)
         return {name: set(own) - {name} for name, own in found.items()}
 
     def named(self, role: str) -> list[str]:
@@ -156,12 +162,11 @@ class Bound:
                 if self._widened:
                     raise _not_whole(self._widened, error) from error
                 raise
-            sites = {name: site for name, site in described.items() if site}
+            self.sites = sites = {name: site for name, site in described.items() if site}
             for name, site in sites.items():
                 is_gap = site.note == "idle" and site.role == "latent" and can_draw(trace[name])
                 if is_gap and not any(name in own for own in self.parents.values()):
                     sites[name] = replace(site, role="missing")
-            self.sites = sites
 
         try:
             constants = jax.make_jaxpr(run)().consts

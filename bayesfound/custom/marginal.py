@@ -64,30 +64,31 @@ class Marginal:
         """`is_linear` marks coordinates in the user's own units. The rest are on a log scale."""
         self._surface, self._is_inner, self._is_linear = surface, is_inner, is_linear[~is_inner]
         found = _descend(surface, start, is_linear) if self._is_linear.any() else None
-        self._start = self._last = found[0] if found else start
+        self.start = self._last = found[0] if found else start
+        self._modes: list[tuple[Local, Settled]] = []
         self._units = np.ones(len(self._is_linear))
         if found:  # The search limits its steps, so its units must suit each coordinate.
             sds = np.diag(found[2])[~is_inner][self._is_linear] ** -0.5
             self._units[self._is_linear] = np.maximum(1, 5 * sds)
 
-    def mode(self, shifts: list[Array]) -> tuple[Settled, Array] | None:
-        """Climb from each shift of the start, and return the best end with its curvature."""
-        first = self._start[~self._is_inner] / self._units
-        reach, modes = np.where(self._is_linear, np.inf, _REACH), list[Local]()
-        ends = {}
-        for shift in shifts:
-            self._last = self._start
-            start = first + shift[~self._is_inner]
-            mode = maximise(self._expand, start, (first - reach, first + reach), 1e-9, modes)
-            if np.isfinite(mode.value) and mode.value not in ends:
-                modes.append(mode)
-                ends[mode.value] = self._last
-        if not modes:
+    def climb(self, start: Array) -> None:
+        """Look for a mode from this point."""
+        first, self._last = self.start[~self._is_inner] / self._units, start
+        reach, outer = np.where(self._is_linear, np.inf, _REACH), start[~self._is_inner]
+        known = [mode for mode, _ in self._modes]
+        mode = maximise(
+            self._expand, outer / self._units, (first - reach, first + reach), 1e-9, known
+        )
+        is_new = all(mode is not other for other in known)
+        if is_new and np.isfinite(mode.value) and (settled := self._settle(mode.point)):
+            self._modes.append((mode, settled))
+
+    def best(self) -> tuple[Settled, Array] | None:
+        """Return the highest mode so far, with the curvature in the outer coordinates."""
+        if not self._modes:
             return None
-        best = max(modes, key=lambda mode: mode.value)
-        self._last = ends[best.value]
-        settled = self._settle(best.point)
-        return settled and (settled, -best.hessian / np.outer(self._units, self._units))
+        mode, settled = min(self._modes, key=lambda pair: pair[1].value)
+        return settled, -mode.hessian / np.outer(self._units, self._units)
 
     def _expand(self, outer: Array) -> Local:
         if not (here := self._settle(outer)):

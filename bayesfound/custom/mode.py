@@ -1,6 +1,6 @@
 """The mode of a user's program, and the normal approximation around it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from bayesfound.arrays import AnyArray, Array
 from bayesfound.custom.bound import Bound
 from bayesfound.custom.hierarchy import Hierarchy, find_hierarchy
 from bayesfound.custom.marginal import Marginal, Surface, whitening
+from bayesfound.custom.smooth import STRAIGHT_CURVATURE
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.numerics.interrupts import interruptible
 
@@ -137,12 +138,12 @@ def _joint_peak(space: _Space, surface: Surface) -> _Peak:
 def _marginal_peak(space: _Space, surface: Surface, hierarchy: Hierarchy) -> _Peak | None:
     is_inner, is_scale = space.mask(hierarchy.integrated), space.mask(hierarchy.multipliers)
     is_linear = space.having(lambda site: site.is_real) & ~is_scale
-    shifts = [np.zeros(len(is_inner))]
-    if is_scale.any() and space.having(lambda site: bool(site.curve)).any():
-        # A wiggly truth has one mode that calls it noise, and one that fits it.
-        is_noise = space.having(lambda site: site.is_positive) & ~is_scale
-        shifts += [2.0 * is_scale - 3.0 * is_noise, -3.0 * is_scale]
-    if not (found := Marginal(surface, is_inner, is_linear, space.origin).mode(shifts)):
+    marginal = Marginal(surface, is_inner, is_linear, space.origin)
+    marginal.climb(marginal.start)
+    if (first := marginal.best()) and any(site.curve for site in space.sites.values()):
+        for start in _other_starts(space, surface, first[0].point, is_scale):
+            marginal.climb(start)
+    if not (found := marginal.best()):
         return None
     (point, _, gradient, inner_root, paths), matrix = found
     is_lost = np.zeros(len(point), bool)
@@ -153,6 +154,27 @@ def _marginal_peak(space: _Space, surface: Surface, hierarchy: Hierarchy) -> _Pe
     # Effects do not follow a scale that multiplies them, since the draws will hold it.
     paths = np.where(is_scale[~is_inner, None] & is_inner, 0, paths)
     return _Peak(point, np.vstack([inner_root, root @ paths[kept]]), is_lost)
+
+
+def _other_starts(space: _Space, surface: Surface, mode: Array, is_scale: Array) -> Iterator[Array]:
+    """Yield smooths that are stiff, middling and supple by the data's measure, not the prior's.
+
+    A curve that is wiggly, or far larger than its `scale`, has one mode that calls it noise and
+    one that fits it.
+    """
+    is_curve = space.having(lambda site: bool(site.curve))
+    start = np.where(is_scale | is_curve, space.origin, mode)
+    diagonal, information = np.diag(surface.hessian(start)), np.ones(len(start))
+    for j in np.flatnonzero(is_scale):
+        doubled = surface.hessian(start + np.log(2) * (np.arange(len(start)) == j))
+        information[j] = max((np.diag(doubled) - diagonal)[is_curve].max() / 3, 1e-15)
+    # A straight part that the data see only faintly must start out in its prior's tail.
+    if (is_faint := is_curve & (diagonal < 2 * STRAIGHT_CURVATURE)).any():
+        sds = np.maximum(diagonal - STRAIGHT_CURVATURE, 1e-16) ** -0.5
+        start = np.where(is_faint, -10 * sds * np.sign(surface.slope(start)[1]), start)
+    is_noise = space.having(lambda site: site.is_positive) & ~is_scale
+    for wanted, quieter in [(1e3, 0), (1e5, 1.5), (3, 0)] if is_scale.any() else [(1, 0)]:
+        yield start + is_scale * np.log(wanted / information) / 2 - quieter * is_noise
 
 
 def _minimise(surface: Surface, point: Array) -> Array:

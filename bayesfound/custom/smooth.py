@@ -29,6 +29,8 @@ from bayesfound.terms import TERMS
 
 _SPLINES = ("s", "te", "ti")
 _HALF_T_MEDIAN = 0.7649
+STRAIGHT_CURVATURE = 4 / 3 / DEFAULT_WIDTH**2
+"""That of the log prior of a straight part, at 0."""
 
 
 class Smooth:

@@ -126,6 +126,8 @@ def stepping(sample: Callable[..., Any], values: Callable[..., Any]) -> Callable
             (state, *counts), record = piece(state, left, budget, arguments)
             (steps, gradients), record = jax.device_get((counts, record))
             budget = 1 + int(gradients * _PIECE_SECONDS / (time.perf_counter() - began))
+            if steps == _STEPS_PER_CALL:
+                return state, record
             records.append(jax.tree.map(itemgetter(slice(steps)), record))
             left -= int(steps)
         return state, jax.tree.map(lambda *x: np.concatenate(x), *records)

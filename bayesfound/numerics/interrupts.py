@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, wraps
 from typing import Any
@@ -68,7 +69,8 @@ class Work:
 def awaited[Result](task: Future[Result]) -> Result:
     """Return a task's result. A wait with no limit would miss a signal that another thread took."""
     while not task.done():
-        wait([task], _POLL_SECONDS)
+        with suppress(TimeoutError):
+            task.exception(_POLL_SECONDS)
     return task.result()
 
 
