@@ -10,7 +10,7 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, Expression, columns_in, numbers
 from bayesfound.data.selection import read_weights
-from bayesfound.data.table import Table, name_rows
+from bayesfound.data.table import Table, level_text, name_rows, whole
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.families.base import Family
 from bayesfound.storable import storable
@@ -30,6 +30,7 @@ class Response:
     freq_weights: str | None
     var_weights: str | None
     classes: Levels | None = None
+    common_weight: float | None = None  # The variance weight, if every training row had the same.
 
     def learned(self, table: Table, event: object) -> Response:
         """Return this response with the classes of the training rows, which it checks."""
@@ -52,8 +53,14 @@ class Response:
                 f"least-squares classifier, write I({self.expression.text} == 'label')."
             )
         response = replace(self, family=family, classes=classes)
-        table.fold(lambda part: len(response.observed(part)), names=response.variables)
-        return response
+
+        def check(part: Table) -> set[float]:
+            response.observed(part)
+            weights = read_weights(self.var_weights, part)
+            return {float(weights.min()), float(weights.max())} if self.var_weights else set()
+
+        weights = table.fold(check, set.union, names=response.variables)
+        return replace(response, common_weight=weights.pop() if len(weights) == 1 else None)
 
     @property
     def variables(self) -> list[str]:
@@ -70,6 +77,7 @@ class Response:
         if self.classes:
             return self.classes.codes(table).astype(float)
         values = numbers(self.expression, table)
+        values = values if self.family.response == "number" else whole(values)
         self._require(self.family.allows(values, self.precisions(table)), values, table)
         return values
 
@@ -119,6 +127,7 @@ class Response:
     def precisions(self, table: Table) -> Array:
         """Return each row's number of trials, or its variance weight if the family has a scale."""
         weights = read_weights(self.precision_column, table)
+        weights = whole(weights) if self.trials else weights
         if self.trials and (broken := weights != np.round(weights)).any():
             raise BayesfoundError(
                 f"The trials {self.trials!r} are not whole numbers in "
@@ -179,10 +188,10 @@ class Response:
 
         if is_boolean(self.expression, table):
             seen = [False, True]
-        elif not isinstance(values, pd.Categorical) and set(seen) <= {0, 1}:
+        elif not isinstance(values, pd.Categorical) and set(whole(np.array(seen, float))) <= {0, 1}:
             seen = [0, 1]
         elif not is_categorical(self.expression, table) and event is None and seen != [-1, 1]:
-            require(lambda own: self.family.allows(np.asarray(own), np.ones(1)))
+            require(lambda own: self.family.allows(whole(np.asarray(own)), np.ones(1)))
         if len(seen) > 2:
             commonest = pd.Series(values).value_counts().index[:2]
             require(lambda own: pd.Series(own).isin(commonest).to_numpy())
@@ -193,7 +202,12 @@ class Response:
             )
         if event is not None:
             # A command line gives text, and a file's 0 and 1 are numbers.
-            named = [value for value in seen if event == value or str(event) == str(value)]
+            spelled = level_text(event)
+            named = [
+                value
+                for value in seen
+                if event == value or spelled in (str(value), level_text(value))
+            ]
             if not named:
                 raise BayesfoundError(
                     f"event={event!r} is not a value of {self.expression.text}. "

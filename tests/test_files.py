@@ -135,7 +135,7 @@ def test_an_ambiguous_file_needs_an_option(tmp_path, content, message, option, f
         ("y,x\n1,2024-01-01\n2,2024-02-30\n3,2024-03-01\n", "'2024-02-30' in line 3"),
         ("y,x\n1,1\n2,5,2\n3,3\n", "Line 3.*more cells"),
         ("y,x\n1,5,1\n2,5,2\n", "Line 2.*more cells"),
-        ("y,x\n1,1\n2,2,2,2,2,2\n", "line 3"),
+        ("y,x\n1,1\n2,2,2,2,2,2\n", "Line 3.*more cells"),
         ("y,x\n1,male\n2,Male\n3,female\n", r"both 'Male' and 'male'.*C\(x\)"),
         ("y,x\n1,3/31/65\n2,3/31/71\n", "century"),
         ("y,x\n1,31-Mar-65\n2,31-Mar-71\n", "century"),

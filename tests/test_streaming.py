@@ -160,7 +160,7 @@ def test_a_column_is_read_as_the_whole_file_would_have_it(tmp_path, name):
         (late(["1", "2"], ["3,4"]), "Line 1902 .* more cells"),
         (late(["1", "2"], ["inf"]), "infinite in line"),
         (late(["01/02/2024"], ["03/02/2024"]), "day first or month first"),
-        ([*late(["1", "2"], ["3"]), '"4', "5"], "Cannot read"),
+        ([*late(["1", "2"], ["3"]), '"4', "5"], "'\"4' in line 2002"),
     ],
 )
 def test_faults_far_into_a_file_are_named(tmp_path, cells, message):

@@ -6,7 +6,7 @@ from typing import NoReturn
 import bayesfound as bf
 from bayesfound.families import FAMILIES
 
-_DATA = "a CSV, TSV, Parquet or xlsx file"
+_DATA = "a CSV or other text file, or a Parquet, Feather, xlsx, Stata, SPSS or SAS file"
 
 
 class _Parser(argparse.ArgumentParser):

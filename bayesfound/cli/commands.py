@@ -92,9 +92,12 @@ def _loss(given: str | None) -> str | pd.DataFrame | None:
         return given
     with reading(path := Path(given).expanduser()):
         text = Delimited.open(path, ())
-        layout = {"sep": text.separator, "skiprows": text.line - 1, "encoding": text.encoding}
-        cells = pd.read_csv(path, index_col=0, dtype="str", na_filter=False, **layout)
-    cells = cells[cells.ne("").any(axis=1)].rename(index=str.strip, columns=str.strip)
+        blocks = list(text.blocks()) or [pd.DataFrame(columns=range(len(text.header)), dtype="str")]
+    cells = pd.concat(blocks).fillna("").apply(lambda own: own.str.strip())
+    cells = (
+        cells[cells.ne("").any(axis=1)].set_index(0).rename(columns=dict(enumerate(text.header)))
+    )
+    cells = cells.loc[:, cells.ne("").any()].rename_axis(None)
     return cells.replace(",", ".", regex=True) if text.separator == ";" else cells
 
 

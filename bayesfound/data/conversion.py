@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 
 from bayesfound import limits
+from bayesfound.data.arrow import stacked
+from bayesfound.data.dates import common_zone
 from bayesfound.data.partitions import Partitions
 from bayesfound.data.sources import Source
-from bayesfound.data.table import ColumnType, Table, Values
-from bayesfound.data.text import settles_spelling
+from bayesfound.data.table import ColumnType, Kind, Table, Values
+from bayesfound.data.text import needs_company
 from bayesfound.errors import BayesfoundError
 
 
@@ -57,21 +59,17 @@ class Conversion:
 
 @dataclass(frozen=True, eq=False)
 class _Seen:
-    """The kinds of the parts that speak for themselves, and the others' distinct cells."""
+    """The types of the parts that speak for themselves, and the others' distinct cells."""
 
-    kinds: frozenset[str] = frozenset()
+    types: frozenset[ColumnType | None] = frozenset()  # None for a part with no values.
     cells: pd.Series | None = None
     reason: str = ""  # Why a part could not be read alone.
     has_labels: bool = False  # Whether some part, read alone, is of labels.
 
     def merged(self, other: _Seen) -> _Seen:
         parts = [each.cells for each in (self, other) if each.cells is not None]
-        cells, reason = pd.concat(parts) if parts else None, self.reason or other.reason
-        if cells is not None and len(parts) > 1:
-            if all(isinstance(each.dtype, pd.CategoricalDtype) for each in parts):
-                order = parts[0].cat.categories.append(parts[1].cat.categories).unique()
-                cells = cells.astype(pd.CategoricalDtype(order))
-            cells = cells.drop_duplicates()
+        cells = stacked(parts).drop_duplicates() if len(parts) > 1 else next(iter(parts), None)
+        reason = self.reason or other.reason
         if cells is not None and len(cells) > limits.LEVELS:
             raise BayesfoundError(
                 reason
@@ -79,17 +77,28 @@ class _Seen:
                 "If they are numbers or dates, say how they are spelled with bf.File(path, "
                 "decimal=..., dayfirst=...). If they name rows, leave the column out."
             )
-        return _Seen(self.kinds | other.kinds, cells, reason, self.has_labels or other.has_labels)
+        return _Seen(self.types | other.types, cells, reason, self.has_labels or other.has_labels)
 
     @property
     def is_mixed(self) -> bool:
         if self.cells is not None:
-            return bool(self.kinds)
+            return bool(self.types)
+        if self.types == {None}:  # Words such as None and Nan may be labels, once they meet.
+            return True
         return len(self.found) > 1 and self.found != {"integer", "number"}
 
     @property
-    def found(self) -> frozenset[str]:
-        return self.kinds - {"missing"}
+    def found(self) -> set[Kind]:
+        return {own.kind for own in self.types if own}
+
+    def common_type(self, name: str) -> ColumnType:
+        types = [own for own in self.types if own]
+        return ColumnType(
+            next(iter(self.found)) if len(self.found) == 1 else "number",
+            zone=common_zone(name, {own.zone for own in types}),
+            decimal=max((own.decimal for own in types if own.decimal), default=None),
+            dayfirst=next((own.dayfirst for own in types), None),
+        )
 
 
 def learn_conversion(
@@ -112,8 +121,7 @@ def learn_conversion(
     for name in names:
         own = seen.get(name, _Seen())
         if own.cells is None:
-            kind = next(iter(own.found)) if len(own.found) == 1 else "number"
-            types[name] = trained[name] if trained else ColumnType(kind)  # type: ignore[arg-type]
+            types[name] = trained[name] if trained else own.common_type(name)
             continue
         distinct = Source(own.cells.to_frame(), [name], parts.spelling, keeps_lines=True)
         table = distinct.table([name], factors, trained)
@@ -146,11 +154,12 @@ def _look(
                 raise
             reason = str(error)
         else:
-            kind = table.types[name].kind
-            if pd.isna(table.columns[name]).all() and not trained:
-                return _Seen(frozenset(["missing"]))
-            if kind != "label" and not (is_text and settles_spelling(cells, kind, part.spelling)):
-                return _Seen(frozenset([kind]))
+            own, values = table.types[name], table.columns[name]
+            if pd.isna(values).all() and not trained:
+                return _Seen(frozenset([None]))
+            is_bound = is_text and needs_company(cells, own.kind, part.spelling, name in factors)
+            if not (isinstance(values, pd.Categorical) or is_bound):
+                return _Seen(frozenset([own]))
         return _Seen(cells=cells.drop_duplicates(), reason=reason, has_labels=not reason)
 
     return {name: seen(name) for name in part.names}

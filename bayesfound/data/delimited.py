@@ -1,136 +1,188 @@
 """Delimited text as blocks of cells. Rows are labelled with their line, which messages quote.
 
 The formula names its columns, so the header row and the separator are those under which the
-names appear.
+names appear. Arrow splits the cells, once stray quotes and short rows have been mended.
 """
 
-import csv
+import bz2
+import gzip
 import io
+import lzma
+import re
+import zipfile
 from collections.abc import Callable, Collection, Iterator
+from compression import zstd
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from bayesfound.data.sheets import HEADER_SEARCH_ROWS, body, header_names, header_score
-from bayesfound.errors import BayesfoundError
+from bayesfound.data.quotes import mended, split
+from bayesfound.data.sheets import HEADER_SEARCH_ROWS, header_names, header_score
+from bayesfound.errors import BayesfoundError, listing
 
-_SEPARATORS = ",\t;| "
-_HEAD_BYTES = 2**22
-_BLOCK_CELLS = 2**19
-_BLOCK_BYTES = 2**21
+_SEPARATORS = "\t,;| "  # The first stands for none, in a file of one column.
+_BLOCK_CHARACTERS = 2**22
+_TELLING_ROWS = 20
+
+
+def _unzipped(path: Path, _: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|$)", name)]
+        if len(names) != 1:
+            raise BayesfoundError(f"{path} holds {listing(names) or 'nothing'}. Zip one file.")
+        return archive.open(names[0])
+
+
+COMPRESSED: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+    ".zip": _unzipped,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Delimited:
-    """`header` is on line `line` of the file, counting from 1."""
+    """`line` lines come before the rows. If `quotes_text`, as R does, a bare NA is missing."""
 
     path: Path
     encoding: str
     separator: str
     header: list[str]
     line: int
+    quotes_text: bool
 
     @classmethod
     def open(cls, path: Path, wanted: Collection[str]) -> Delimited:
         from charset_normalizer import from_bytes
 
-        with path.open("rb") as stream:  # Only text beyond ASCII shows the encoding.
-            pieces = iter(lambda: stream.read(_HEAD_BYTES) + stream.readline(_HEAD_BYTES), b"")
+        with _bytes(path) as stream:  # Only text beyond ASCII shows the encoding.
+            pieces = iter(lambda: stream.read(2**22) + stream.readline(2**22), b"")
             content = next((each for each in pieces if not each.isascii()), b"")
         if content.startswith((b"\xff\xfe", b"\xfe\xff")):
             content = content[: len(content) // 2 * 2]
         decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
         if decoded is None:
             raise BayesfoundError(f"{path} is not text. Save it as CSV in UTF-8.")
-        encoding = decoded.encoding
-        with path.open(encoding=encoding, newline="") as text:
-            head = io.StringIO(text.read(_HEAD_BYTES).removeprefix("\ufeff"), newline="")
-        lines = list(islice(head, HEADER_SEARCH_ROWS))
-        if not any(line.strip() for line in lines):
+        with io.TextIOWrapper(_bytes(path), decoded.encoding, newline="") as text:
+            head = _plain("".join(islice(text, HEADER_SEARCH_ROWS + _TELLING_ROWS)))
+        if not head.strip():
             raise BayesfoundError(f"{path} is empty. It needs a header row and rows of data.")
+        records = {separator: split(head, separator) for separator in _SEPARATORS}
 
-        def split(line: str, separator: str) -> list[str]:
-            line = line.strip() if separator == " " else line
-            return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        def layout(row: int, separator: str) -> tuple[list[str], list[list[str]]]:
+            below = (cells for _, cells in records[separator][row + 1 :] if any(cells))
+            return records[separator][row][1], list(islice(below, _TELLING_ROWS))
 
-        def score(choice: tuple[int, str]) -> tuple[int, bool, int]:
-            found, cells = header_score(split(lines[choice[0]], choice[1]), wanted)
+        def score(choice: tuple[int, str]) -> tuple[int, bool, int, bool]:
+            names, rows = layout(*choice)
+            found, cells = header_score(list(map(_unquoted, names)), wanted)
+            is_from_r = bool(found) and _has_row_names(names, rows, choice[1])
             # A title such as "y by x" names the columns too, if it is split at spaces.
-            return found, choice[1] != " ", cells
+            return found, choice[1] != " " or is_from_r, cells, is_from_r or len(names) > 1
 
-        row, separator = max(((i, s) for i in range(len(lines)) for s in _SEPARATORS), key=score)
-        header = header_names(split(lines[row], separator), wanted)
-        return cls(path, encoding, separator, header, row + 1)
-
-    def read[Result](self, consume: Callable[[Iterator[pd.DataFrame]], Result]) -> Result:
-        """Hand the blocks to `consume`, which may be started twice.
-
-        Arrow reads ten times faster than pandas, but only rows of one length with no padding.
-        """
-        try:
-            return consume(body(cells, self.header) for cells in self._regular_blocks())
-        except pa.ArrowInvalid, _IrregularError:
-            return consume(body(cells, self.header) for cells in self._any_blocks())
-
-    def _regular_blocks(self) -> Iterator[pd.DataFrame]:
-        from pyarrow import compute
-        from pyarrow import csv as arrow_csv
-
-        if self.separator == " " or self.encoding != "utf_8":
-            raise _IrregularError
-        names, line = list(map(str, range(len(self.header)))), self.line + 1
-        batches = arrow_csv.open_csv(
-            pa.OSFile(str(self.path)),
-            arrow_csv.ReadOptions(
-                skip_rows=self.line,
-                column_names=names,
-                block_size=max(_BLOCK_BYTES, 2**13 * len(names)),
-            ),
-            arrow_csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        choices = [
+            (i, s) for i in range(HEADER_SEARCH_ROWS) for s in records if i < len(records[s])
+        ]
+        row, separator = max(choices, key=score)
+        names, rows = layout(row, separator)
+        header = header_names(map(_unquoted, names), wanted)
+        header = [""] * _has_row_names(names, rows, separator) + header
+        quoted = {cell[0] == '"' for cells in rows for cell in cells if cell}
+        quotes_text = len(quoted) == 2 and all(name[0] == '"' for name in names if name)
+        return cls(
+            path, decoded.encoding, separator, header, records[separator][row][0], quotes_text
         )
-        for batch in batches:
-            # A line break in a cell may come from a quote that was never closed.
-            if any(
-                compute.any(compute.starts_with(cells, " ")).as_py()
-                or b"\n" in cells.buffers()[2].to_pybytes()
-                for cells in batch.columns
-            ):
-                raise _IrregularError
-            yield batch.to_pandas().set_axis(pd.RangeIndex(line, line + len(batch)))
-            line += len(batch)
 
-    def _any_blocks(self) -> Iterator[pd.DataFrame]:
-        width = len(self.header)
-        with self.path.open(encoding=self.encoding, newline="") as text:
-            # Two spare columns show a row that is too long, which pandas would cut or shift.
-            for cells in pd.read_csv(
-                text,
-                sep=r"\s+" if self.separator == " " else self.separator,
-                skiprows=self.line,
-                names=range(width + 2),
-                dtype="str",
-                na_filter=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                chunksize=max(1, _BLOCK_CELLS // (width + 2)),
-            ):
-                # pandas makes an index of the first cells, if the first row is longer still.
-                is_shifted = not isinstance(cells.index, pd.RangeIndex)
-                overlong = (
-                    [0] if is_shifted else cells.index[cells.iloc[:, width:].ne("").any(axis=1)]
-                )
-                if len(overlong):
-                    raise BayesfoundError(
-                        f"Line {overlong[0] + self.line + 1} of {self.path} has more cells than "
-                        f"the header's {width}. Name every column, and put quotes around a value "
-                        f"that contains {self.separator!r}."
-                    )
-                yield cells.iloc[:, :width].set_axis(cells.index + self.line + 1)
+    def blocks(self, size: int = 0) -> Iterator[pd.DataFrame]:
+        """Yield the cells below the header. Rows that are too long add columns to their block."""
+        size = max(size or _BLOCK_CHARACTERS, 2**13 * len(self.header))
+        with io.TextIOWrapper(_bytes(self.path), self.encoding, newline="") as stream:
+            pieces = iter(lambda: _plain(stream.read(size) + stream.readline()), "")
+            line, text = self.line + 1, next(pieces, "")
+            while text.count("\n") < self.line and (more := next(pieces, "")):
+                text += more
+            text = "".join(text.split("\n", self.line)[self.line :]) or next(pieces, "")
+            while text:
+                more = next(pieces, "")
+                text, joined, rest = mended(text, self.separator, is_last=not more)
+                if text:
+                    cells = self._cells(text)
+                    lines = np.delete(np.arange(len(cells) + len(joined)), joined) + line
+                    if joined:
+                        cells = cells.apply(lambda own: own.str.replace("\r", "\n"))
+                    yield cells.set_axis(pd.Index(lines, name="line"))
+                    line += len(cells) + len(joined)
+                text = rest + more
+
+    def _cells(self, text: str, width: int = 0) -> pd.DataFrame:
+        from pyarrow import csv
+
+        names, ragged = list(map(str, range(width or len(self.header)))), {}
+        content = text.encode()
+        # pandas writes a missing value that is alone in its row as "", to tell it from no row.
+        nulls = ["NA"] if self.quotes_text else [""] * (len(names) == 1 and '\n""\n' in text)
+
+        def note(row: csv.InvalidRow) -> str:
+            ragged[row.number - 1] = row.actual_columns
+            return "skip"
+
+        table = csv.read_csv(
+            pa.py_buffer(content),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=note,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.large_string()),
+                null_values=nulls,
+                strings_can_be_null=bool(nulls),
+                quoted_strings_can_be_null=not self.quotes_text,
+            ),
+        )
+        if ragged:
+            width, rows = max(len(names), *ragged.values()), text.split("\n")[:-1]
+            ends = (self.separator * (width - ragged.get(i, len(names))) for i in range(len(rows)))
+            padded = (f"{row and row + end}\n" for row, end in zip(rows, ends, strict=True))
+            return self._cells("".join(padded), width)
+        if " " in text:
+            table = pa.table([pc.ascii_ltrim(own, " ") for own in table.columns], names)
+        return table.to_pandas(use_threads=False).set_axis(range(len(names)), axis=1)
 
 
-class _IrregularError(Exception):
-    """The file needs the slower reader."""
+def _bytes(path: Path) -> IO[bytes]:
+    return COMPRESSED.get(path.suffix.lower(), open)(path, "rb")
+
+
+def _plain(text: str) -> str:
+    """End every line alike. Files that were joined may each have a byte-order mark."""
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\ufeff", "")
+    return text if text[-1:] in ("", "\n") else text + "\n"
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+
+
+def _has_row_names(header: list[str], rows: list[list[str]], separator: str) -> bool:
+    """R's write.table starts each row with its name, which has no cell in the header."""
+    rows = [cells for cells in rows if len(cells) > 1]
+    if not any(cells[-1] for cells in rows) or {len(cells) for cells in rows} != {len(header) + 1}:
+        return False
+    names = {cells[0] for cells in rows}
+    # Without quotes, the extra cell could come from a decimal comma or a space in a label.
+    is_plain = separator != "," and len(header) > 1
+    return len(names) == len(rows) and (is_plain or all(name[:1] == '"' for name in names))

@@ -1,5 +1,6 @@
 """The expressions inside a formula: a small tree, and its evaluation on a table."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
+from bayesfound.data.dates import CLOCK
 from bayesfound.data.functions import ELEMENTWISE, LEARNED
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table, name_rows
+from bayesfound.data.text import read_text
 from bayesfound.errors import BayesfoundError
 from bayesfound.numerics.distinct import MOST_VALUES, Distinct
 from bayesfound.storable import storable
@@ -116,6 +119,8 @@ def freeze(expression: Expression, table: Table, freq_weights: str | None) -> Ex
     if not isinstance(expression, Call):
         return expression
     call = expression.map(lambda child: freeze(child, table, freq_weights))
+    if call.function in ELEMENTWISE:
+        return call.map(lambda child: _dated(child, call, table))
     if call.function not in LEARNED:
         return call
     if not call.arguments:
@@ -126,6 +131,24 @@ def freeze(expression: Expression, table: Table, freq_weights: str | None) -> Ex
     named = {name: constant(option, call.text) for name, option in call.keywords.items()}
     function, learned = _apply(call, LEARNED[call.function], values, *positional, **named)
     return Call(call.text, function, (x,), {k: Constant(k, v) for k, v in learned.items()})
+
+
+def _dated(argument: Expression, call: Call, table: Table) -> Expression:
+    """Read a date or a time of day in quotes as the column beside it was read."""
+    if not (isinstance(argument, Constant) and isinstance(argument.value, str)):
+        return argument
+    is_clock = re.fullmatch(CLOCK, argument.value)
+    for name in columns_in(call):
+        if (own := table.types[name]).kind == ("number" if is_clock else "date"):
+            try:
+                days = read_text(name, pd.Series([argument.value]), None, own, False)[1]
+            except BayesfoundError as error:
+                raise BayesfoundError(
+                    f"In {call.text}, {argument.text} is not one clear date. Write it as "
+                    "'2024-03-31', or with a time and a zone, as '2024-03-31 12:00+01:00'."
+                ) from error
+            return Constant(argument.text, float(days[0]))
+    return argument
 
 
 def evaluate(expression: Expression, table: Table) -> Any:

@@ -1,20 +1,31 @@
-"""CSV, TSV, Parquet and xlsx files, read whole."""
+"""Files of every format, read whole."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from bayesfound.data.delimited import Delimited
-from bayesfound.data.sheets import read_workbook, without_total
+from bayesfound.data.arrow import as_frame
+from bayesfound.data.body import SAMPLE_ROWS, data_rows
+from bayesfound.data.delimited import COMPRESSED, Delimited
+from bayesfound.data.parquet import Parquet
+from bayesfound.data.sheets import read_workbook
+from bayesfound.data.table import level_text
 from bayesfound.data.text import Spelling, decimal_marks
 from bayesfound.errors import BayesfoundError
 
+type ValueLabels = Mapping[str, Mapping[Any, str]]
+
+_READSTAT = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por"}
+_READSTAT |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "workbook", ".xlsm": "workbook"}
-_UNSUPPORTED = {".xls", ".ods", ".json", ".gz", ".zip", ".feather", ".dta", ".sav", ".rds"}
+_FORMATS |= {".feather": "feather", ".arrow": "feather", **dict.fromkeys(_READSTAT, "statistical")}
+_UNSUPPORTED = {".xls", ".ods", ".json", ".jsonl", ".rds", ".rda", ".rdata", ".tar", ".7z"}
 
 
 @dataclass(frozen=True)
@@ -52,22 +63,34 @@ class File:
 
     @property
     def format(self) -> str:
-        """``"parquet"``, ``"workbook"`` or ``"text"``."""
-        if (suffix := self.location.suffix.lower()) in _UNSUPPORTED:
+        """``"parquet"``, ``"workbook"``, ``"feather"``, ``"statistical"`` or ``"text"``."""
+        path = self.location
+        if path.is_dir():
+            return "parquet"
+        if path.suffix.lower() not in _FORMATS:
+            with reading(path), path.open("rb") as stream:
+                if stream.read(5) == b"PAR1\x15":
+                    return "parquet"
+        suffix = path.suffix.lower()
+        inner = Path(path.stem).suffix.lower() if suffix in COMPRESSED else None
+        if suffix in _UNSUPPORTED or inner in (*_UNSUPPORTED, *_FORMATS):
             raise BayesfoundError(
-                f"{self.location} is not a CSV, TSV, Parquet or xlsx file. Save it as one of "
-                "those, or load it yourself and pass the table."
+                f"{path} is not text, compressed text, or a Parquet, Feather, xlsx, Stata, SPSS or "
+                "SAS file. Save it as one of those, or load it yourself and pass the table."
             )
         return _FORMATS.get(suffix, "text")
 
-    def spelling(self, cells: pd.DataFrame, separator: str | None) -> Spelling:
+    def spelling(self, cells: pd.DataFrame, text: Delimited | None = None) -> Spelling:
         """Return how the file writes numbers and dates, from the options and its first cells."""
-        sample = pd.Series(cells.head(200).to_numpy().ravel())
+        sample = pd.Series(cells.head(SAMPLE_ROWS).to_numpy().ravel())
         marks = decimal_marks(sample[[isinstance(cell, str) for cell in sample]].astype("str"))
-        # Semicolons are what spreadsheets with decimal commas write.
-        if separator == ";" and not marks:
-            marks = frozenset(",")
-        return Spelling(self.decimal, self.dayfirst, marks)
+        layout = (text.separator == ";", text.quotes_text) if text else ()
+        return Spelling(self.decimal, self.dayfirst, marks, *layout)
+
+    def rows(self, text: Delimited) -> tuple[Spelling, Iterator[pd.DataFrame]]:
+        """Return a text file's spelling, and its rows of data in blocks."""
+        spelling = self.spelling(next(text.blocks(2**16), pd.DataFrame()), text)
+        return spelling, data_rows(text.blocks, text.header, spelling.mark or ".")
 
 
 @contextmanager
@@ -88,19 +111,40 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Spelling | None]:
-    """Return the file's cells under the formula's names, and how its text is spelled."""
-    path, separator = file.location, None
+def read_file(
+    file: File, wanted: Collection[str]
+) -> tuple[pd.DataFrame, Spelling | None, ValueLabels]:
+    """Return the file's cells, how its text is spelled, and the labels of its coded columns."""
+    path, kind = file.location, file.format
     with reading(path):
-        if file.format == "parquet":
-            return pd.read_parquet(path), None
-        if file.format == "workbook":
+        if kind == "parquet":
+            (parquet := Parquet(path, wanted)).require(wanted)
+            return parquet.whole(), None, {}
+        if kind == "feather":
+            from pyarrow import ipc
+
+            with ipc.open_file(path) as reader:
+                return as_frame(reader.read_all()), None, {}
+        if kind == "statistical":
+            import pyreadstat
+
+            path.stat()
+            read = getattr(pyreadstat, f"read_{_READSTAT[path.suffix.lower()]}")
+            cells, about = read(path, dates_as_pandas_datetime=True)
+            return cells, None, {k: _distinct(v) for k, v in about.variable_value_labels.items()}
+        if kind == "workbook":
             cells = read_workbook(path, file.sheet, wanted)
-            header, blocks = list(cells.columns), list(without_total([cells]))
-        else:
-            text = Delimited.open(path, wanted)
-            header, separator, blocks = list(filter(None, text.header)), text.separator, []
-            if set(wanted).issubset(header):
-                blocks = text.read(lambda found: list(without_total(found)))
-    cells = pd.concat(blocks) if blocks else pd.DataFrame(columns=header, dtype="str")
-    return cells, file.spelling(cells, separator)
+            return cells, file.spelling(cells), {}
+        text = Delimited.open(path, wanted)
+        header, (spelling, rows) = list(filter(None, text.header)), file.rows(text)
+        blocks = list(rows) if set(wanted).issubset(header) else []
+    return pd.concat(blocks) if blocks else pd.DataFrame(columns=header, dtype="str"), spelling, {}
+
+
+def _distinct(labels: Mapping[Any, str]) -> dict[Any, str]:
+    """Put labels in the order of their codes, and tell apart codes that have the same one."""
+    uses = Counter(labels.values())
+    return {
+        code: labels[code] if uses[labels[code]] == 1 else f"{labels[code]} ({level_text(code)})"
+        for code in sorted(labels, key=lambda code: (isinstance(code, str), code))
+    }

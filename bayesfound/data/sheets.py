@@ -1,15 +1,15 @@
-"""Cells as people lay them out: a header among the first rows, empty rows, a total at the end."""
+"""Finding the header among a sheet's first rows, and reading a workbook."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from bayesfound.errors import BayesfoundError, listing, warn
+from bayesfound.data.body import data_rows
+from bayesfound.errors import BayesfoundError, listing
 
 HEADER_SEARCH_ROWS = 100
-_TOTAL = r"\s*(?i:(grand )?(totals?|sum)):?\s*"
 
 
 def _fold(name: str) -> str:
@@ -50,28 +50,9 @@ def read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.
             f"Sheets {listing(rivals)} of {path} all have the formula's columns. Choose one: "
             "bf.File(path, sheet=...), or --sheet on the command line."
         )
-    cells = sheets[name].fillna("")
-    cells.index += 1
-    return body(cells.iloc[row + 1 :], header_names(cells.iloc[row], wanted))
-
-
-def body(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Drop empty rows and nameless columns, such as a saved index."""
-    named = cells.set_axis(header, axis=1).rename_axis("line").loc[:, list(map(bool, header))]
-    is_full = cells.iloc[:, 0].ne("").all()
-    return named if is_full else named[cells.ne("").any(axis=1).to_numpy()]
-
-
-def without_total(blocks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Drop a last row that a spreadsheet's author labelled as the total."""
-    totals, held = 0, None
-    for block in (each for each in blocks if each.size):
-        if held is not None:
-            yield held
-        is_total, held = block.iloc[:, 0].astype("str").str.fullmatch(_TOTAL), block
-        totals += is_total.sum()
-    if held is not None and totals == 1 and is_total.iloc[-1]:
-        warn(f"Left out line {held.index[-1]}, which is labelled {held.iloc[-1, 0]!r}.")
-        held = held.iloc[:-1]
-    if held is not None:
-        yield held
+    cells = sheets[name].fillna("").iloc[row:]
+    header, cells = header_names(cells.iloc[0], wanted), cells.iloc[1:]
+    cells.index = pd.Index(cells.index + 1, name="line")
+    text = cells.astype("str").apply(lambda own: own.str.lstrip())
+    [kept] = data_rows(lambda: iter([text]), header, ".")
+    return cells.loc[kept.index, list(map(bool, header))].set_axis(kept.columns, axis=1)

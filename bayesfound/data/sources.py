@@ -10,13 +10,16 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types as dtypes
 
 from bayesfound.arrays import Array
-from bayesfound.data.files import File, read_file
+from bayesfound.data.arrow import as_series
+from bayesfound.data.columns import read_column
+from bayesfound.data.files import File, ValueLabels, read_file
 from bayesfound.data.sheets import header_names
-from bayesfound.data.table import ColumnType, Kind, Table, Values, level_text, name_rows
-from bayesfound.data.text import Spelling, days, read_text
+from bayesfound.data.table import EXACT, ColumnType, Table, level_text
+from bayesfound.data.text import Spelling
 from bayesfound.errors import BayesfoundError, listing, suggestion
 
 
@@ -28,6 +31,7 @@ class Source:
     names: list[str]
     spelling: Spelling | None = None
     keeps_lines: bool = False  # Whether a file's rows are labelled by their lines.
+    value_labels: ValueLabels = field(default_factory=dict)
 
     def table(
         self,
@@ -38,7 +42,12 @@ class Source:
         """Read these columns, with their training types if given."""
         self.require(names)
         floats, held = self._floats(
-            [n for n in names if not trained or trained[n].kind == "number"]
+            [
+                name
+                for name in names
+                if not (name in factors or name in self.value_labels)
+                and (not trained or trained[name].kind == "number")
+            ]
         )
         series = {name: self.cells(name) for name in names if name not in floats}
         columns, types = {}, {}
@@ -47,11 +56,9 @@ class Source:
             if name in floats:
                 columns[name], types[name] = floats[name], known or ColumnType("number")
                 continue
-            values = series[name]
-            kind, columns[name] = _convert(name, values, self.spelling, known, name in factors)
-            labels = tuple(pd.Categorical(columns[name]).categories) if kind == "label" else ()
-            is_ordered = isinstance(values.dtype, pd.CategoricalDtype) and bool(values.cat.ordered)
-            types[name] = known or ColumnType(kind, labels, _originals(values, labels), is_ordered)
+            values = _labelled(series[name], self.value_labels.get(name), known)
+            own, columns[name] = read_column(name, values, self.spelling, known, name in factors)
+            types[name] = known or own
         keeps_index = isinstance(self.frame, pd.DataFrame) and (
             self.keeps_lines or not self.spelling
         )
@@ -85,18 +92,7 @@ class Source:
 
     def cells(self, name: str) -> pd.Series:
         """Return a column as it stands."""
-        if isinstance(self.frame, pd.DataFrame):
-            return self.frame[name]
-        column = self.frame[name]
-        # Unordered levels are listed as they were met, which the row order would change.
-        if column.dtype == nw.Categorical and not nw.is_ordered_categorical(column):
-            column = column.cast(nw.String)
-        try:
-            return column.to_arrow().to_pandas()
-        except ValueError as error:
-            raise BayesfoundError(
-                f"Column {name!r} has the type {column.dtype}. Cast it to numbers, dates or text."
-            ) from error
+        return _as_pandas(name, self.frame[name])
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,10 +139,12 @@ def open_source(data: Any, wanted: Collection[str], optional: Collection[str] = 
     if isinstance(data, str | os.PathLike):
         data = File(data)
     if isinstance(data, File):
-        data, spelling = read_file(data, wanted)
-        data = data.set_axis(header_names(data.columns, [*wanted, *optional]), axis=1)
+        frame, spelling, coded = read_file(data, wanted)
+        names = header_names(frame.columns, [*wanted, *optional])
         if spelling:
-            return Source(data, list(data.columns), spelling)
+            return Source(frame.set_axis(names, axis=1), names, spelling)
+        labels = {new: coded[old] for old, new in zip(frame, names, strict=True) if old in coded}
+        return replace(open_source(frame.set_axis(names, axis=1), wanted), value_labels=labels)
     if is_dask(data):
         data = data.compute()
     if isinstance(data, Mapping):
@@ -157,6 +155,7 @@ def open_source(data: Any, wanted: Collection[str], optional: Collection[str] = 
         names = [str(name) for name in data.columns.tolist()]
         is_text = data.columns.dtype == "str"
         return Source(data if is_text else data.set_axis(names, axis=1), names)
+    data = pa.table(data) if isinstance(data, pa.RecordBatch) else data
     native = nw.from_native(data, pass_through=True)
     if isinstance(native, nw.LazyFrame):
         native = native.collect()
@@ -178,8 +177,13 @@ def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
         )
     columns = {}
     for name, values in data.items():
+        own = nw.from_native(values, series_only=True, pass_through=True)
         if isinstance(values, pd.Series):
             values = values.array
+        elif isinstance(own, nw.Series | pa.Array):
+            values = _as_pandas(name, own).array
+        elif _has_long_integers(values):
+            values = np.array(values.tolist() if np.ma.isMA(values) else values, object)
         elif hasattr(values, "__array__") and not dtypes.is_extension_array_dtype(values):
             values = np.asanyarray(values)[()]
         if getattr(values, "ndim", 1) > 1:
@@ -194,82 +198,40 @@ def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(max(lengths.values(), default=1)))
 
 
-def _convert(
-    name: str,
-    series: pd.Series,
-    spelling: Spelling | None,
-    trained: ColumnType | None,
-    is_factor: bool,
-) -> tuple[Kind, Values]:
+def _has_long_integers(values: Any) -> bool:
+    """Whether a list or masked array has ids that pandas would round if one were missing."""
+    if np.ma.isMA(values):
+        return values.dtype.kind in "iu" and bool((abs(values) >= EXACT).any())
+    is_listed = isinstance(values, list | tuple) and "integer" in dtypes.infer_dtype(values)
+    return is_listed and any(isinstance(x, int | np.integer) and abs(x) >= EXACT for x in values)
+
+
+def _as_pandas(name: str, column: Any) -> pd.Series:
     try:
-        kind, values = _by_dtype(name, series, spelling, trained, is_factor)
-    except BayesfoundError:
-        raise
-    except (OverflowError, TypeError, ValueError) as error:
-        # A column of objects may hold anything.
+        if isinstance(column, pd.Series):
+            if isinstance(column.dtype, pd.ArrowDtype):
+                return as_series(pa.array(column.array)).set_axis(column.index).rename(name)
+            return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
+        if isinstance(column, nw.Series):
+            if isinstance(native := column.to_native(), pa.ChunkedArray):
+                return as_series(native).rename(name)
+            if column.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type.
+                return pd.Series(column.to_list(), dtype=object, name=name)
+            column = column.to_arrow()
+        return as_series(column).rename(name)
+    except (ValueError, TypeError, NotImplementedError) as error:
         raise BayesfoundError(
-            f"Column {name!r} cannot be read ({error}). Convert it to numbers, dates or text."
+            f"Column {name!r} cannot be read ({error}). Cast it to numbers, dates or text."
         ) from error
-    if kind == "label":
-        return kind, values
-    if np.isinf(values).any():
-        raise BayesfoundError(
-            f"Column {name!r} is infinite in {name_rows(series.index, np.isinf(values))}. "
-            "Correct those values or mark them as missing."
-        )
-    if trained and (kind == "date") != (trained.kind == "date") and not np.isnan(values).all():
-        was = "dates" if trained.kind == "date" else "numbers"
-        raise BayesfoundError(f"Column {name!r} held {was} in training. Give {was} here too.")
-    return kind, values
 
 
-def _by_dtype(
-    name: str,
-    series: pd.Series,
-    spelling: Spelling | None,
-    trained: ColumnType | None,
-    is_factor: bool,
-) -> tuple[Kind, Values]:
-    if series.dtype == np.float64 and not (trained and trained.kind == "label"):
-        return "number", series.to_numpy()
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        if trained is None:
-            labels = series.array.remove_unused_categories()
-            return "label", pd.Categorical(labels.map(level_text, na_action="ignore"))
-        series = series.astype(object)
-    if series.dtype == object and spelling is not None:
-        series = series.mask(series == "")
-    content = dtypes.infer_dtype(series.dropna() if series.dtype == object else series)
-    wants_labels = trained is not None and trained.kind == "label"
-    too_long = is_factor and content == "integer" and (series.abs() > 2**53).any()
-    if not (wants_labels or too_long):
-        if content in ("datetime", "datetime64", "date"):
-            return "date", days(pd.to_datetime(series, utc=True))
-        if content in ("timedelta", "timedelta64"):
-            span = pd.to_timedelta(series) / pd.Timedelta(days=1)
-            return "number", span.to_numpy(float, na_value=np.nan)
-        kinds: dict[str, Kind] = {"boolean": "boolean", "integer": "integer"}
-        if content in (*kinds, "floating", "mixed-integer-float", "decimal", "empty"):
-            return kinds.get(content, "number"), series.to_numpy(float, na_value=np.nan)
-        if content == "period":
-            return "date", days(pd.Series(pd.PeriodIndex(series).to_timestamp()))
-        if content not in ("string", "mixed", "mixed-integer", "categorical", "time"):
-            raise BayesfoundError(
-                f"Column {name!r} holds {content} values. Convert it to numbers, dates or text."
-            )
-    if content == "mixed" and not all(map(dtypes.is_hashable, series)):
-        raise BayesfoundError(f"Column {name!r} holds lists. Give each entry a column of its own.")
-    if content != "string":
-        series = series.astype(object).map(level_text, na_action="ignore")
-        if spelling is not None:  # A workbook's own numbers were just written with a point.
-            spelling = replace(spelling, marks=spelling.marks - {","})
-    return read_text(name, series.astype("str"), spelling, trained, is_factor)
-
-
-def _originals(series: pd.Series, labels: tuple[str, ...]) -> tuple[object, ...]:
-    if not isinstance(series.dtype, pd.CategoricalDtype):
-        return ()
-    given = series.cat.categories
-    by_label = {level_text(value): value for value in given.tolist()}
-    is_number = dtypes.is_numeric_dtype(given) or dtypes.infer_dtype(given) == "boolean"
-    return tuple(by_label[label] for label in labels) if is_number else ()
+def _labelled(
+    codes: pd.Series, labels: Mapping[Any, str] | None, trained: ColumnType | None
+) -> pd.Series:
+    """Codes are a factor if they all have labels. Labels on only some annotate a number."""
+    if not labels or not (
+        trained.kind == "label" if trained else codes.dropna().isin(labels).all()
+    ):
+        return codes
+    levels = {**labels, **{x: level_text(x) for x in codes.dropna().unique() if x not in labels}}
+    return codes.map(levels).astype(pd.CategoricalDtype(list(dict.fromkeys(levels.values()))))

@@ -22,6 +22,8 @@ NEEDS_ROWS = (
     "This needs the training rows, and the fit was saved without them. effect() and check() take "
     "rows of your own as data=; for the rest, save the fit with data=True."
 )
+EXACT = 2**53  # From here on, two whole numbers can be one float.
+SEVERAL_ZONES = "several"
 _ORDERING_COLUMNS = 8
 
 
@@ -34,6 +36,9 @@ class ColumnType:
     labels: tuple[str, ...] = ()
     originals: tuple[object, ...] = ()  # What the labels were, if a categorical held no text.
     is_ordered: bool = False
+    zone: str | None = None  # Of the times, if they had one: a name, an offset or SEVERAL_ZONES.
+    decimal: str | None = None  # These two say how text was spelled, if it showed that.
+    dayfirst: bool | None = None
 
 
 @storable
@@ -186,14 +191,30 @@ def as_given(values: Values, own: ColumnType) -> pd.Index:
         originals = dict(zip(own.labels, own.originals, strict=False))
         return pd.Index([originals.get(label, label) for label in values])
     if own.kind == "date":
-        return pd.Index(np.round(values * 86_400_000).astype("datetime64[ms]"))
+        times = pd.Index(np.round(values * 86_400_000).astype("datetime64[ms]"))
+        if own.zone in (None, SEVERAL_ZONES):
+            return times
+        # As the clocks there show them, unless that would make two times one.
+        times = times.tz_localize("UTC").tz_convert(own.zone)
+        local = times.tz_localize(None)
+        return local if local.nunique() == times.nunique() else times
     is_whole = own.kind != "number" and (values == np.round(values)).all()
     return pd.Index(values.astype({"boolean": bool}.get(own.kind, int)) if is_whole else values)
 
 
 def level_text(value: object) -> str:
     """Spell a level, so that 2 and 2.0 are one."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    is_whole = isinstance(value, float | np.floating) and value.is_integer()
+    return str(int(value)) if is_whole else str(value)  # type: ignore[call-overload]
+
+
+def whole(values: Array) -> Array:
+    """Round the values that are whole but for rounding, as 0.28 * 25 is, even in float32."""
+    nearest = np.round(values)
+    if np.array_equal(nearest, values):
+        return values
+    is_close = abs(values - nearest) <= np.minimum(1e-7 + 2e-6 * abs(nearest), 0.1)
+    return np.where(is_close, nearest + 0.0, values)
 
 
 def hashed(columns: Iterable[Values], rows: int) -> Array:

@@ -1,52 +1,54 @@
 """Reading a column of text as numbers, dates or labels, without guessing."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.data.table import ColumnType, Kind, Values, name_rows
+from bayesfound.data.dates import CLOCK, DATE, YEAR_LAST, read_dates
+from bayesfound.data.labels import NOT_A_NUMBER, read_labels, refuse_near_duplicates
+from bayesfound.data.table import EXACT, ColumnType, Kind, Values, level_text, name_rows
 from bayesfound.errors import BayesfoundError
 
-_NOT_A_LABEL = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"]
-_NOT_A_NUMBER = [*_NOT_A_LABEL, "none", "n.a.", ".", "..", "-", "--", "–", "—", "?"]
 _GROUPING = "[ '’\u00a0\u202f]"
 _EXPONENT = r"([eE][+-]?\d+)?"
 _NUMBER = {
     ".": rf"[+-]?((\d{{1,3}}({_GROUPING}\d{{3}})+|[1-9]\d{{0,2}}(,\d{{3}})+|\d+)(\.\d*)?|\.\d+)",
     ",": rf"[+-]?((\d{{1,3}}({_GROUPING}\d{{3}})+|[1-9]\d{{0,2}}(\.\d{{3}})+|\d+)(,\d*)?|,\d+)",
 }
-_DECORATED = r"[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*[%$€£¥)]"
-_DECORATED += r"|[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*|[+-]?\d+[.,]\d+ ?[A-Za-z°]{1,4}"
+_DECORATED = r"[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*[%$€£¥)]?"
+_WITH_UNIT = r"[+-]?\d+[.,]\d+ ?[A-Za-z°]{1,4}"
+_RANGE = r"\D?\d[\d.,]*%? ?(-|–|to) ?\D?\d[\d.,]*%?"
 _MOSTLY = 0.8  # Of the cells: enough to show numbers, however few distinct ones there are.
-_REGIONS = r"(?!NO)[A-Z]{2}|EMEA|APAC|LATAM"
+_FEW_LEVELS = 10
 _CODE = r"0\d+"
-_TIME = r"([T ,]+\d{1,2}:\d{2}.*)?"
-_CLOCK = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
-_YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}|\d{{4}}-(0[1-9]|1[0-2])"
-_YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d{{4}}|\d{{2}}){_TIME}"
-_NAMED_MONTH = (
-    rf"([A-Za-z]+, )?(\d{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} \d{{1,2}}),?[- ]?(\d{{4}}|\d{{2}}){_TIME}"
-)
-# Two-digit years are read as 1970 to 2039.
-_UNSURE_CENTURY = rf"(\d{{1,2}}[-/.]\d{{1,2}}[-/.]|.*{_MONTH}[- ]?(\d{{1,2}},? )?)[456]\d{_TIME}"
+_WHOLE = r"0|-?[1-9]\d{0,14}"
+_LABEL = ColumnType("label")
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """What is known of how a file writes numbers and dates.
+    """What is known of how a file writes numbers, dates and labels.
 
     `decimal` and `dayfirst` are the user's word. `marks` holds the decimal marks that the
-    file's own unambiguous cells show.
+    file's own unambiguous cells show. If `quotes_text`, an NA that is left is a label.
     """
 
     decimal: str | None = None
     dayfirst: bool | None = None
     marks: frozenset[str] = frozenset()
+    has_semicolons: bool = False
+    quotes_text: bool = False
+
+    @property
+    def likely(self) -> frozenset[str]:
+        """The likely decimal marks. Spreadsheets with decimal commas write semicolons."""
+        return frozenset(self.decimal or self.marks or "," * self.has_semicolons)
+
+    @property
+    def mark(self) -> str | None:
+        return min(self.likely) if len(self.likely) == 1 else None
 
 
 def decimal_marks(cells: pd.Series) -> frozenset[str]:
@@ -62,7 +64,7 @@ def read_text(
     spelling: Spelling | None,
     trained: ColumnType | None,
     is_factor: bool,
-) -> tuple[Kind, Values]:
+) -> tuple[ColumnType, Values]:
     """Read a column of text.
 
     `spelling` is None for a table in memory, where text that looks like whole numbers was made
@@ -72,113 +74,96 @@ def read_text(
     in_file = spelling is not None
     spelling = spelling or Spelling()
     if trained and trained.kind == "label":
-        return "label", _labels(text, in_file, trained.labels)
-    plain = _plain_numbers(text, spelling) if in_file or trained else None
-    is_whole = plain is not None and _kind_of(plain) == "integer"
-    is_code = is_whole and not trained and _are_codes(text, is_factor)
-    if plain is not None and not (is_code or np.isnan(plain).any()):
-        return "integer" if is_whole else "number", plain
+        return _LABEL, read_labels(text, in_file, trained.labels, spelling.quotes_text)
+    plain = _plain_numbers(text, spelling, trained) if in_file or trained else None
+    is_full = plain is not None and not np.isnan(plain).any()
+    if plain is not None and is_full and not _are_names(text, plain, trained, is_factor):
+        return _type_of(plain, spelling.mark), plain
 
     stripped = text.str.strip()
-    present = (stripped.notna() & ~stripped.str.lower().isin(_NOT_A_NUMBER)).to_numpy()
-    cells = stripped[present]
+    present = (stripped.notna() & ~stripped.str.lower().isin(NOT_A_NUMBER)).to_numpy()
+    cells, values = stripped[present], np.full(len(text), np.nan)
     if cells.empty:
-        if not (in_file or trained):
-            return "label", _labels(text, in_file)
-        return (trained.kind if trained else "number"), np.full(len(text), np.nan)
+        labels = read_labels(text, in_file, (), spelling.quotes_text)
+        if not trained and (not in_file or labels.categories.str.isalpha().sum() > 1):
+            return _LABEL, labels
+        return trained or ColumnType("number"), values
 
-    values = np.full(len(text), np.nan)
-    if trained and is_factor and trained.kind in ("integer", "number"):
-        values[present] = _group_numbers(name, cells, spelling)
-        return "number", values
     if in_file or trained:
         lowered = cells.str.lower()
         if lowered.isin(["true", "false"]).all():
             values[present] = (lowered == "true").to_numpy()
-            return "boolean", values
-        is_code = not trained and _are_codes(cells, is_factor)
-        numbers = None if is_code else _numbers(name, cells, spelling)
-        if numbers is not None:
-            values[present] = numbers
-            return _kind_of(numbers), values
+            return ColumnType("boolean"), values
+        if found := _numbers(name, cells, spelling, trained):
+            mark, numbers = found
+            if not _are_names(cells, numbers, trained, is_factor):
+                values[present] = numbers
+                return _type_of(numbers, mark or spelling.mark), values
+            if not trained:
+                return _LABEL, read_labels(text.where(present), in_file)
+    if trained and is_factor and trained.kind in ("integer", "number"):
+        return _LABEL, _group_labels(name, stripped.where(present), spelling, trained)
     if not is_factor or trained:
         distinct = cells.drop_duplicates()
-        if distinct.str.fullmatch(_CLOCK).all():
-            parts = cells.str.extract(_CLOCK).astype(float).fillna(0).to_numpy()
+        if distinct.str.fullmatch(CLOCK).all():
+            parts = cells.str.extract(CLOCK).astype(float).fillna(0).to_numpy()
             values[present] = parts @ [3600, 60, 1] / 86_400
-            return "number", values
-        is_date = distinct.str.fullmatch(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}").to_numpy()
+            return ColumnType("number"), values
+        is_date = distinct.str.fullmatch(DATE).to_numpy()
         if is_date.all():
-            values[present] = _dates(name, cells, spelling.dayfirst)
-            return "date", values
+            own, values[present] = read_dates(name, cells, spelling.dayfirst, trained)
+            if np.isnan(values[present]).any():
+                raise _stray(name, cells, np.isnan(values[present]), "dates")
+            return own, values
         if is_date.mean() > 0.5 or (trained and trained.kind == "date"):
             raise _stray(name, distinct, ~is_date, "dates")
         _refuse_damaged_numbers(name, cells, distinct, trained is not None, in_file)
-    labels = _labels(text, in_file)
+    labels = read_labels(text, in_file, (), spelling.quotes_text)
     if in_file and not is_factor:
-        _refuse_near_duplicates(name, labels.categories)
-    return "label", labels
+        refuse_near_duplicates(name, labels.categories)
+    return _LABEL, labels
 
 
-def settles_spelling(text: pd.Series, kind: Kind, spelling: Spelling | None) -> bool:
-    """Whether these cells took a decimal mark or an order of day and month from each other."""
+def needs_company(text: pd.Series, kind: Kind, spelling: Spelling | None, is_factor: bool) -> bool:
+    """Whether other cells of the column could change how these are read."""
     spelling = spelling or Spelling()
     if kind == "date":
-        return spelling.dayfirst is None and bool(text.str.match(rf"\s*{_YEAR_LAST}").any())
+        return spelling.dayfirst is None and bool(text.str.match(rf"\s*{YEAR_LAST}").any())
+    if is_factor:
+        return not text.str.fullmatch(f"{_WHOLE}|").all()
     if spelling.decimal is not None:
         return False
-    other = "." if spelling.marks == {","} else ","
-    return len(spelling.marks) > 1 or bool(text.str.contains(other, regex=False).any())
+    other = "." if spelling.mark == "," else ","
+    return len(spelling.likely) > 1 or bool(text.str.contains(other, regex=False).any())
 
 
-def days(times: pd.Series) -> Array:
-    """Return days since 1970-01-01 UTC, the same from any resolution or time zone."""
-    stamps = (times.dt.tz_convert(None) if times.dt.tz else times).to_numpy()
-    midnight = stamps.astype("datetime64[D]")
-    day = np.timedelta64(1, "D")
-    return (midnight - np.datetime64("1970-01-01")) / day + (stamps - midnight) / day
+def numbers_among(cells: pd.Series, mark: str) -> Array:
+    """Return the cells that are numbers or sums of money, and NaN for the rest."""
+    if (plain := _plain_numbers(cells, Spelling(mark), None)) is not None:
+        return plain
+    cells = cells.fillna("").str.strip(" $€£¥%")
+    return _read_with(cells.where(_is_number(cells, mark)), mark)
 
 
-def _labels(text: pd.Series, in_file: bool, known: tuple[str, ...] = ()) -> pd.Categorical:
-    labels = pd.Categorical(text)
-    if in_file:
-        exact, alike = set(known), {_fold(label): label for label in known}
-        alike = alike if len(alike) == len(known) else {}
-        tidy = {label: unicodedata.normalize("NFC", label.strip()) for label in labels.categories}
-        spelled = {raw: x if x in exact else alike.get(_fold(x), x) for raw, x in tidy.items()}
-        labels = pd.Categorical(
-            np.asarray(labels.map(spelled, na_action="ignore")), sorted(set(spelled.values()))
-        )
-    absent = {""} & set(labels.categories)
-    if in_file:
-        absent = {label for label in labels.categories if label.lower() in _NOT_A_LABEL}
-        others = [label for label in labels.categories if label not in absent]
-        # Among codes such as EU and US, NA is North America or Namibia.
-        are_codes = not known and all(re.fullmatch("[A-Z]{2,5}", label) for label in others)
-        if are_codes and any(re.fullmatch(_REGIONS, label) for label in others):
-            absent.discard("NA")
-    return labels.remove_categories(sorted(absent - set(known)))
-
-
-def _fold(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-
-
-def _refuse_near_duplicates(name: str, labels: pd.Index) -> None:
-    """Male and male are probably one level, but AA and Aa are two."""
-    seen: dict[str, str] = {}
-    for label in labels:
-        if (twin := seen.setdefault(_fold(label), label)) != label:
-            raise BayesfoundError(
-                f"Column {name!r} has both {twin!r} and {label!r}. If they are one level, spell "
-                f"them alike; if they are two, write C({name})."
-            )
-
-
-def _are_codes(cells: pd.Series, is_factor: bool) -> bool:
-    """Whole numbers with leading zeros name things, as do levels that a float could merge."""
-    pattern = rf"{_CODE}|\d{{16,}}" if is_factor else _CODE
-    return bool(cells.str.isdigit().all() and cells.str.fullmatch(pattern).any())
+def _are_names(
+    cells: pd.Series, numbers: Array, trained: ColumnType | None, is_factor: bool
+) -> bool:
+    """Whether these cells would lose something as numbers: leading zeros, digits or identity."""
+    if not is_factor:
+        is_whole = not trained and (numbers == np.round(numbers)).all()
+        return bool(is_whole and cells.str.fullmatch(_CODE).any() and cells.str.isdigit().all())
+    is_first = ~cells.duplicated().to_numpy()
+    cells, numbers = cells[is_first], numbers[is_first]
+    if cells.str.match(r"[+-]?0\d").any() or (abs(numbers) >= EXACT).any():
+        return True
+    if trained or cells.str.fullmatch(_WHOLE).all():
+        return False
+    # A program writes 1.1 beside 1.25, or 1.10 beside 1.25, but never 1.10 beside 1.9.
+    decimals = cells.str.replace(r"^[^.,]*$|^.*[.,]|[eE].*", "", regex=True)
+    is_padded = decimals.str.fullmatch(r"\d+0").any() and decimals.str.len().nunique() > 1
+    is_padded &= not cells.str.fullmatch(r"-?\d{1,3}([.,]\d{3})+").any()
+    is_odd = cells.str.contains(r"^\+|[eE]\d|[1-9]\d{0,17}[.,]?\d{17}").any()
+    return bool(is_padded or is_odd or len(set(numbers)) < len(numbers))
 
 
 def _is_number(cells: pd.Series, mark: str) -> Array:
@@ -188,16 +173,32 @@ def _is_number(cells: pd.Series, mark: str) -> Array:
 
 def _to_float(cells: pd.Series) -> Array:
     # Arrow rounds correctly; pandas' own reader can be off in the last digit.
-    return cells.astype("float64[pyarrow]").to_numpy(float)
+    return cells.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
 
 
-def _kind_of(numbers: Array) -> Kind:
-    return "integer" if (numbers == np.round(numbers)).all() else "number"
+def _read_with(cells: pd.Series, mark: str) -> Array:
+    grouping = "," if mark == "." else "."
+    cells = cells.str.replace("−", "-").str.replace(f"{_GROUPING}|[{grouping}]", "", regex=True)
+    return _to_float(cells.str.replace(",", "."))
 
 
-def _plain_numbers(cells: pd.Series, spelling: Spelling) -> Array | None:
+def _type_of(numbers: Array, mark: str | None) -> ColumnType:
+    if (numbers == np.round(numbers)).all():
+        return ColumnType("integer", decimal=mark)
+    return ColumnType("number", decimal=mark or ".")
+
+
+def _usual_mark(spelling: Spelling, trained: ColumnType | None) -> str | None:
+    """Return the training rows' decimal mark, unless the new ones are known to have another."""
+    usual, shown = trained.decimal if trained else None, spelling.decimal or spelling.marks
+    return usual if usual and (not shown or usual in shown) else None
+
+
+def _plain_numbers(
+    cells: pd.Series, spelling: Spelling, trained: ColumnType | None
+) -> Array | None:
     """Return the numbers if every cell is one as a program writes it, which is quick to read."""
-    if cells.empty or spelling.decimal == "," or "," in spelling.marks:
+    if cells.empty or "," in (_usual_mark(spelling, trained) or spelling.likely):
         return None
     try:
         return _to_float(cells)
@@ -205,24 +206,28 @@ def _plain_numbers(cells: pd.Series, spelling: Spelling) -> Array | None:
         return None
 
 
-def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
-    if (plain := _plain_numbers(cells, spelling)) is not None:
-        return plain
+def _numbers(
+    name: str, cells: pd.Series, spelling: Spelling, trained: ColumnType | None
+) -> tuple[str | None, Array] | None:
+    """Return the decimal mark, if the cells have one, and the numbers."""
+    if (plain := _plain_numbers(cells, spelling, trained)) is not None:
+        return None, plain
     readings = {
-        mark: _to_float(
-            cells.str.replace("−", "-")
-            .str.replace(f"{_GROUPING}|[{grouping}]", "", regex=True)
-            .str.replace(",", ".")
-        )
-        for mark, grouping in (".,", ",.")
-        if spelling.decimal in (None, mark) and _is_number(cells, mark).all()
+        mark: _read_with(cells, mark)
+        for mark in spelling.decimal or ".,"
+        if _is_number(cells, mark).all()
     }
-    if len(readings) < 2 or np.array_equal(readings["."], readings[","]):
-        return next(iter(readings.values()), None)
+    if len(readings) < 2:
+        return next(iter(readings.items()), None)
+    if np.array_equal(readings["."], readings[","]):
+        return None, readings["."]
     first = int(np.argmax(readings["."] != readings[","]))
     mark = "," if "," in cells.iloc[first] else "."
-    if spelling.marks == {mark}:
-        return readings[mark]
+    usual = _usual_mark(spelling, trained)
+    if usual and (usual == mark or spelling.mark in (None, usual)):
+        return usual, readings[usual]
+    if spelling.mark == mark and not usual:
+        return mark, readings[mark]
     raise BayesfoundError(
         f"Column {name!r} holds {cells.iloc[first]!r} in {name_rows(cells.index, [first])}, "
         f"which could be {readings['.'][first]:g} or {readings[','][first]:g}. Name the mark: "
@@ -230,52 +235,16 @@ def _numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array | None:
     )
 
 
-def _group_numbers(name: str, cells: pd.Series, spelling: Spelling) -> Array:
-    """Read numbered groups. A word, for a new one, gets a number that no known group can have."""
-    numbers = -1e250 * (1 + pd.util.hash_array(cells.to_numpy(object)) / 2**64)
-    is_number = _is_number(cells, ".") | _is_number(cells, ",")
-    numbers[is_number] = _numbers(name, cells[is_number], spelling)
-    return numbers
-
-
-def _dates(name: str, cells: pd.Series, dayfirst: bool | None) -> Array:
-    codes, uniques = pd.factorize(cells)
-    spelled = pd.Series(uniques)
-    if (unsure := spelled.str.fullmatch(_UNSURE_CENTURY)).any():
-        raise BayesfoundError(
-            f"Column {name!r} holds the date {spelled[unsure].iloc[0]!r}, whose century is "
-            "unclear. Write years with four digits."
-        )
-    parts = spelled.str.extract(r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})(.*)$")
-    year_last = parts[0].notna()
-    if year_last.any():
-        first, separator, second, year, time = (parts.loc[year_last, i] for i in range(5))
-        if dayfirst is None:
-            dayfirst = _is_day_first(name, first, separator, second, spelled)
-        day, month = (first, second) if dayfirst else (second, first)
-        century = np.where(year.str.len() == 4, "", np.where(year < "69", "20", "19"))
-        # Spelled year first, since pandas swaps day and month where the order asked for fails.
-        spelled[year_last] = year.radd(century.astype(object)) + "-" + month + "-" + day + time
-    parsed = pd.to_datetime(spelled, format="mixed", errors="coerce", utc=True)
-    invalid = parsed.isna().to_numpy()
-    if invalid.any():
-        raise _stray(name, cells, invalid[codes], "dates")
-    return days(parsed)[codes]
-
-
-def _is_day_first(
-    name: str, first: pd.Series, separator: pd.Series, second: pd.Series, spelled: pd.Series
-) -> bool:
-    first, second = first.astype(int), second.astype(int)
-    if (second > 12).any():
-        return False
-    if (first > 12).any() or (separator == ".").all() or (first == second).all():
-        return True
-    raise BayesfoundError(
-        f"Column {name!r} holds the date {spelled[(first != second).idxmax()]!r}, which could be "
-        "day first or month first. Write dates as 2024-03-31, or say which: "
-        "bf.File(path, dayfirst=True) or dayfirst=False, or --dates on the command line."
-    )
+def _group_labels(
+    name: str, cells: pd.Series, spelling: Spelling, trained: ColumnType
+) -> pd.Categorical:
+    """Read new groups among numbered ones. Those that are numbers are spelled as levels are."""
+    distinct = cells.dropna().drop_duplicates()
+    is_number = _is_number(distinct, ".") | _is_number(distinct, ",")
+    numbered = distinct[is_number & ~distinct.str.match(r"[+-]?(0\d|\d{16})").to_numpy()]
+    _, numbers = _numbers(name, numbered, spelling, trained) or (None, [])
+    spelled = dict(zip(numbered, map(level_text, numbers), strict=False))
+    return pd.Categorical(cells.map(lambda x: spelled.get(x, x), na_action="ignore"))
 
 
 def _refuse_damaged_numbers(
@@ -285,9 +254,14 @@ def _refuse_damaged_numbers(
     point, comma = (_is_number(distinct, mark) for mark in ".,")
     is_number = point if point.sum() >= comma.sum() else comma
     is_code = distinct.str.fullmatch(_CODE).to_numpy()
-    near_number = (is_number | distinct.str.fullmatch(_DECORATED).to_numpy()) & ~is_code
-    is_mostly = is_number.any() and cells.isin(distinct[is_number & ~is_code]).mean() >= _MOSTLY
-    if required or is_mostly or near_number.mean() > 0.5:
+    near_number, is_many = is_number, len(distinct) > _FEW_LEVELS
+    # A few doses such as 0.2cwt are levels, and so is <5 beside 5-10.
+    if not distinct.str.fullmatch(_RANGE).any():
+        pattern = f"{_DECORATED}|{_WITH_UNIT}" if is_many else _DECORATED
+        near_number = is_number | distinct.str.fullmatch(pattern).to_numpy()
+    numbers = distinct[is_number & ~is_code]
+    is_mostly = len(numbers) > 1 and cells.isin(numbers).mean() >= _MOSTLY
+    if required or is_mostly or (near_number & ~is_code).mean() > 0.5:
         if not is_number.all():
             raise _stray(name, distinct, ~is_number, "numbers")
         if in_file and not is_code.any():
@@ -295,7 +269,7 @@ def _refuse_damaged_numbers(
                 f"Column {name!r} holds numbers that do not have the decimal mark that was given. "
                 "Give the other one."
             )
-        if len(distinct) > 10 and not distinct.str.isdigit().all():
+        if is_many and not distinct.str.isdigit().all():
             raise BayesfoundError(
                 f"Column {name!r} holds numbers as text, such as {distinct.iloc[0]!r}. Convert it "
                 f"to numbers, or write C({name}) to make it a factor."

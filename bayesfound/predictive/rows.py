@@ -1,7 +1,7 @@
 """The rows that a prediction is asked for, and their predictors a block at a time."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from bayesfound.arrays import Array
 from bayesfound.data.expressions import columns_in
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, listing, warn
+from bayesfound.errors import BayesfoundError, listing
 from bayesfound.numerics.columns import Columns
 from bayesfound.numerics.runtime import computing, in_parallel, slices
 from bayesfound.predictive.estimability import find_breaches, warn_of_breaches
@@ -96,12 +96,16 @@ class Rows:
         names += [name for name in optional if name in source.names]
         table = source.table(dict.fromkeys(names), spec.group_columns, spec.rows.types)
         for term in spec.pooled if groups == "fitted" else ():
-            table = term.term.respelled(table)
+            term.term.require_clear(table)
         if noise and own.precision_column and own.precision_column not in table.columns:
-            warn(
-                f"The data has no column {own.precision_column!r}, so each row's variance weight "
-                "is taken as 1."
-            )
+            if own.common_weight is None:
+                raise BayesfoundError(
+                    f"The data has no column {own.precision_column!r} of variance weights, and a "
+                    "new observation's spread depends on its weight. Add the column, or predict "
+                    "with kind='mean'."
+                )
+            weights = {own.precision_column: np.full(len(table), own.common_weight)}
+            table = replace(table, columns={**table.columns, **weights})
         return cls(spec, table, labels, groups)
 
     @classmethod

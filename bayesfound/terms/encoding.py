@@ -19,7 +19,7 @@ from bayesfound.data.expressions import (
     number_columns,
 )
 from bayesfound.data.functions import CONTRASTS
-from bayesfound.data.table import Table, level_text
+from bayesfound.data.table import Table, level_text, whole
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.storable import storable
 from bayesfound.terms.base import Training
@@ -66,8 +66,18 @@ class Levels:
         """Return each row's position among the levels, or −1."""
         observed = self.observed(table)
         if isinstance(observed, pd.Categorical):
-            return self.values.get_indexer(observed.categories)[observed.codes]
-        return self.values.astype(float).get_indexer(observed)
+            return self.spelled.get_indexer(observed.categories)[observed.codes]
+        known = self.values.astype(float)
+        places = known.get_indexer(observed)
+        if (is_new := places < 0).any():
+            places[is_new] = _but_for_rounding(known.to_numpy(), observed[is_new])
+        return places
+
+    @property
+    def spelled(self) -> pd.Index:
+        """The levels as text, as a word among numbered groups makes them all."""
+        is_text = self.values.dtype.kind == "O"
+        return self.values if is_text else pd.Index(list(map(level_text, self.values)))
 
     def observed(self, table: Table) -> Any:
         observed = evaluate(self.expression, table)
@@ -101,6 +111,20 @@ class Encoding:
         if self.levels is None or self.coding is None:
             return number_columns(self.expression, table)
         return self.coding[self.levels.codes(table)]
+
+
+def _but_for_rounding(known: Array, values: Array) -> Array:
+    """Return the place of the level that each value is, as 0.1 + 0.2 or a float32 is 0.3."""
+    order = np.argsort(known)
+    ranked = known[order]
+    places = np.searchsorted((ranked[1:] + ranked[:-1]) / 2, values)
+    nearest = ranked[places]
+    with np.errstate(over="ignore"):
+        is_short = (nearest == values.astype(np.float32)) | (values == nearest.astype(np.float32))
+    is_close = is_short | (abs(values - nearest) <= 1e-15 * abs(nearest))
+    is_close |= (abs(nearest) <= 1) & (whole(values) == nearest) & (ranked % 1 == 0).all()
+    are_ids = (values % 1 == 0) & (nearest % 1 == 0)
+    return np.where(is_close & ~are_ids, order[places], -1)
 
 
 def sorted_levels(keys: Callable[[Table], Array], table: Table, *named: Expression) -> Array:
@@ -248,9 +272,10 @@ def _encode_levels(levels: Levels, drop_level: bool) -> Encoding:
 
 def _reordered(levels: Levels, order: object) -> Levels:
     seen = levels.values.tolist()
-    given = (
-        [level for level in dict.fromkeys(order) if level in seen] if type(order) is tuple else []
-    )
+    spelled = {level_text(level): level for level in seen}
+    listed = order if type(order) is tuple else ()
+    named = dict.fromkeys(spelled.get(level_text(level), level) for level in listed)
+    given = [level for level in named if level in seen]
     if len(given) != len(seen):
         raise BayesfoundError(
             f"In {levels.expression.text}, levels must list all of {listing(seen, 20)}."

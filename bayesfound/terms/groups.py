@@ -1,7 +1,7 @@
 """``(1 + x|g)``: effects that differ by group, held as indices rather than as columns."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,8 +11,9 @@ import pandas as pd
 from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
+from bayesfound.data.labels import joined_labels, refuse_near_misses
 from bayesfound.data.table import Table, as_given, hashed
-from bayesfound.errors import BayesfoundError, counted, listing, warn
+from bayesfound.errors import BayesfoundError, counted
 from bayesfound.storable import storable
 from bayesfound.terms.base import Training
 from bayesfound.terms.encoding import Levels, sorted_levels
@@ -51,7 +52,7 @@ class Grouping:
     def levels(self) -> list[str]:
         codes = np.unravel_index(self.cells, [len(levels.values) for levels in self.factors])
         parts = [own.astype(str)[c] for own, c in zip(self.labels, codes, strict=True)]
-        return [":".join(labels) for labels in zip(*parts, strict=True)]
+        return joined_labels(parts).tolist()
 
     def variables(self, levels: bool = True) -> tuple[str, ...]:
         naming = columns_in(*(each.expression for each in self.factors)) if levels else ()
@@ -71,25 +72,14 @@ class Grouping:
         places = np.searchsorted(known[:-1], cells)
         return np.where(known[places] == cells, places, -1)
 
-    def respelled(self, table: Table) -> Table:
-        """Correct labels that differ from one known group's only in how they are typed."""
+    def require_clear(self, table: Table) -> None:
+        """Refuse a new label that could as well be a known group's, typed another way."""
         for levels in self.factors:
             given = table.columns.get(name := levels.expression.text)
-            if not isinstance(given, pd.Categorical):
-                continue
-            if not len(new := given.categories.difference(levels.values)):
-                continue
-            known = pd.Series(levels.values, _loosely(levels.values))
-            meant = known[~known.index.duplicated(keep=False)].reindex(_loosely(new))
-            if corrections := meant.set_axis(new).dropna().to_dict():
-                warn(
-                    f"{name} has {listing(corrections)}, read as the known "
-                    f"{listing(corrections.values())}. Give a new group a label that differs in "
-                    "more than letter case, spaces or leading zeros."
-                )
-                labels = pd.Categorical(pd.Series(given, dtype="str").replace(corrections))
-                table = replace(table, columns={**table.columns, name: labels})
-        return table
+            if isinstance(given, pd.Categorical):
+                known = levels.spelled
+                if len(new := given.categories.difference(known)):
+                    refuse_near_misses(name, new.tolist(), known.tolist())
 
     def keys(self, table: Table) -> Array:
         """Return a number for each row's label, known or not; 0 if the table has no labels."""
@@ -134,10 +124,6 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
 
 def _name_of(factors: tuple[Levels, ...]) -> str:
     return ":".join(levels.expression.text for levels in factors)
-
-
-def _loosely(labels: pd.Index) -> pd.Index:
-    return labels.str.strip().str.casefold().str.lstrip("0")
 
 
 def _labels(levels: Levels, table: Table) -> pd.Index:

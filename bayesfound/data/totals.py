@@ -1,0 +1,140 @@
+"""Rows that sum up other rows. A word such as Total suggests one, and its numbers decide."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bayesfound.arrays import Array
+from bayesfound.data.text import numbers_among
+from bayesfound.errors import BayesfoundError
+
+_TOTAL = r"(sub-?)?total(s|e|es)?|totaal|(gesamt|zwischen)?summe|(ins)?gesamt"
+_BEFORE, _AFTER = r"(\S+ ){0,3}", r"(\W+\S+){0,4}"
+_WORDS = {
+    "sum": rf"{_BEFORE}({_TOTAL}|sum|suma|somme){_AFTER}|all|overall",
+    "mean": rf"{_BEFORE}(mean|average|avg|mittelwert){_AFTER}|all|overall",
+    "median": "median",
+    "low": "min(imum)?",
+    "high": "max(imum)?",
+    "sd": r"sd|std?\.? ?(dev)?|standard deviation",
+    "count": "count",
+}
+_ANY_WORD = rf"\W*(?i:{'|'.join(_WORDS.values())})\W*"
+_SCOPES = 20  # A subtotal may span this many lesser ones.
+_WEAK, _STRONG = 1, 2
+
+
+def summary_words(cells: pd.DataFrame, is_last: bool) -> pd.Series:
+    """Return the word of each row that has one, by position. An unlabelled last row has ''."""
+    found = {len(cells) - 1: ""} if is_last and len(cells) and cells.iat[-1, 0] == "" else {}
+    words = [pd.Series(found, dtype="str")]
+    for _, own in cells.items():
+        # Most columns hold only numbers, and their bytes show that at once.
+        pieces = (chunk.buffers()[2] for chunk in own.array.__arrow_array__().chunks)
+        if any((np.frombuffer(x, np.uint8) | 32).max(initial=0) > ord("e") for x in pieces if x):
+            words.append(own.reset_index(drop=True)[own.str.fullmatch(_ANY_WORD).to_numpy(bool)])
+    return pd.concat(words).groupby(level=0).last()
+
+
+class Audit:
+    """Adds up blocks of rows. A word with a row that does not add up is one of `labels`."""
+
+    def __init__(self, numeric: list[int], mark: str) -> None:
+        self.labels: set[str] = set()
+        self._numeric, self._mark = numeric, mark
+        self._passed: dict[int, tuple[str, int]] = {}  # By line.
+        self._above: dict[int, tuple[str, Array, Array]] = {}  # A first row may sum the rest.
+        # Of all the rows, then of those since each total: see `_sums`.
+        self._scopes = _sums(np.empty((0, len(numeric))))[:, None]
+        self._last_row, self._after_total = 0, False
+
+    def add(self, cells: pd.DataFrame, is_last: bool) -> None:
+        columns = [numbers_among(cells[j], self._mark) for j in self._numeric]
+        values, start = np.reshape(columns, (len(columns), len(cells))).T, 0
+        words, final = summary_words(cells, is_last), len(cells) - 1 if is_last else -1
+        is_data = np.ones(len(cells), bool)
+        for place, word in words[~words.isin(self.labels) | (words.index == final)].items():
+            if word in self.labels and place != final:
+                continue
+            self._count(values[start:place], cells.index[start:place])
+            start, line, row = place, cells.index[place], cells.iloc[place, self._numeric]
+            digits = [len(re.sub(rf"^[^{self._mark}]*.?|\D.*", "", str(cell))) for cell in row]
+            claim = word, values[place], 0.5 * 0.1 ** np.array(digits)
+            strength = self._agreement(*claim, values[:place], is_data[:place])
+            if word in list(row) and re.search(_TOTAL, word.lower()):  # It is in place of a number.
+                strength = _STRONG
+            if not self._last_row and not self._above and not strength and word:
+                self._above[line] = claim
+            elif strength == _STRONG or (strength and word and word not in self.labels):
+                self._passed[line], self._after_total = (word, strength), True
+            else:
+                self._refute(word, line)
+                continue
+            start, is_data[place] = place + 1, False
+        self._count(values[start:], cells.index[start:])
+
+    def totals(self) -> dict[int, str]:
+        """Return their words by line, once every block has been added."""
+        self._scopes = self._scopes[:, :1]
+        found = {line: own[0] for line, own in self._above.items() if self._agreement(*own) > _WEAK}
+        passed = {
+            line: (word, strength)
+            for line, (word, strength) in self._passed.items()
+            if word not in self.labels or (line > self._last_row and strength == _STRONG)
+        }
+        # One row in the midst of the data can agree by chance.
+        for line, (word, strength) in passed.items():
+            if strength == _STRONG or line > self._last_row or len(passed) > 1:
+                found[line] = word
+        return found
+
+    def _refute(self, word: str, line: int) -> None:
+        if word not in self.labels and list(self._passed.values()).count((word, _STRONG)) > 1:
+            raise BayesfoundError(
+                f"Line {line} is labelled {word!r} as the totals above it are, but does not add "
+                "up. Delete it if it is a total, or else give it another label."
+            )
+        self.labels.add(word)
+
+    def _count(self, values: Array, lines: pd.Index) -> None:
+        if not len(lines):
+            return
+        old, new = self._scopes, _sums(values)[:, None]
+        extremes = np.fmin(old[4:5], new[4:5]), np.fmax(old[5:], new[5:])
+        scopes = np.concatenate([old[:4] + new[:4], *extremes])
+        if self._after_total:
+            scopes = np.hstack([scopes[:, :1], scopes[:, 1:][:, -_SCOPES:], new])
+        self._scopes, self._last_row, self._after_total = scopes, lines[-1], False
+
+    @np.errstate(all="ignore")
+    def _agreement(self, word: str, row: Array, rounding: Array, *near: Array) -> int:
+        """`near` is the block's rows so far and a mask of its data, for a median."""
+        count, nonzero, total, squares, low, high = self._scopes
+        mean, word = total / count, word or "total"
+        sd = np.sqrt((squares - total * mean) / (count - 1))
+        known = {"sum": total, "mean": mean, "low": low, "high": high, "sd": sd, "count": count}
+        named = [key for key, own in _WORDS.items() if re.fullmatch(rf"\W*(?i:{own})\W*", word)]
+        if "median" in named and near:
+            known["median"] = pd.DataFrame(near[0][near[1]]).median().to_numpy()
+        # Each part of a sum was rounded too.
+        slack = np.minimum(rounding, 0.02 * (high - low)) + 1e-9 * abs(row)
+        slacks = {"sum": np.maximum(slack, np.minimum(rounding * count, 0.01 * abs(total)))}
+        agrees = np.zeros(total.shape, bool)
+        for key in known.keys() & named:
+            agrees |= abs(row - known[key]) <= slacks.get(key, slack)
+        is_sum = "sum" in named and (abs(row - total) <= slacks["sum"]) & (count > 0)
+        if np.any(is_sum & (nonzero > 2) & ((row > high) | (row < low))):
+            return _STRONG
+        # A column that never varies, such as a year, shows nothing.
+        tells = ~np.isnan(row) & (count > 0) & ((low != row) | (high != row) | (count == 1))
+        return _WEAK * bool((2 * (agrees & tells).sum(axis=1) > tells.sum(axis=1)).any())
+
+
+@np.errstate(all="ignore")
+def _sums(values: Array) -> Array:
+    """Return each column's count, nonzero count, sum, sum of squares, least and greatest."""
+    filled = np.where(np.isnan(values), 0, values)
+    extremes = (each.reduce(values, initial=np.nan) for each in (np.fmin, np.fmax))
+    parts = ~np.isnan(values), filled != 0, filled, filled**2
+    return np.array([*(own.sum(axis=0) for own in parts), *extremes])
