@@ -1,7 +1,8 @@
 """scikit-learn estimators, for pipelines and searches. They need the ``sklearn`` extra."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,12 +15,15 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Column
 from bayesfound.data.formula import parse_formula
+from bayesfound.data.text import FEW_LEVELS
+from bayesfound.design import INTERCEPT
 from bayesfound.errors import BayesfoundError, listing, require_choice
+from bayesfound.families import get_family
 from bayesfound.model import Model
 from bayesfound.terms import TERM_CALLS
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
     from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.multiclass import check_classification_targets
@@ -50,6 +54,8 @@ class _Estimator(BaseEstimator):
     ----------
     model_, fit_
         The `Model`, and its `MapFit` or `Posterior`.
+    estimators_
+        In their place, a regressor for each column of a y that has several.
     """
 
     def __init__(
@@ -74,7 +80,7 @@ class _Estimator(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "fit_")
+        return hasattr(self, "fit_") or bool(getattr(self, "estimators_", ()))
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         """A table keeps its columns' types. Missing values are refused, as is the custom."""
@@ -88,24 +94,35 @@ class _Estimator(BaseEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
             table = native.to_pandas().reset_index(drop=True)
         else:
-            checks = {"accept_sparse": "csr", "ensure_min_samples": 1 + reset}
-            values = validate_data(self, X, reset=reset, **checks)
+            values = validate_data(self, X, reset=reset, accept_sparse="csr")
             if sparse.issparse(values):
                 limits.check_array(math.prod(values.shape), "X, made dense,", "Use fewer columns.")
                 values = values.toarray()
             table = pd.DataFrame(values)
-        numbered = [f"x{j}" for j in range(self.n_features_in_)]
-        table = table.set_axis(getattr(self, "feature_names_in_", numbered), axis=1)
+        if reset:
+            numbered = [f"x{j}" for j in range(self.n_features_in_)]
+            self._columns = self._renamed(list(getattr(self, "feature_names_in_", numbered)))
+        table = table.set_axis(self._columns, axis=1)
+        for name, numbers in _numbers_in_text(table).items() if reset else ():
+            table[name] = numbers
         if not reset and (gaps := [c for c in self.fit_.variables if table[c].hasnans]):
             raise BayesfoundError(f"{listing(gaps)} has missing values (NaN). Impute them first.")
         return table
+
+    def _renamed(self, names: list[str]) -> list[str]:
+        """A column may be called sigma or Intercept, but a coefficient may not."""
+        family = self.family or ("gaussian" if isinstance(self, RegressorMixin) else "bernoulli")
+        parameters = get_family(family, None, False).parameters
+        taken = {INTERCEPT, *(parameter.name for parameter in parameters)}
+        taken = {name for name in taken if name not in str(self.formula)}
+        return [_unused(name, names) if name in taken else name for name in names]
 
     def _target(self, y: Any, **checks: Any) -> Array:
         if y is None:
             raise BayesfoundError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        return column_or_1d(check_array(y, ensure_2d=False, input_name="y", **checks), warn=True)
+        return check_array(y, ensure_2d=False, input_name="y", **checks)
 
     def _fit(self, table: pd.DataFrame, y: Any, weights: Array | None, **options: Any) -> Self:
         require_choice("method", self.method, ("map", "sample"))
@@ -148,8 +165,12 @@ class BayesRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` says how many observations each row stands for."""
+        self.estimators_: list[Self] = []
         table, y = self._table(X, reset=True), self._target(y, dtype=float)
-        table, y, weights = _weighed(table, y, sample_weight)
+        if y.ndim > 1 and y.shape[1] > 1:
+            self.estimators_ = [clone(self).fit(X, own, sample_weight) for own in y.T]
+            return self
+        table, y, weights = _weighed(table, y.ravel(), sample_weight, self.formula)
         if self.family in ("categorical", "hinge"):
             raise BayesfoundError(f"The {self.family} family is for classes. Use BayesClassifier.")
         return self._fit(table, y, weights, family=self.family or "gaussian")
@@ -157,6 +178,9 @@ class BayesRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the means and, if asked, the sd of a new observation at each row."""
         check_is_fitted(self)
+        if self.estimators_:
+            found = np.stack([own.predict(X, return_std) for own in self.estimators_], axis=-1)
+            return tuple(found) if return_std else found
         table = self._table(X, reset=False)
         means = self.fit_.predict(table)["estimate"].to_numpy(copy=True)
         if not return_std:
@@ -166,16 +190,21 @@ class BayesRegressor(RegressorMixin, _Estimator):
             raise BayesfoundError("This mode has no standard deviation. Use method='sample'.")
         return means, sd
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
 
 class BayesClassifier(ClassifierMixin, _Estimator):
     __doc__ = f"A classifier; by default bernoulli, or categorical.\n{_Estimator.__doc__}"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` says how many observations each row stands for."""
-        table, y = self._table(X, reset=True), self._target(y, dtype=None)
+        table, y = self._table(X, reset=True), column_or_1d(self._target(y, dtype=None), warn=True)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        table, codes, weights = _weighed(table, codes, sample_weight)
+        table, codes, weights = _weighed(table, codes, sample_weight, self.formula)
         self._seen, codes = np.unique(codes, return_inverse=True)
         if len(self._seen) < 2:
             raise BayesfoundError("The rows that count have only 1 class. Add rows of another.")
@@ -225,7 +254,9 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         return chances
 
 
-def _weighed(table: pd.DataFrame, y: Array, given: Any) -> tuple[pd.DataFrame, Array, Array | None]:
+def _weighed(
+    table: pd.DataFrame, y: Array, given: Any, formula: object
+) -> tuple[pd.DataFrame, Array, Array | None]:
     if given is None:
         return table, y, None
     weights = np.full(len(y), given, float) if np.isscalar(given) else np.asarray(given, float)
@@ -235,11 +266,24 @@ def _weighed(table: pd.DataFrame, y: Array, given: Any) -> tuple[pd.DataFrame, A
         )
     if not weights.any():
         raise BayesfoundError("Every sample weight is zero. Give some rows a positive weight.")
-    kept = weights != 0
-    if np.isclose(weights.sum(), 1):  # Shares of the sample, as boosting gives them.
-        weights = weights * kept.sum()
+    kept, fewest = weights != 0, 1 if formula else table.shape[1] + 2
+    # Shares of the sample, as boosting gives them, or too few observations to fit.
+    if 0 < weights.sum() < min(kept.sum() - 1e-9, fewest + 1e-5):
+        weights = weights * kept.sum() / weights.sum()
     return table[kept].reset_index(drop=True), y[kept], weights[kept]
 
 
-def _unused(name: str, table: pd.DataFrame) -> str:
-    return name if name not in table else _unused(f"{name}_", table)
+def _numbers_in_text(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """scikit-learn reads text such as 1.5 as a number. Digits, or a few values, are labels."""
+    found = {}
+    for name in (name for name, kind in table.dtypes.items() if kind.kind == "O"):
+        text = table[name]
+        if pd.api.types.infer_dtype(text) == "string" and not text.str.isdigit().all():
+            with suppress(ValueError):
+                if (numbers := text.astype(float)).nunique() == text.nunique() > FEW_LEVELS:
+                    found[name] = numbers
+    return found
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return name if name not in taken else _unused(f"{name}_", taken)

@@ -85,3 +85,38 @@ def test_levels_and_classes_keep_their_names_and_order(responses):
     np.testing.assert_array_equal(two.predict(x), np.where(two.decision_function(x) > 0, 10, 9))
     with pytest.raises(bf.BayesfoundError, match="family"):
         BayesClassifier(family="gaussian").fit(x, y.clip(upper=10))
+
+
+ORDINARY = {
+    "lists": lambda x, y: (x.to_numpy().tolist(), y.tolist()),
+    "objects": lambda x, y: (x.to_numpy(object), y.to_numpy(object)),
+    "nullable": lambda x, y: (x.convert_dtypes(), y.convert_dtypes()),
+    "sparse": lambda x, y: (x.astype("Sparse[float]"), y),
+    "numbers as text": lambda x, y: (x.astype(str), y),
+    "numbered columns": lambda x, y: (x.set_axis([3, 7], axis=1), y),
+    "odd names": lambda x, y: (x.set_axis(["a `b`", "[*]"], axis=1), y),
+    "parameters' names": lambda x, y: (x.set_axis(["sigma", "Intercept"], axis=1), y),
+    "a column of y": lambda x, y: (x, y.to_frame()),
+    "one weight for all": lambda x, y: (x, y, 1),
+    "tiny weights": lambda x, y: (x, y, [1e-6] * len(y)),
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_what_scikit_learns_regressors_accept(mixed, name):
+    x, y = mixed[["x", "a"]], mixed["y"]
+    given = ORDINARY[name](x, y)
+
+    found = BayesRegressor().fit(*given).predict(given[0])
+
+    np.testing.assert_allclose(found, BayesRegressor().fit(x, y).predict(x), rtol=1e-6)
+
+
+def test_one_row_and_several_responses(line):
+    both = BayesRegressor("x", priors="flat").fit(line[["x"]], np.c_[line.y, -line.y])
+
+    means, sd = both.predict(line[["x"]], return_std=True)
+
+    np.testing.assert_allclose(means[2], [5, -5])
+    assert sd.shape == (5, 2)
+    assert BayesRegressor().fit([[1, 2]], [3]).predict([[1, 2]]) == pytest.approx([3], abs=0.01)

@@ -21,7 +21,7 @@ _DECORATED = r"[<>≤≥~($€£¥+-]*\s?[$€£¥]?\d[\d., ]*[%$€£¥)]?"
 _WITH_UNIT = r"[+-]?\d+[.,]\d+ ?[A-Za-z°]{1,4}"
 _RANGE = r"\D?\d[\d.,]*%? ?(-|–|to) ?\D?\d[\d.,]*%?"
 _MOSTLY = 0.8  # Of the cells: enough to show numbers, however few distinct ones there are.
-_FEW_LEVELS = 10
+FEW_LEVELS = 10
 _CODE = r"0\d+"
 _WHOLE = r"0|-?[1-9]\d{0,14}"
 _LABEL = ColumnType("label")
@@ -215,7 +215,7 @@ def _numbers(
     readings = {
         mark: _read_with(cells, mark)
         for mark in spelling.decimal or ".,"
-        if _is_number(cells, mark).all()
+        if _is_number(cells.head(1), mark).all() and _is_number(cells, mark).all()
     }
     if len(readings) < 2:
         return next(iter(readings.items()), None)
@@ -254,7 +254,7 @@ def _refuse_damaged_numbers(
     point, comma = (_is_number(distinct, mark) for mark in ".,")
     is_number = point if point.sum() >= comma.sum() else comma
     is_code = distinct.str.fullmatch(_CODE).to_numpy()
-    near_number, is_many = is_number, len(distinct) > _FEW_LEVELS
+    near_number, is_many = is_number, len(distinct) > FEW_LEVELS
     # A few doses such as 0.2cwt are levels, and so is <5 beside 5-10.
     if not distinct.str.fullmatch(_RANGE).any():
         pattern = f"{_DECORATED}|{_WITH_UNIT}" if is_many else _DECORATED

@@ -4,13 +4,14 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from bayesfound.arrays import Array
 from bayesfound.data.text import numbers_among
 from bayesfound.errors import BayesfoundError
 
 _TOTAL = r"(sub-?)?total(s|e|es)?|totaal|(gesamt|zwischen)?summe|(ins)?gesamt"
-_BEFORE, _AFTER = r"(\S+ ){0,3}", r"(\W+\S+){0,4}"
+_BEFORE, _AFTER = r"(\S+ ){0,3}", r"([ :(,-]+[^ :(,-]+){0,4}"
 _WORDS = {
     "sum": rf"{_BEFORE}({_TOTAL}|sum|suma|somme){_AFTER}|all|overall",
     "mean": rf"{_BEFORE}(mean|average|avg|mittelwert){_AFTER}|all|overall",
@@ -20,7 +21,7 @@ _WORDS = {
     "sd": r"sd|std?\.? ?(dev)?|standard deviation",
     "count": "count",
 }
-_ANY_WORD = rf"\W*(?i:{'|'.join(_WORDS.values())})\W*"
+_ANY_WORD = rf"^\W*(?i:{'|'.join(_WORDS.values())})\W*$"
 _SCOPES = 20  # A subtotal may span this many lesser ones.
 _WEAK, _STRONG = 1, 2
 
@@ -33,7 +34,9 @@ def summary_words(cells: pd.DataFrame, is_last: bool) -> pd.Series:
         # Most columns hold only numbers, and their bytes show that at once.
         pieces = (chunk.buffers()[2] for chunk in own.array.__arrow_array__().chunks)
         if any((np.frombuffer(x, np.uint8) | 32).max(initial=0) > ord("e") for x in pieces if x):
-            words.append(own.reset_index(drop=True)[own.str.fullmatch(_ANY_WORD).to_numpy(bool)])
+            distinct = pc.unique(own.array.__arrow_array__())
+            if len(hits := distinct.filter(pc.match_substring_regex(distinct, _ANY_WORD))):
+                words.append(own.reset_index(drop=True)[own.isin(hits.to_pylist()).to_numpy()])
     return pd.concat(words).groupby(level=0).last()
 
 
