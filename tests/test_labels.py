@@ -282,3 +282,20 @@ def test_a_level_that_is_an_id_is_not_matched_loosely(tmp_path):
 
     with pytest.raises(bf.BayesfoundError, match="level 'AB'"):
         fit.predict(in_file(tmp_path, ["AB"]))
+
+
+def test_dates_as_levels_are_named_as_dates():
+    rows = {"g": pd.date_range("2024-03-01", periods=2, tz="Asia/Tokyo").repeat(2), "y": Y[:4]}
+    term = "C(g, levels=['2024-03-02', '2024-03-01'])"
+
+    assert flat(f"y ~ {term}", rows).coef[f"{term}[T.2024-03-01]"] == pytest.approx(-10)
+
+
+def test_near_matches_among_many_groups():
+    known = np.repeat([f"{i:05}" for i in range(1, 1201)], 2)
+    fit = bf.Model("y ~ (1|g)", {"g": known, "y": known.astype(int) + np.tile(Y[:2], 1200)}).map()
+
+    for new in ([70.0, 99999], [" 00070", "new"]):
+        assert list(fit.predict({"g": new}).estimate) == pytest.approx([70, 600.5], abs=0.1)
+    with pytest.raises(bf.BayesfoundError, match="known group '00070'"):
+        fit.predict({"g": ["70"]})

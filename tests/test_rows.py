@@ -63,6 +63,7 @@ FOOTED = {
     "a total with no label": NAMED + ",10,25\n",
     "a total beside a label Total": NAMED.replace("b,1", "Total,1") + "Total,10,25\n",
     "a total and a mean": NAMED + "Sum,10,25\nMean,2,5.00\n",
+    "a total of means": NAMED + "Total,2.0,5.0\n",
     "statistics": NAMED + "Min,0,1.1\nMedian,2,5\nMax,4,8.9\nSD,1.58,3.13\n",
     "subtotals": NAMED.replace("d,", "North total,3,9\nd,") + "South total,7,16\nTotal,10,25\n",
     "a total, then a note": NAMED + "Total,10,25\n\nSource: the survey of 2024\n",
@@ -107,12 +108,14 @@ def test_totals_in_a_workbook(tmp_path, name):
         assert_is_the_line(path)
 
 
-def test_a_subtotal_that_does_not_add_up_is_refused(tmp_path):
+def test_a_total_that_does_not_add_up_is_refused(tmp_path):
     block = "a,1,1.5\nb,2,2.5\nc,4,3.5\nTotal,7,7.5\n"
     path = write(tmp_path, "site,x,y\n" + 2 * block + block.replace("7,7.5", "9,9.9"))
 
     with pytest.raises(bf.BayesfoundError, match=r"Line 13 .* does not add up"):
         bf.Model("y ~ x", path)
+    with pytest.raises(bf.BayesfoundError, match=r"Line 7 .* does not add up"):
+        bf.Model("y ~ x", write(tmp_path, NAMED + "Total,15,36\n"))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -346,4 +349,5 @@ def test_a_missing_variance_weight_is_not_taken_as_1(tmp_path, line):
     assert fit.predict(line).notna().all(axis=None)
     found = fit.predict({"x": 2, "w": [100, np.nan]}, kind="observation")
     assert list(found.sd.isna()) == [False, True]
+    assert alike.check(line) is not None
     np.testing.assert_allclose(alike.log_density(line), flat("y ~ x", line).log_density(line))

@@ -28,6 +28,7 @@ from bayesfound.errors import BayesfoundError, listing
 
 _SEPARATORS = "\t,;| "  # The first stands for none, in a file of one column.
 _BLOCK_CHARACTERS = 2**22
+_SPARE_CELLS = 2**25
 _TELLING_ROWS = 20
 
 
@@ -126,9 +127,9 @@ class Delimited:
         from pyarrow import csv
 
         names, ragged = list(map(str, range(width or len(self.header)))), {}
+        if len(names) == 1:  # pandas writes a lone missing value as "", to tell it from no row.
+            text = re.sub('(?m)^""$', "NaN", text) if '""' in text else text
         content = text.encode()
-        # pandas writes a missing value that is alone in its row as "", to tell it from no row.
-        nulls = ["NA"] if self.quotes_text else [""] * (len(names) == 1 and '\n""\n' in text)
 
         def note(row: csv.InvalidRow) -> str:
             ragged[row.number - 1] = row.actual_columns
@@ -146,13 +147,19 @@ class Delimited:
             csv.ConvertOptions(
                 check_utf8=False,
                 column_types=dict.fromkeys(names, pa.large_string()),
-                null_values=nulls,
-                strings_can_be_null=bool(nulls),
-                quoted_strings_can_be_null=not self.quotes_text,
+                null_values=["NA"],
+                strings_can_be_null=self.quotes_text,
+                quoted_strings_can_be_null=False,
             ),
         )
         if ragged:
             width, rows = max(len(names), *ragged.values()), text.split("\n")[:-1]
+            if (width - len(names)) * len(rows) > _SPARE_CELLS:
+                longest = rows[max(ragged, key=ragged.__getitem__)]
+                raise BayesfoundError(
+                    f"The line {longest[:40]!r} of {self.path} has {width:,} cells, and the header "
+                    f"has {len(names)}. Correct or delete it."
+                )
             ends = (self.separator * (width - ragged.get(i, len(names))) for i in range(len(rows)))
             padded = (f"{row and row + end}\n" for row, end in zip(rows, ends, strict=True))
             return self._cells("".join(padded), width)

@@ -3,12 +3,14 @@
 import json
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from decimal import Decimal
+from itertools import compress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayesfound.errors import BayesfoundError
 
@@ -19,6 +21,7 @@ _NUMERAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _REGIONS = re.compile("EU|EMEA|APAC|LATAM")
 _CODE = re.compile("(?!NO|OK)[A-Z]{2}")
 _BESIDE_NULL = re.compile(r"(?i)wt|wild.?type|het(ero.*)?|mut(ant)?|alt(ernat.*)?|non.?null")
+_MANY = 1000
 _VOWEL = re.compile(r"(?i)[aeiouy]|[^\x00-\x7f]")
 
 
@@ -39,7 +42,7 @@ def read_labels(
         if known and all(map(_NUMERAL.fullmatch, known)):
             absent |= {label for label in spelled if label.lower() in NOT_A_NUMBER}
     absent -= exact
-    if known and (new := set(spelled) - exact - absent):
+    if known and (new := _perhaps_known(set(spelled) - exact - absent, known)):
         meant = _meant(new, known, are_numbers)
         spelled = [meant.get(label, label) for label in spelled]
     if spelled == given:
@@ -61,8 +64,11 @@ def refuse_near_duplicates(name: str, labels: Iterable[str]) -> None:
             )
 
 
-def refuse_near_misses(name: str, new: Iterable[str], known: Collection[str]) -> None:
+def refuse_near_misses(name: str, new: Collection[str], known: Collection[str]) -> None:
     """AB may be the known ab mistyped, or another id, unless the known show that case matters."""
+
+    if not (new := _perhaps_known(new, known)):
+        return
 
     def unpadded(label: str) -> str:
         return re.sub(r"(?<![\d.])0+(?=\d)", "", label)
@@ -109,7 +115,17 @@ def _missing_among(labels: set[str]) -> set[str]:
     return absent - {"null"} if any(map(_BESIDE_NULL.fullmatch, others)) else absent
 
 
-def _meant(new: set[str], known: Sequence[str], are_numbers: bool) -> dict[str, str]:
+def _perhaps_known(new: Collection[str], known: Collection[str]) -> Collection[str]:
+    """Among many labels, rule out at once those that are nothing like any known one."""
+    if not new or len(known) < _MANY:
+        return new
+    keys = pc.utf8_lower(pc.utf8_normalize(pa.array([*new, *known]), "NFKD"))
+    for pattern in (r"^(.*\.\d*?)0+\s*$|[ t]00:00:00$", r"(^|\D)0+", r"()[\s.]"):
+        keys = pc.replace_substring_regex(keys, pattern, r"\1")
+    return list(compress(new, pc.is_in(keys[: len(new)], keys[len(new) :]).to_pylist()))
+
+
+def _meant(new: Collection[str], known: Sequence[str], are_numbers: bool) -> dict[str, str]:
     """Match new labels by each way of reading them under which the known stay distinct."""
     readings: list[Callable[[str], Hashable]] = [_tidy, _as_number if are_numbers else _unsuffixed]
     meant = {}
@@ -144,7 +160,7 @@ def _is_plainly_cased(label: str) -> bool:
 
 def _are_words(labels: Sequence[str]) -> bool:
     """Whether they are names such as Köln or low, in which case means nothing, and not ids."""
-    lengths = Counter(map(len, labels))
+    lengths = set(map(len, labels))
     is_prose = max(lengths) > 4 or len(lengths) > 1 or all(map(str.istitle, labels))
     words = sum(
         bool(_VOWEL.search(x)) and not re.search(r"\d", x) and _is_plainly_cased(x) for x in labels

@@ -65,14 +65,16 @@ class Audit:
             digits = [len(re.sub(rf"^[^{self._mark}]*.?|\D.*", "", str(cell))) for cell in row]
             claim = word, values[place], 0.5 * 0.1 ** np.array(digits)
             strength = self._agreement(*claim, values[:place], is_data[:place])
-            if word in list(row) and re.search(_TOTAL, word.lower()):  # It is in place of a number.
+            says_total = bool(re.search(_TOTAL, word.lower()))
+            if says_total and word in list(row):  # It stands in place of a number.
                 strength = _STRONG
             if not self._last_row and not self._above and not strength and word:
                 self._above[line] = claim
             elif strength == _STRONG or (strength and word and word not in self.labels):
                 self._passed[line], self._after_total = (word, strength), True
             else:
-                self._refute(word, line)
+                is_stale = says_total and place == final and self._is_outsized(values[place])
+                self._refute(word, line, is_stale)
                 continue
             start, is_data[place] = place + 1, False
         self._count(values[start:], cells.index[start:])
@@ -92,11 +94,12 @@ class Audit:
                 found[line] = word
         return found
 
-    def _refute(self, word: str, line: int) -> None:
-        if word not in self.labels and list(self._passed.values()).count((word, _STRONG)) > 1:
+    def _refute(self, word: str, line: int, is_stale: bool) -> None:
+        follows_totals = list(self._passed.values()).count((word, _STRONG)) > 1
+        if word not in self.labels and (is_stale or follows_totals):
             raise BayesfoundError(
-                f"Line {line} is labelled {word!r} as the totals above it are, but does not add "
-                "up. Delete it if it is a total, or else give it another label."
+                f"Line {line} is labelled {word!r} and looks like a total, but does not add up. "
+                "Delete it if it is a total, or else give it another label."
             )
         self.labels.add(word)
 
@@ -114,10 +117,10 @@ class Audit:
     def _agreement(self, word: str, row: Array, rounding: Array, *near: Array) -> int:
         """`near` is the block's rows so far and a mask of its data, for a median."""
         count, nonzero, total, squares, low, high = self._scopes
-        mean, word = total / count, word or "total"
+        mean, label = total / count, word or "total"
         sd = np.sqrt((squares - total * mean) / (count - 1))
         known = {"sum": total, "mean": mean, "low": low, "high": high, "sd": sd, "count": count}
-        named = [key for key, own in _WORDS.items() if re.fullmatch(rf"\W*(?i:{own})\W*", word)]
+        named = [key for key, own in _WORDS.items() if re.fullmatch(rf"\W*(?i:{own})\W*", label)]
         if "median" in named and near:
             known["median"] = pd.DataFrame(near[0][near[1]]).median().to_numpy()
         # Each part of a sum was rounded too.
@@ -127,11 +130,21 @@ class Audit:
         for key in known.keys() & named:
             agrees |= abs(row - known[key]) <= slacks.get(key, slack)
         is_sum = "sum" in named and (abs(row - total) <= slacks["sum"]) & (count > 0)
-        if np.any(is_sum & (nonzero > 2) & ((row > high) | (row < low))):
-            return _STRONG
         # A column that never varies, such as a year, shows nothing.
         tells = ~np.isnan(row) & (count > 0) & ((low != row) | (high != row) | (count == 1))
-        return _WEAK * bool((2 * (agrees & tells).sum(axis=1) > tells.sum(axis=1)).any())
+        if "sum" in named:  # A total of measurements is their mean.
+            is_mean = tells & (abs(row - mean) <= slack)
+            agrees |= is_mean & (is_mean.sum(axis=1, keepdims=True) > 1)
+        do_most = bool((2 * (agrees & tells).sum(axis=1) > tells.sum(axis=1)).any())
+        if np.any(is_sum & (nonzero > 2) & ((row > high) | (row < low))) and (word or do_most):
+            return _STRONG
+        return _WEAK * do_most
+
+    def _is_outsized(self, row: Array) -> bool:
+        """Whether it is as large as a total of all the rows, as after some were deleted."""
+        _, nonzero, total, _, low, high = self._scopes[:, 0]
+        tells = ~np.isnan(row) & (nonzero > 3) & (low >= 0) & (low < high)
+        return bool(tells.any() and (row >= 0.9 * total)[tells].all())
 
 
 @np.errstate(all="ignore")

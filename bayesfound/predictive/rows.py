@@ -104,8 +104,9 @@ class Rows:
                     "new observation's spread depends on its weight. Add the column, or predict "
                     "with kind='mean'."
                 )
-            weights = {own.precision_column: np.full(len(table), own.common_weight)}
-            table = replace(table, columns={**table.columns, **weights})
+            name, weights = own.precision_column, np.full(len(table), own.common_weight)
+            types = {**table.types, name: spec.rows.types[name]}
+            table = replace(table, columns={**table.columns, name: weights}, types=types)
         return cls(spec, table, labels, groups)
 
     @classmethod

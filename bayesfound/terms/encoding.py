@@ -19,7 +19,7 @@ from bayesfound.data.expressions import (
     number_columns,
 )
 from bayesfound.data.functions import CONTRASTS
-from bayesfound.data.table import Table, level_text, whole
+from bayesfound.data.table import ColumnType, Table, as_given, level_text, whole
 from bayesfound.errors import BayesfoundError, listing
 from bayesfound.storable import storable
 from bayesfound.terms.base import Training
@@ -72,6 +72,11 @@ class Levels:
         if (is_new := places < 0).any():
             places[is_new] = _but_for_rounding(known.to_numpy(), observed[is_new])
         return places
+
+    def labels(self, table: Table) -> pd.Index:
+        """Return the levels as the user had them: a date is not its count of days."""
+        own = _column_type(self.expression, table)
+        return as_given(self.values.to_numpy(), own) if own and own.kind == "date" else self.values
 
     @property
     def spelled(self) -> pd.Index:
@@ -175,7 +180,7 @@ class Encoder:
     def __call__(self, factor: Expression, drop_level: bool) -> Encoding:
         """Return a factor's columns, named as formulaic names them."""
         if isinstance(learned := self._learn(factor), Levels):
-            return _encode_levels(learned, drop_level)
+            return _encode_levels(learned, drop_level, self._training.table)
         return _encode_numbers(learned, self._training.table)
 
     def side_by_side(self, factors: Sequence[Expression], owner: str) -> tuple[Encoding, ...]:
@@ -234,16 +239,21 @@ def encode_arguments(call: Call, training: Training) -> tuple[Encoding, ...]:
     return Encoder(training).side_by_side(factors, call.text)
 
 
-def _level_type(expression: Expression, table: Table, observed: Any) -> type:
+def _column_type(expression: Expression, table: Table) -> ColumnType | None:
     while isinstance(expression, Call) and expression.function in ("C", "I"):
         expression = expression.arguments[0]
-    if isinstance(expression, Column):
-        return {"boolean": bool, "integer": int}.get(table.types[expression.text].kind, float)
+    return table.types[expression.text] if isinstance(expression, Column) else None
+
+
+def _level_type(expression: Expression, table: Table, observed: Any) -> type:
+    if own := _column_type(expression, table):
+        return {"boolean": bool, "integer": int}.get(own.kind, float)
     return bool if np.asarray(observed).dtype == bool else float
 
 
-def _encode_levels(levels: Levels, drop_level: bool) -> Encoding:
-    expression = levels.expression
+def _encode_levels(levels: Levels, drop_level: bool, table: Table) -> Encoding:
+    expression, values = levels.expression, levels.labels(table)
+    values = (values.astype(str) if values.dtype.kind == "M" else values).tolist()
     settings: dict[str, Expression] = {}
     if isinstance(expression, Call) and expression.function == "C":
         extra = expression.arguments[1:]
@@ -251,13 +261,13 @@ def _encode_levels(levels: Levels, drop_level: bool) -> Encoding:
         if len(extra) > 2 or not {"contrasts", "levels"}.issuperset(settings):
             raise BayesfoundError(f"{expression.text} takes a column, contrasts and levels only.")
     if "levels" in settings:
-        levels = _reordered(levels, constant(settings["levels"], expression.text))
+        order = _order(values, constant(settings["levels"], expression.text), expression)
+        levels, values = Levels(expression, levels.values[order]), [values[i] for i in order]
     scheme = settings.get("contrasts", Call("contr.treatment", "contr.treatment"))
     if not isinstance(scheme, Call) or scheme.function not in CONTRASTS:
         raise BayesfoundError(f"In {expression.text}, contrasts are one of {listing(CONTRASTS)}.")
     arguments = [constant(argument, expression.text) for argument in scheme.arguments]
     keywords = {name: constant(value, expression.text) for name, value in scheme.keywords.items()}
-    values = levels.values.tolist()
     try:
         contrasts = CONTRASTS[scheme.function](*arguments, **keywords)
         coding = contrasts.get_coding_matrix(values, reduced_rank=drop_level)
@@ -270,14 +280,13 @@ def _encode_levels(levels: Levels, drop_level: bool) -> Encoding:
     return Encoding(expression, names, levels, coding.to_numpy(float))
 
 
-def _reordered(levels: Levels, order: object) -> Levels:
-    seen = levels.values.tolist()
-    spelled = {level_text(level): level for level in seen}
-    listed = order if type(order) is tuple else ()
-    named = dict.fromkeys(spelled.get(level_text(level), level) for level in listed)
-    given = [level for level in named if level in seen]
-    if len(given) != len(seen):
-        raise BayesfoundError(
-            f"In {levels.expression.text}, levels must list all of {listing(seen, 20)}."
-        )
-    return Levels(levels.expression, pd.Index(given))
+def _order(seen: list[object], listed: object, expression: Expression) -> list[int]:
+    """Return the places of the listed levels, which may be written as numbers or as text."""
+    places = {key: i for i, level in enumerate(seen) for key in (level, level_text(level))}
+    named = (
+        (places.get(x, places.get(level_text(x))) for x in listed) if type(listed) is tuple else ()
+    )
+    order = [place for place in dict.fromkeys(named) if place is not None]
+    if len(order) != len(seen):
+        raise BayesfoundError(f"In {expression.text}, levels must list all of {listing(seen, 20)}.")
+    return order

@@ -12,7 +12,7 @@ from bayesfound import limits
 from bayesfound.arrays import Array
 from bayesfound.data.expressions import Call, columns_in
 from bayesfound.data.labels import joined_labels, refuse_near_misses
-from bayesfound.data.table import Table, as_given, hashed
+from bayesfound.data.table import Table, hashed
 from bayesfound.errors import BayesfoundError, counted
 from bayesfound.storable import storable
 from bayesfound.terms.base import Training
@@ -108,7 +108,7 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
         call.text,
         given["written"].value,
         factors,
-        tuple(_labels(levels, training.table) for levels in factors),
+        tuple(levels.labels(training.table) for levels in factors),
         cells,
         intercept,
         tuple(slopes),
@@ -124,11 +124,6 @@ def learn_grouping(call: Call, training: Training) -> Grouping:
 
 def _name_of(factors: tuple[Levels, ...]) -> str:
     return ":".join(levels.expression.text for levels in factors)
-
-
-def _labels(levels: Levels, table: Table) -> pd.Index:
-    own = table.types.get(levels.expression.text)
-    return as_given(levels.values.to_numpy(), own) if own and own.kind == "date" else levels.values
 
 
 def _cells(factors: tuple[Levels, ...], table: Table) -> Array:
