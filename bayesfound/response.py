@@ -1,5 +1,6 @@
 """The response: its values as numbers, its classes, and how much each row counts."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -59,7 +60,7 @@ class Response:
             weights = read_weights(self.var_weights, part)
             return {float(weights.min()), float(weights.max())} if self.var_weights else set()
 
-        weights = table.fold(check, set.union, names=response.variables)
+        weights = table.fold(check, operator.or_, names=response.variables)
         return replace(response, common_weight=weights.pop() if len(weights) == 1 else None)
 
     @property
@@ -186,7 +187,9 @@ class Response:
 
             table.fold(check, names=columns_in(self.expression))
 
-        if is_boolean(self.expression, table):
+        if _has_codes(self.expression, table):  # The event is the one with the higher code.
+            seen = levels.values.tolist()
+        elif is_boolean(self.expression, table):
             seen = [False, True]
         elif not isinstance(values, pd.Categorical) and set(whole(np.array(seen, float))) <= {0, 1}:
             seen = [0, 1]
@@ -217,6 +220,12 @@ class Response:
         return Levels(levels.expression, pd.Index(seen))
 
 
+def _has_codes(expression: Expression, table: Table) -> bool:
+    return expression.text in table.types and bool(table.types[expression.text].codes)
+
+
 def _holds_numbers(expression: Expression, table: Table) -> bool:
     labels = Levels.found_in(expression, table).values
-    return bool(pd.notna(pd.to_numeric(labels, errors="coerce")).all())
+    return _has_codes(expression, table) or bool(
+        pd.notna(pd.to_numeric(labels, errors="coerce")).all()
+    )

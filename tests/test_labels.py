@@ -178,7 +178,7 @@ def dictionary(index, value, ordered=False):
 
 WORDS = ["hi", "lo", "hi", "lo"]
 ARROW = [
-    *(pa.array(WORDS, kind) for kind in (pa.string_view(), pa.large_string(), pa.binary())),
+    *(pa.array(WORDS, kind) for kind in (pa.string_view(), pa.large_string(), pa.binary(2))),
     dictionary(pa.uint64(), pa.string_view()),
     dictionary(pa.int8(), pa.large_string(), ordered=True),
     dictionary(pa.uint16(), pa.string()),
@@ -299,3 +299,17 @@ def test_near_matches_among_many_groups():
         assert list(fit.predict({"g": new}).estimate) == pytest.approx([70, 600.5], abs=0.1)
     with pytest.raises(bf.BayesfoundError, match="known group '00070'"):
         fit.predict({"g": ["70"]})
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [(["10.5", "2.25", "0.10"], [10.5, 2.25, 0.1]), (["1970-01-03", "1970-01-09"], [2, 8])],
+)
+def test_a_column_that_names_groups_is_still_a_number_outside_them(tmp_path, cells, expected):
+    file = in_file(tmp_path, cells * 2)
+    model = bf.Model("y ~ g + (1|g)", file)
+
+    assert list(model.design().g) == list(model.design(file).g) == expected * 2
+    assert list(model.map().effect("g").index) == sorted(
+        cells, key=dict(zip(cells, expected, strict=True)).get
+    )

@@ -52,6 +52,8 @@ TITLED = {
     "write.table with tabs": FROM_R.replace(" ", "\t"),
     "write.table without quotes": FROM_R.replace("a b", "a").replace('"', ""),
     "write.table with an escaped quote": FROM_R.replace("a b", '5\\" pipe'),
+    "a header as a comment": "# " + LINE.replace(",", " "),
+    "labels that look like comments": NAMED.replace("\n", "\n#", 5).replace("e,4", "e e,4"),
     "aligned columns": "  " + LINE.replace(",", "    ").replace("\n", " \n  "),
 }
 FOOTED = {
@@ -71,6 +73,9 @@ FOOTED = {
     "a source": LINE + "Source: the survey\n",
     "a note with commas": LINE + "\nNote: in kg, rounded, as in table 3\n",
     "a padded note": NAMED + ",,\n* provisional figures,,\n",
+    "a sentence": NAMED + "Data are provisional\n",
+    "footnotes": NAMED + "\n1) weighed twice\nn = 5\n",
+    "a word": LINE + "Confidential\n",
     "a count": LINE + "(5 rows)\n",
     "a stamp": LINE + "\nGenerated on,2024-03-01\n",
     "a comment": LINE.replace("2,5.0", "# second batch\n2,5.0"),
@@ -213,6 +218,8 @@ def test_value_labels_make_a_factor_in_the_order_of_their_codes(tmp_path, line, 
 
     assert list(fit.coef.index) == ["Intercept", "x", "dose[T.high]"]
     pd.testing.assert_frame_equal(fit.predict(path), fit.predict())
+    assert flat("dose ~ 1", path).coef["Intercept"] == pytest.approx(1.6)
+    assert flat("dose ~ 1", path, family="bernoulli").predict().estimate[0] == pytest.approx(0.6)
 
 
 @pytest.mark.parametrize("stream", [False, True, None])
@@ -316,6 +323,14 @@ def test_a_date_is_compared_with_a_literal_in_its_own_zone(line, zone):
     np.testing.assert_allclose(design.T[1:], [[0, 0, 1, 1, 1], [0, 0, 1, 0, 0], [0, 0, 0, 1, 2]])
     with pytest.raises(bf.BayesfoundError, match="not one clear date"):
         bf.Model('y ~ I(day > "01/03/2024")', rows)
+
+
+def test_a_date_that_also_names_groups_is_compared_with_a_literal(tmp_path, line):
+    rows = line.assign(day=pd.date_range("2024-02-28", periods=3)[[0, 0, 1, 2, 2]])
+
+    model = bf.Model('y ~ I(day >= "2024-03-01") + (1|day)', write(tmp_path, rows.to_csv()))
+
+    assert list(model.design().iloc[:, 1]) == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

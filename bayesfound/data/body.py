@@ -16,10 +16,10 @@ from bayesfound.errors import BayesfoundError, listing, warn
 type Blocks = Iterator[pd.DataFrame]
 
 SAMPLE_ROWS = 200
-_FIGURE = r"[^A-Za-z]*\d([eET][+-]?\d)?[^A-Za-z]*Z?"  # A number or a date.
+_FIGURE = r"[^A-Za-z#]*\d([eET][+-]?\d)?[^A-Za-z]*Z?"  # A number or a date.
 _NOTE = re.compile(
     r"(#+|//|\*+|[†‡©]) ?[^\W\d]+\W|(#+|//|\*+|[†‡©]) |```|[-=_]{3,}$|\x1a"
-    r"|\(?\d+ (rows?|records?)\b"
+    r"|\(?\d+ (rows?|records?)\b|\(?n ?= ?\d|\(?[\da-z]\) "
     r"|((data )?sources?|(foot)?notes?|quelle)\b.*:|[^\W\d][\w .]*:( |$)"
     r"|(generated|exported|downloaded|printed|created|end of|page \d)\b",
     re.IGNORECASE,
@@ -94,17 +94,17 @@ class _Layout:
         if self.numeric or (width > 1 and max(map(len, self.header)) > 1):
             kept &= ~_matching(cells, {j: name for j, name in enumerate(self.header) if name})
         if width > 1:
-            for place in np.flatnonzero(cells[0].str.startswith("#") & cells[1].eq("")):
-                if self._is_note(cells.iloc[place], False):
+            for place in np.flatnonzero(cells[0].str.startswith("#") & cells[1].eq("")).tolist():
+                if self._is_note(cells, place, False):
                     kept[place], notes[cells.index[place]] = False, cells.iat[place, 0]
         last = range(len(cells) - 1, -1, -1) if is_last else ()
         for place in last:
             if kept[place] and not is_empty[place]:
                 gaps = is_empty[max(0, place - 10) : place]
                 is_apart = bool(gaps.any()) and gaps.sum() < 3
-                if not self._is_note(row := cells.iloc[place], is_apart):
+                if not self._is_note(cells, place, is_apart):
                     break
-                notes[cells.index[place]] = next(filter(None, row.dropna()))
+                notes[cells.index[place]] = next(filter(None, cells.iloc[place].dropna()))
             kept[place] = False
         cells = cells if kept.all() else cells[kept]
         if cells.shape[1] > width and not (fits := cells.iloc[:, width:].eq("").all(axis=1)).all():
@@ -114,8 +114,9 @@ class _Layout:
             )
         return cells.iloc[:, :width], notes
 
-    def _is_note(self, row: pd.Series, is_apart: bool) -> bool:
+    def _is_note(self, block: pd.DataFrame, place: int, is_apart: bool) -> bool:
         """A row with a number where one belongs is data. `is_apart`: an empty row is above."""
+        row, above = block.iloc[place], block.iloc[max(0, place - SAMPLE_ROWS) : place]
         cells = {j: x for j, x in row.dropna().items() if x.strip().lower() not in NOT_A_NUMBER}
         if not cells:
             return False
@@ -124,12 +125,17 @@ class _Layout:
         is_misplaced = first in placed and not re.fullmatch(_FIGURE, first)
         if any(re.fullmatch(_FIGURE, cell) for cell in placed):
             return is_marked and (is_misplaced or (is_apart and len(cells) < len(self.header)))
-        if placed:
-            is_prose = words > (1 if len(self.header) > 1 else 3)
-            return is_marked or (is_apart and len(self.header) > 1) or (is_misplaced and is_prose)
         if len(self.header) == 1:
-            return is_apart and is_marked
-        return len(cells) == 1 and (is_marked or words > (2 if is_apart else 5))
+            return (is_marked or words > 3) if placed else (is_marked and is_apart)
+        if placed:
+            return is_marked or is_apart or (is_misplaced and (len(cells) == 1 or words > 3))
+        if len(cells) > 1:
+            return False
+        # What is left may be a row with only its label, so a note must not look like one.
+        labels = above.loc[above.ne("").sum(axis=1) > 1, min(cells)].dropna()
+        longest = max((len(label.split()) for label in labels), default=words)
+        is_prose = bool(re.search(r" [a-z]{3}", first)) and words > longest + (not is_apart)
+        return is_marked or is_prose
 
 
 def _matching(cells: pd.DataFrame, expected: dict[int, str]) -> Array:

@@ -6,8 +6,10 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types as dtypes
 
+from bayesfound.data.arrow import as_series
 from bayesfound.data.dates import read_times
 from bayesfound.data.labels import read_labels
 from bayesfound.data.table import EXACT, ColumnType, Kind, Values, level_text, name_rows
@@ -68,6 +70,8 @@ def _by_dtype(
     if series.dtype == object and spelling is not None:
         series = series.mask(series == "")
     content = dtypes.infer_dtype(series.dropna() if series.dtype == object else series)
+    if content == "bytes":
+        series, content = as_series(pa.array(series, pa.binary())).set_axis(series.index), "string"
     if content.startswith("mixed") and all(isinstance(x, _NUMERIC) for x in series.dropna()):
         content = "mixed-integer-float"
     if content in _NUMBERS or content == "empty":

@@ -80,7 +80,10 @@ class Delimited:
 
         def layout(row: int, separator: str) -> tuple[list[str], list[list[str]]]:
             below = (cells for _, cells in records[separator][row + 1 :] if any(cells))
-            return records[separator][row][1], list(islice(below, _TELLING_ROWS))
+            names, rows = records[separator][row][1], list(islice(below, _TELLING_ROWS))
+            # NumPy writes the header as a comment.
+            is_comment = separator == " " and names[0] == "#" and len(names) not in map(len, rows)
+            return names[is_comment:], rows
 
         def score(choice: tuple[int, str]) -> tuple[int, bool, int, bool]:
             names, rows = layout(*choice)

@@ -166,14 +166,16 @@ def evaluate(expression: Expression, table: Table) -> Any:
     if function in ("==", "!=") and all(isinstance(v, str | pd.Categorical) for v in values):
         values = [np.asarray(value, object) for value in values]
     else:
-        values = [_as_float(*pair) for pair in zip(expression.arguments, values, strict=True)]
+        values = [
+            _as_float(*pair, table) for pair in zip(expression.arguments, values, strict=True)
+        ]
     named = {name: evaluate(value, table) for name, value in expression.keywords.items()}
     return _apply(expression, ELEMENTWISE[function], *values, **named)
 
 
 def number_columns(expression: Expression, table: Table) -> Array:
     """Return finite float64 values of shape (rows, columns), for rows with nothing missing."""
-    values = _as_float(expression, evaluate(expression, table))
+    values = _as_float(expression, evaluate(expression, table), table)
     if values.ndim == 0:
         values = np.full(len(table), values)
     if values.ndim == 1:
@@ -199,16 +201,26 @@ def numbers(expression: Expression, table: Table) -> Array:
     return values[:, 0]
 
 
-def _as_float(expression: Expression, values: Any) -> Array:
+def _as_float(expression: Expression, values: Any, table: Table) -> Array:
+    """Labels are numbers when asked to be, if they are codes such as 01, or dates."""
     try:
-        if isinstance(values, pd.Categorical):  # Codes such as 01, 02 are numbers when asked to be.
-            return np.array([float(label) for label in values.categories])[values.codes]
-        return np.asarray(values, float)
+        if isinstance(values, pd.Categorical):
+            own = table.types.get(expression.text)
+            codes = dict(zip(own.labels, own.codes, strict=False)) if own else {}
+            found = [codes[x] if x in codes else _number(x) for x in values.categories]
+            return np.array(found)[values.codes]
+        return np.asarray(_number(values) if isinstance(values, str) else values, float)
     except (ValueError, OverflowError) as error:
         raise BayesfoundError(
             f"{expression.text} must hold numbers here ({error}). "
             "Correct its values, or use it as a factor."
         ) from None
+
+
+def _number(label: str) -> float:
+    if re.fullmatch(r"\d{4}-\d\d-\d\d( 00:00:00)?", label):
+        return float(np.datetime64(label[:10], "D").astype(int))
+    return float(label)
 
 
 def _apply(call: Call, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -128,7 +128,7 @@ def _perhaps_known(new: Collection[str], known: Collection[str]) -> Collection[s
 def _meant(new: Collection[str], known: Sequence[str], are_numbers: bool) -> dict[str, str]:
     """Match new labels by each way of reading them under which the known stay distinct."""
     readings: list[Callable[[str], Hashable]] = [_tidy, _as_number if are_numbers else _unsuffixed]
-    meant = {}
+    meant: dict[str, str] = {}
     for reading in readings + [_fold] * _are_words(known):
         if len(same := {reading(label): label for label in known}) == len(known):
             meant |= {x: same[reading(x)] for x in new if x not in meant and reading(x) in same}

@@ -31,9 +31,8 @@ class Parquet:
         self.length, self.schemas = sum(n for n, _ in footers), [own for _, own in footers]
         saved = self.schemas[0].pandas_metadata or {}
         folders = (file.relative_to(path).parts[:-1] for file in self.files)
-        keys = pd.DataFrame(
-            [dict(map(unquote, x.split("=", 1)) for x in own if "=" in x) for own in folders]
-        )
+        pairs = ([x.split("=", 1) for x in own if "=" in x] for own in folders)
+        keys = pd.DataFrame([{unquote(k): unquote(v) for k, v in own} for own in pairs])
         kinds = {own["field_name"]: own for own in saved.get("columns", [])}
         self.keys = {name: _typed(own, kinds.get(name, {})) for name, own in keys.items()}
         index, self._index = saved.get("index_columns", []), pd.RangeIndex(self.length)

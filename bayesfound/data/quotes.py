@@ -27,7 +27,7 @@ def mended(text: str, separator: str, is_last: bool) -> tuple[str, list[int], st
     if not len(others := np.flatnonzero(~is_strict.to_numpy(zero_copy_only=False))):
         return text, [], ""
     starts = np.append(0, np.cumsum(pc.utf8_length(lines).to_numpy() + 1))
-    parts, joined, done = [], [], 0
+    parts, joined, done = [], list[int](), 0
     for line, start in zip(others.tolist(), starts[others].tolist(), strict=True):
         if start >= done:
             parts.append(text[done:start])

@@ -13,7 +13,7 @@ HEADER_SEARCH_ROWS = 100
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_]+", " ", name).strip().removeprefix("#").strip().casefold()
 
 
 def header_names(cells: Iterable[object], wanted: Collection[str]) -> list[str]:

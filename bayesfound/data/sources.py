@@ -56,8 +56,11 @@ class Source:
             if name in floats:
                 columns[name], types[name] = floats[name], known or ColumnType("number")
                 continue
-            values = _labelled(series[name], self.value_labels.get(name), known)
+            values = _labelled(series[name], coded := self.value_labels.get(name, {}), known)
             own, columns[name] = read_column(name, values, self.spelling, known, name in factors)
+            if values is not series[name] and not known and dtypes.is_number(next(iter(coded))):
+                codes = {label: code for code, label in coded.items()}
+                own = replace(own, codes=tuple(float(codes[label]) for label in own.labels))
             types[name] = known or own
         keeps_index = isinstance(self.frame, pd.DataFrame) and (
             self.keeps_lines or not self.spelling
@@ -203,7 +206,9 @@ def _has_long_integers(values: Any) -> bool:
     if np.ma.isMA(values):
         return values.dtype.kind in "iu" and bool((abs(values) >= EXACT).any())
     is_listed = isinstance(values, list | tuple) and "integer" in dtypes.infer_dtype(values)
-    return is_listed and any(isinstance(x, int | np.integer) and abs(x) >= EXACT for x in values)
+    return is_listed and any(
+        isinstance(x, int | np.integer) and abs(int(x)) >= EXACT for x in values
+    )
 
 
 def _as_pandas(name: str, column: Any) -> pd.Series:
@@ -225,9 +230,7 @@ def _as_pandas(name: str, column: Any) -> pd.Series:
         ) from error
 
 
-def _labelled(
-    codes: pd.Series, labels: Mapping[Any, str] | None, trained: ColumnType | None
-) -> pd.Series:
+def _labelled(codes: pd.Series, labels: Mapping[Any, str], trained: ColumnType | None) -> pd.Series:
     """Codes are a factor if they all have labels. Labels on only some annotate a number."""
     if not labels or not (
         trained.kind == "label" if trained else codes.dropna().isin(labels).all()

@@ -39,6 +39,8 @@ class ColumnType:
     zone: str | None = None  # Of the times, if they had one: a name, an offset or SEVERAL_ZONES.
     decimal: str | None = None  # These two say how text was spelled, if it showed that.
     dayfirst: bool | None = None
+    codes: tuple[float, ...] = ()  # The numbers that the labels stand for, as in a Stata file.
+    is_measure: bool = False  # Whether it has labels only because it also names levels or groups.
 
 
 @storable
@@ -204,7 +206,7 @@ def as_given(values: Values, own: ColumnType) -> pd.Index:
 
 def level_text(value: object) -> str:
     """Spell a level, so that 2 and 2.0 are one."""
-    is_whole = isinstance(value, float | np.floating) and value.is_integer()
+    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value)) if is_whole else str(value)  # type: ignore[call-overload]
 
 

@@ -100,7 +100,7 @@ def read_text(
                 values[present] = numbers
                 return _type_of(numbers, mark or spelling.mark), values
             if not trained:
-                return _LABEL, read_labels(text.where(present), in_file)
+                return _numeral_labels(stripped.where(present), cells, numbers)
     if trained and is_factor and trained.kind in ("integer", "number"):
         return _LABEL, _group_labels(name, stripped.where(present), spelling, trained)
     if not is_factor or trained:
@@ -121,7 +121,8 @@ def read_text(
     labels = read_labels(text, in_file, (), spelling.quotes_text)
     if in_file and not is_factor:
         refuse_near_duplicates(name, labels.categories)
-    return _LABEL, labels
+    are_dates = is_factor and labels.categories.str.fullmatch(r"\d{4}-\d\d-\d\d").all()
+    return ColumnType("label", is_measure=bool(are_dates)), labels
 
 
 def needs_company(text: pd.Series, kind: Kind, spelling: Spelling | None, is_factor: bool) -> bool:
@@ -164,6 +165,15 @@ def _are_names(
     is_padded &= not cells.str.fullmatch(r"-?\d{1,3}([.,]\d{3})+").any()
     is_odd = cells.str.contains(r"^\+|[eE]\d|[1-9]\d{0,17}[.,]?\d{17}").any()
     return bool(is_padded or is_odd or len(set(numbers)) < len(numbers))
+
+
+def _numeral_labels(text: pd.Series, cells: pd.Series, numbers: Array) -> tuple[ColumnType, Values]:
+    """Unless they are ids, they sort as their numbers do, and are those outside C()."""
+    values = pd.Series(numbers, cells).groupby(level=0).first().sort_values(kind="stable")
+    if values.index.str.match(r"[+-]?0\d").any() or (values.abs() >= EXACT).any():
+        return _LABEL, pd.Categorical(text)
+    own = ColumnType("label", codes=tuple(values.tolist()), is_measure=True)
+    return own, pd.Categorical(text, values.index.rename(None))
 
 
 def _is_number(cells: pd.Series, mark: str) -> Array:

@@ -158,7 +158,8 @@ def is_categorical(expression: Expression, table: Table) -> bool:
         if expression.function == "I":
             return is_categorical(expression.arguments[0], table)
         return expression.function == "C"
-    return isinstance(expression, Column) and table.types[expression.text].kind == "label"
+    own = _column_type(expression, table)
+    return own is not None and own.kind == "label" and not own.is_measure
 
 
 def is_boolean(expression: Expression, table: Table) -> bool:
