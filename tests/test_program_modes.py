@@ -155,3 +155,14 @@ def test_a_smooths_scale_is_not_guessed_under_a_density_with_corners():
 
     with pytest.raises(bf.BayesfoundError, match="corner"):
         bf.Program(median).map()
+
+
+def test_a_smooth_by_a_factor_keeps_each_level_s_mean():
+    table = rows("wave", "gaussian").assign(f=["a", "b"] * 75)
+    table["y"] += 5 * (table.f == "b")
+
+    fit = additive(["s(x, by=f)"], table, "gaussian").map()
+
+    curve = fit.effect("f0").estimate.groupby("f").mean()
+    assert curve["b"] - curve["a"] == pytest.approx(5, abs=0.3)
+    assert "s(x, by=f)" in repr(bf.Smooth("s(x, by=f)", table))

@@ -64,11 +64,16 @@ class Smooth:
             limits.check_array(len(self._rows) * self._design.width, "The basis", "Lower k.")
             factor = self._design.reduce(self._rows, lambda t: (np.zeros(len(t)), np.ones(len(t))))
             self._layout = Predictor(self._design, factor, 0.0, 1.0).lay_out(PriorChoices(None, {}))
+        # A factor in by= brings a term for its levels' means.
+        (self._term,) = (each for each in self._design.terms if not each.names)
         self._training = self._columns(self._rows)
 
     @property
     def penalty(self) -> Array:
-        """S with βᵀSβ = ∫f''² in the data's units, summed over any margins or levels."""
+        """S with βᵀSβ = ∫f''² in the data's units, summed over any margins or levels.
+
+        For a long-tailed column the integral is weighted, as in a formula.
+        """
         diagonal = np.zeros(self._layout.size)
         for block in self._layout.penalised:
             diagonal[block.latent] = np.array(block.gains) ** -2 @ block.weights
@@ -116,8 +121,7 @@ class Smooth:
         return numpyro.deterministic(name, jnp.asarray(self.basis(data)) @ coef)
 
     def __repr__(self) -> str:
-        (term,) = self._design.terms
-        return f"Smooth: {term.label}, {term.description}, from {len(self._rows):,} rows"
+        return f"Smooth: {self._term.label}, {self._term.description}, from {len(self._rows):,} rows"
 
     def _taus(self, name: str, count: int, scale: AnyArray, given: AnyArray) -> list[AnyArray]:
         if not count:
@@ -146,7 +150,7 @@ class Smooth:
             basis = self._columns(grid.points)[None]
             return Curves(basis @ estimate, basis[..., :0], basis @ draws.T)
 
-        (term,), domain = self._design.terms, Domain.of(self._rows, self._design.factors, None)
+        term, domain = self._term, Domain.of(self._rows, self._design.factors, None)
         return Subject(domain, term.variables, term.variables, evaluate, held=term.held)
 
     def _read(self, data: object) -> Table:

@@ -44,10 +44,10 @@ def require_rows_hidden(spec: Spec, has_covariance: bool) -> None:
                 f"The model's columns single out {name_rows(alone, slice(None))}",
                 "Merge levels that have one row, or use fewer columns or knots",
             )
-    for term in spec.pooled if has_covariance else ():
-        if single := int((_group_sizes(spec, term) <= 1).sum()):
+    for pooled in spec.pooled if has_covariance else ():
+        if single := int((_group_sizes(spec, pooled) <= 1).sum()):
             _refuse(
-                f"{term.label} has {counted(single, 'group')} of one row",
+                f"{pooled.label} has {counted(single, 'group')} of one row",
                 "Merge such groups, or save the posterior from sample()",
             )
 

@@ -1,5 +1,7 @@
 """Summaries of draws, of their importance weights and of their scores."""
 
+from typing import Literal
+
 import numpy as np
 from scipy import special
 
@@ -33,7 +35,7 @@ MIDDLE_SHARES = special.ndtr([-1.0, 0.0, 1.0])
 
 def median_and_spread(values: Array, is_whole: bool = False) -> Array:
     """Return each row's median and half its middle 68%, which for a normal is its sd."""
-    method = "inverted_cdf" if is_whole else "linear"
+    method: Literal["inverted_cdf", "linear"] = "inverted_cdf" if is_whole else "linear"
     with np.errstate(invalid="ignore"):
         low, median, high = np.quantile(values, MIDDLE_SHARES, axis=-1, method=method)
         return np.stack([median, (high - low) / 2], axis=-1)

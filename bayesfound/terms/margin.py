@@ -113,7 +113,7 @@ def _quantile_knots(distinct: Array, count: int, scale: Asinh | None) -> Array:
     above = np.minimum(below + 1, len(distinct) - 1)
     knots = distinct[below] + (position - below) * (distinct[above] - distinct[below])
     if scale:
-        even = np.linspace(*scale(distinct[[0, -1]]), count)
+        even = np.linspace(scale(distinct[0]), scale(distinct[-1]), count)
         knots[1:-1] = scale.inverse((scale(knots) + even) / 2)[1:-1]
     knots = knots[np.append(True, np.diff(knots) > _LEAST_KNOT_GAP)]
     knots[-1] = distinct[-1]
