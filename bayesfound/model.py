@@ -52,8 +52,9 @@ class Model:
         Such as ``"y ~ x + s(z) + (1|g)"``, or a list with further formulas for the family's other
         parameters, such as ``["y ~ s(x)", "sigma ~ s(x)"]``.
     data
-        A pandas, polars, Arrow or Dask table, a dict of arrays, or a CSV, TSV, Parquet or xlsx
-        file's path (or a `File`). Dask's partitions and large files are read a block at a time.
+        A pandas, polars, Arrow or Dask table, a dict of arrays, or the path (or `File`) of a
+        text, Parquet, Feather, Excel, Stata, SPSS or SAS file. Dask's partitions and large files
+        are read a block at a time.
     family, link
         The response's distribution, and the link to its mean.
     priors

@@ -237,6 +237,7 @@ def test_jax_settings_are_left_alone(wave):
 def test_long_work_shows_a_bar_unless_asked_not_to(wave, monkeypatch, capsys):
     model = bf.Model("y ~ s(x, k=8)", wave)
     monkeypatch.setattr(runtime, "PROGRESS_DELAY_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
 
     model.sample(seed=0, progress=False)
     assert capsys.readouterr().err == ""

@@ -154,11 +154,11 @@ def test_bad_options_are_refused(fit, options, message):
         fit.predict(**options)
 
 
-def test_a_missing_variance_weight_is_announced(fit, mixed):
-    with pytest.warns(bf.BayesfoundWarning, match="taken as 1"):
-        found = fit.predict(mixed.drop(columns="w"), kind="observation")
+def test_only_a_new_observation_needs_its_variance_weight(fit, mixed):
+    with pytest.raises(bf.BayesfoundError, match="no column 'w' of variance weights"):
+        fit.predict(mixed.drop(columns="w"), kind="observation")
 
-    np.testing.assert_allclose(found, fit.predict(mixed.assign(w=1), kind="observation"))
+    np.testing.assert_allclose(fit.predict(mixed.drop(columns="w")), fit.predict(mixed))
 
 
 def test_arviz_reads_the_tree(posterior, mixed):

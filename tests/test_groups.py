@@ -228,8 +228,9 @@ def test_labels_as_users_have_them(responses):
 
     assert list(fit.coef.index) == ["Intercept", "x"]
     assert fit.group_effects().loc["1|day"].index[0] == "2024-03-01"
-    with pytest.warns(bf.BayesfoundWarning, match="'K', read as the known 'k'"):
-        respelled = fit.predict(data.head(2).assign(h=["K", "other"]))
+    with pytest.raises(bf.BayesfoundError, match="'K', which differs from the known group 'k'"):
+        fit.predict(data.head(2).assign(h=["K", "other"]))
+    respelled = fit.predict(data.head(2).assign(h=[" k", "other"]))
     assert respelled.equals(fit.predict(data.head(2).assign(h=["k", "other"])))
     with pytest.raises(bf.BayesfoundError, match=r"no column 'h'.*groups='zero'"):
         fit.predict(data.drop(columns="h"))

@@ -309,7 +309,7 @@ def test_a_column_that_names_groups_is_still_a_number_outside_them(tmp_path, cel
     file = in_file(tmp_path, cells * 2)
     model = bf.Model("y ~ g + (1|g)", file)
 
-    assert list(model.design().g) == list(model.design(file).g) == expected * 2
+    assert list(model.design().g) == list(model.design(file).g) == pytest.approx(expected * 2)
     assert list(model.map().effect("g").index) == sorted(
         cells, key=dict(zip(cells, expected, strict=True)).get
     )

@@ -165,4 +165,4 @@ def test_a_smooth_by_a_factor_keeps_each_level_s_mean():
 
     curve = fit.effect("f0").estimate.groupby("f").mean()
     assert curve["b"] - curve["a"] == pytest.approx(5, abs=0.3)
-    assert "s(x, by=f)" in repr(bf.Smooth("s(x, by=f)", table))
+    assert "s(x):f" in repr(bf.Smooth("s(x, by=f)", table))

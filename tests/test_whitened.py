@@ -193,9 +193,10 @@ def test_predictive_generates_for_new_rows_and_groups(responses, case):
     generated = jax.device_get(generated)
 
     expected = posterior.predict(new)
-    assert (abs(generated["mean"].mean(axis=0) - expected.estimate) < 0.1 * expected.sd).all(
-        axis=None
-    )
+    centre = generated["mean"].mean(axis=0)
+    if case == "poisson":  # Under a log link, a new group's estimate is the median.
+        centre[1:] = np.median(generated["mean"][:, 1:], axis=0)
+    assert (abs(centre - expected.estimate) < 0.1 * expected.sd).all(axis=None)
     ends = np.quantile(generated["mean"], [0.025, 0.975], axis=0)
     np.testing.assert_allclose(ends, [expected.lower, expected.upper], rtol=0.2, atol=0.03)
     assert generated["y"].shape == (4000, 3)

@@ -121,7 +121,8 @@ class Smooth:
         return numpyro.deterministic(name, jnp.asarray(self.basis(data)) @ coef)
 
     def __repr__(self) -> str:
-        return f"Smooth: {self._term.label}, {self._term.description}, from {len(self._rows):,} rows"
+        term = self._term
+        return f"Smooth: {term.label}, {term.description}, from {len(self._rows):,} rows"
 
     def _taus(self, name: str, count: int, scale: AnyArray, given: AnyArray) -> list[AnyArray]:
         if not count:
