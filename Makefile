@@ -8,13 +8,16 @@ python = $(or $(PYTHON),$(error Python $(VERSION) is needed, and was not found. 
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-long lint installation calibration benchmark
+.PHONY: demo test test-slow test-long lint installation calibration benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/growth.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest --numprocesses auto -m "not long"
+	$(BIN)/python -m pytest --numprocesses auto -m "not slow and not long"
+
+test-slow: $(VENV)/installed
+	$(BIN)/python -m pytest --numprocesses auto -m "slow and not long"
 
 test-long: $(VENV)/installed
 	$(BIN)/python -m pytest --numprocesses auto -m long

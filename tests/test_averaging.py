@@ -101,6 +101,7 @@ def test_evidence_of_a_lasso_matches_quadrature(mixed):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.long
 def test_correlations_of_effects_that_are_absent_change_no_evidence(responses, family):
     tiny = {"(1 + x + z|g)": dist.LogNormal(-9, 0.1)}
 

@@ -37,6 +37,7 @@ def test_a_broken_sampler_is_caught():
     assert departures(ranks, PROB).max() > 1
 
 
+@pytest.mark.long
 def test_a_few_rows_with_a_formula_for_sigma_are_sampled():
     """Here the search for the coefficients fails if it starts from another mode's result."""
     y = [-420190, 3051814, -1664488, -255690, 1778348, -159686]

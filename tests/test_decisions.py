@@ -192,6 +192,7 @@ def test_bad_losses_are_refused(patients, response, family, loss, message):
         fit.decide(loss=loss)
 
 
+@pytest.mark.long
 def test_bias_and_variance_of_linear_smoothers_have_their_closed_forms():
     x, noise = np.sort(np.random.default_rng(0).random(30)), 0.3
     truth, cubic = np.sin(6 * x), np.vander(x, 4)

@@ -15,7 +15,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_CODE = [p for p in PAGES if re.search("```python|^bayesfound ", p.read_text("utf-8"), re.M)]
 
 
-@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p != PAGES[0])) for p in WITH_CODE],
+)
 def test_code_blocks(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
     monkeypatch.chdir(tmp_path)
@@ -59,6 +62,7 @@ def test_the_first_example_comes_out_clean(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", ["counts", "classification"])
+@pytest.mark.slow
 def test_the_other_examples_come_out_clean(name, tmp_path, monkeypatch, capsys):
     names = run_example(name, tmp_path, monkeypatch)
 
@@ -105,6 +109,7 @@ def test_only_the_small_sample_needs_mcmc(tmp_path, monkeypatch):
     assert (found[3000].enough, found[60].enough) == (True, False)
 
 
+@pytest.mark.slow
 def test_the_remedies_clear_the_checks(tmp_path, monkeypatch):
     names = run_example("diagnostic_report", tmp_path, monkeypatch, "html")
 

@@ -87,6 +87,7 @@ def test_categorical_predictions(responses):
     assert posterior.log_density(new)[0] == pytest.approx(np.log(mean.estimate[new.kind[0]][0]))
 
 
+@pytest.mark.long
 def test_shape_parameters_approach_maximum_likelihood(responses):
     """With many rows, integrating the coefficients out hardly matters."""
     many = pd.concat([responses] * 200)

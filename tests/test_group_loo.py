@@ -46,6 +46,7 @@ def test_gaussian_groups_match_the_closed_form(table, method, column):
 @pytest.mark.parametrize(
     ("formula", "family"), [("y ~ x + (1 + x|g)", "gaussian"), ("count ~ x + (1|g)", "poisson")]
 )
+@pytest.mark.long
 def test_learned_scales_match_refits(table, formula, family):
     found = bf.Model(formula, table, family=family).sample(seed=0).loo(group="g")
 

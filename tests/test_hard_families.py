@@ -107,6 +107,7 @@ def test_a_predictor_with_a_long_tail_widens_the_default_prior():
     assert "tau[default]" in posterior.summary().index
 
 
+@pytest.mark.long
 def test_binary_data_in_three_hundred_groups_of_four():
     rng, g = np.random.default_rng(0), np.arange(1200) % 300
     y = rng.random(1200) < special.expit(rng.normal(0.3, 1.5, 300)[g])

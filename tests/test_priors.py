@@ -19,6 +19,7 @@ def test_default_priors_are_as_documented(mixed):
     assert set(prior.to_arviz().children) == {"prior", "prior_predictive", "observed_data"}
 
 
+@pytest.mark.long
 def test_tau_is_the_prior_size_of_a_terms_contribution(mixed):
     model = bf.Model("y ~ s(z, k=8, period=(0, 1))", mixed, priors={"s(z)": 3.0})
     curves = model.sample_prior(seed=0).predict_draws(exclude="Intercept")

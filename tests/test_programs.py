@@ -85,6 +85,7 @@ def test_the_mode_of_a_normal_posterior_is_enough(fits):
     )
 
 
+@pytest.mark.long
 def test_a_funnel_collapses_and_diverges():
     program = bf.Program(schools, *SCHOOLS)
 
@@ -97,6 +98,7 @@ def test_a_funnel_collapses_and_diverges():
     assert not post.check().table.loc["divergences", "passed"]
 
 
+@pytest.mark.long
 def test_a_run_that_diverges_is_repeated_with_smaller_steps():
     with pytest.warns(bf.BayesfoundWarning, match="cannot be trusted"):
         post = bf.Program(schools, *SCHOOLS).sample(500, 2, seed=0, warmup=300, progress=False)
@@ -166,6 +168,7 @@ def test_a_smooths_penalty_is_its_integrated_curvature(wave):
     np.testing.assert_allclose(y.mean() + smooth.basis({"t": new}) @ beta, spline(new), atol=1e-7)
 
 
+@pytest.mark.long
 def test_a_smooth_in_a_program_is_the_formulas(wave):
     smooth = bf.Smooth("s(x, k=8)", wave)
 
@@ -217,6 +220,7 @@ def test_a_modes_forecast_averages_over_fresh_draws():
 
 @jax.numpy_rank_promotion("allow")  # NumPyro's own sampler needs it here.
 @pytest.mark.parametrize("way", ["handler", "obs_mask"])
+@pytest.mark.slow
 def test_masked_rows_are_not_observations(way, tmp_path):
     seen = np.arange(40) < 30
 
@@ -238,6 +242,7 @@ def test_masked_rows_are_not_observations(way, tmp_path):
     assert "no problem" in post.report(tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_likelihood_written_as_a_factor_has_a_report(tmp_path):
     def plain():
         mu = numpyro.sample("mu", dist.Normal(0, 10))

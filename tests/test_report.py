@@ -81,6 +81,7 @@ def test_a_bad_fit_lists_each_problem_with_a_remedy(show):
         assert any(words in problem for problem in problems)
 
 
+@pytest.mark.slow
 def test_a_thousand_groups_stay_readable(show):
     rng, g = np.random.default_rng(0), np.arange(4000) % 1000
     table = {"g": g, "y": rng.normal(size=1000)[g] + rng.normal(size=4000)}
@@ -122,6 +123,7 @@ def test_held_out_rows_get_their_own_checks(mixed, tmp_path):
     assert "On the held-out rows: The 80% intervals hold" in path.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_program_has_a_report(line, tmp_path):
     def program(y):
         numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(0, 0.3)), 1), obs=y)

@@ -116,7 +116,7 @@ def test_the_laplace_marginals_gradient_matches_differences(responses, case):
             assert (up - down) / 2e-4 == pytest.approx(gradient[axis], rel=1e-5, abs=1e-6)
 
 
-@pytest.mark.parametrize("case", long_except(["poisson", "gamma"], [*MODELS, *COLLAPSED]))
+@pytest.mark.parametrize("case", long_except(["gamma"], [*MODELS, *COLLAPSED]))
 def test_sample_agrees_with_a_long_run_of_nuts(responses, case):
     model = build(case, responses)
 
@@ -126,6 +126,7 @@ def test_sample_agrees_with_a_long_run_of_nuts(responses, case):
     assert_agrees_with_nuts(model, posterior)
 
 
+@pytest.mark.long
 def test_sweeps_and_joint_proposals_agree(responses, monkeypatch):
     model = build("binomial", responses)
     joint = model.sample(5000, seed=0).samples(True)
