@@ -313,3 +313,24 @@ def test_a_column_that_names_groups_is_still_a_number_outside_them(tmp_path, cel
     assert list(model.map().effect("g").index) == sorted(
         cells, key=dict(zip(cells, expected, strict=True)).get
     )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "labels",
+    [["2008-09", "2009-10", "2010-11"], ["1:10", "1:20", "1:40"], ["0", "1", "2", "3", "4", "5+"]],
+    ids=["seasons", "dilutions", "top-coded"],
+)
+def test_labels_that_look_like_times_or_numbers(tmp_path, labels, stream):
+    labels = sorted(labels * 2)
+
+    assert labels_of(in_file(tmp_path, labels, stream), "g") == labels
+
+
+def test_times_a_nanosecond_apart_are_two_groups():
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.repeat(range(4), 2), "ns")
+    table = pd.DataFrame({"g": times, "y": Y[:8]})
+
+    found = flat("y ~ (1|g)", table).predict(table).estimate
+
+    assert list(found[::2]) == pytest.approx([0, 10, 20, 30], abs=0.01)

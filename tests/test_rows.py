@@ -51,6 +51,8 @@ TITLED = {
     "write.table": FROM_R,
     "write.table with tabs": FROM_R.replace(" ", "\t"),
     "write.table without quotes": FROM_R.replace("a b", "a").replace('"', ""),
+    "write.table with an empty last column": FROM_R.replace('"a b"', "").replace(" ", "\t"),
+    "a label N that happens to count": NAMED.replace("e,4,8.9", "N,4,8.9"),
     "write.table with an escaped quote": FROM_R.replace("a b", '5\\" pipe'),
     "a header as a comment": "# " + LINE.replace(",", " "),
     "labels that look like comments": NAMED.replace("\n", "\n#", 5).replace("e,4", "e e,4"),
@@ -67,6 +69,8 @@ FOOTED = {
     "a total and a mean": NAMED + "Sum,10,25\nMean,2,5.00\n",
     "a total of means": NAMED + "Total,2.0,5.0\n",
     "statistics": NAMED + "Min,0,1.1\nMedian,2,5\nMax,4,8.9\nSD,1.58,3.13\n",
+    "a mean and its error": NAMED + "Mean,2,5\nSE,0.71,1.40\n",
+    "a count first": NAMED + "N,5,5\nMean,2,5\nVariance,2.5,9.81\n",
     "subtotals": NAMED.replace("d,", "North total,3,9\nd,") + "South total,7,16\nTotal,10,25\n",
     "a total, then a note": NAMED + "Total,10,25\n\nSource: the survey of 2024\n",
     "decimal commas": (NAMED + "Summe,10,25.0\n").replace(",", ";").replace(".", ","),
@@ -121,6 +125,19 @@ def test_a_total_that_does_not_add_up_is_refused(tmp_path):
         bf.Model("y ~ x", path)
     with pytest.raises(bf.BayesfoundError, match=r"Line 7 .* does not add up"):
         bf.Model("y ~ x", write(tmp_path, NAMED + "Total,15,36\n"))
+
+
+def test_a_mean_above_a_summary_that_cannot_be_checked_is_refused(tmp_path):
+    with pytest.raises(bf.BayesfoundError, match=r"Line 7 is the 'Mean'.*Delete every summary"):
+        bf.Model("y ~ x", write(tmp_path, NAMED + "Mean,2,5\nSkewness,0,0.01\n"))
+
+
+def test_times_of_day_on_a_twelve_hour_clock():
+    times = ["12:00 AM", "6:00 am", "12:00 PM", "6:00PM", "11:15:00 p.m."]
+
+    found = bf.Model("y ~ t", {"t": times, "y": Y}).design().t
+
+    assert list(24 * found) == pytest.approx([0, 6, 12, 18, 23.25])
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -218,6 +235,7 @@ def test_value_labels_make_a_factor_in_the_order_of_their_codes(tmp_path, line, 
 
     assert list(fit.coef.index) == ["Intercept", "x", "dose[T.high]"]
     pd.testing.assert_frame_equal(fit.predict(path), fit.predict())
+    pd.testing.assert_frame_equal(fit.predict(rows), fit.predict())
     assert flat("dose ~ 1", path).coef["Intercept"] == pytest.approx(1.6)
     assert flat("dose ~ 1", path, family="bernoulli").predict().estimate[0] == pytest.approx(0.6)
 

@@ -60,6 +60,9 @@ def _by_dtype(
     is_factor: bool,
 ) -> tuple[ColumnType, Values]:
     known = trained.labels if trained and trained.kind == "label" else None
+    if trained and known and trained.codes and not trained.is_measure:
+        by_code = zip(map(level_text, trained.codes), known, strict=True)
+        series = _spelled(series).replace({k: label for k, label in by_code if k not in known})
     if series.dtype == np.float64 and known is None and not is_factor:
         return ColumnType("number"), series.to_numpy()
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -92,6 +95,10 @@ def _by_dtype(
         if not is_long.any():
             return ColumnType(kind), numbers
     elif known is None:
+        is_label = content == "datetime64" and is_factor and not trained
+        if is_label and series.dt.as_unit("ms").nunique() < series.nunique():
+            # As days, times so close would be one level.
+            return ColumnType("label"), pd.Categorical(_spelled(series))
         if content in ("datetime", "datetime64", "date"):
             return read_times(name, series, trained)
         if content in ("timedelta", "timedelta64"):

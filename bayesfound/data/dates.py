@@ -10,7 +10,7 @@ from bayesfound.arrays import Array
 from bayesfound.data.table import SEVERAL_ZONES, ColumnType, name_rows
 from bayesfound.errors import BayesfoundError
 
-CLOCK = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
+CLOCK = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AaPp])\.?[Mm]\.?)?"
 _TIME = r"([T ,]+\d{1,2}:\d{2}.*)?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
 _YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}|\d{{4}}-(0[1-9]|1[0-2])"
@@ -19,6 +19,8 @@ _NAMED_MONTH = (
     rf"([A-Za-z]+, )?(\d{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} \d{{1,2}}),?[- ]?(\d{{4}}|\d{{2}}){_TIME}"
 )
 DATE = f"{_YEAR_FIRST}|{YEAR_LAST}|{_NAMED_MONTH}"
+_SEASON, _DILUTION = r"\d{4}[-/]\d\d", r"1:[1-9]\d*"
+LOOKALIKE = f"{_SEASON}|{_DILUTION}"
 # Two-digit years are read as 1970 to 2039.
 _UNSURE_CENTURY = rf"(\d{{1,2}}[-/.]\d{{1,2}}[-/.]|.*{_MONTH}[- ]?(\d{{1,2}},? )?)[456]\d{_TIME}"
 _BEFORE_ZONE = r"^[^:]*(:[\d:.,]*\s*([AaPp][Mm])?\s*)?"
@@ -66,6 +68,24 @@ def read_dates(
     found = {_zone_name(zone) for zone in zones.values() if zone}
     zone, values = _days(name, parsed.set_axis(rows), is_bare, found, trained)
     return ColumnType("date", zone=zone, dayfirst=dayfirst), values[codes]
+
+
+def read_clocks(cells: pd.Series) -> Array:
+    """Read text that matches `CLOCK` as shares of a day."""
+    parts = cells.str.extract(CLOCK)
+    times, half = parts[[0, 1, 2]].astype(float).fillna(0), parts[3].str.lower()
+    times[0] = times[0].mask(half.isin(["a", "p"]), times[0] % 12 + 12 * half.eq("p"))
+    return times.to_numpy() @ [3600, 60, 1] / 86_400
+
+
+def are_lookalikes(distinct: pd.Series) -> bool:
+    """Whether they are seasons such as 2009-10 or dilutions such as 1:20, and not times."""
+    if distinct.str.fullmatch(_SEASON).all():
+        return len(distinct) > 1 and all((int(x[:4]) + 1) % 100 == int(x[5:]) for x in distinct)
+    if not distinct.str.fullmatch(_DILUTION).all():
+        return False
+    parts = np.sort(distinct.str[2:].astype(float))
+    return len(parts) > 1 and bool((parts[1:] >= 2 * parts[:-1]).all())
 
 
 def common_zone(name: str, zones: Collection[str | None]) -> str | None:

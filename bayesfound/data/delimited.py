@@ -190,9 +190,12 @@ def _unquoted(cell: str) -> str:
 def _has_row_names(header: list[str], rows: list[list[str]], separator: str) -> bool:
     """R's write.table starts each row with its name, which has no cell in the header."""
     rows = [cells for cells in rows if len(cells) > 1]
-    if not any(cells[-1] for cells in rows) or {len(cells) for cells in rows} != {len(header) + 1}:
+    if {len(cells) for cells in rows} != {len(header) + 1}:
         return False
     names = {cells[0] for cells in rows}
+    if not any(cells[-1] for cells in rows):  # A separator ends each row, or its last value is NA.
+        has_bare = any(cell[:1] not in '"' for cells in rows for cell in cells)
+        return has_bare and all(re.fullmatch(r'"\d+"', name) for name in names)
     # Without quotes, the extra cell could come from a decimal comma or a space in a label.
     is_plain = separator != "," and len(header) > 1
     return len(names) == len(rows) and (is_plain or all(name[:1] == '"' for name in names))

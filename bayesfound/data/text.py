@@ -6,7 +6,15 @@ import numpy as np
 import pandas as pd
 
 from bayesfound.arrays import Array
-from bayesfound.data.dates import CLOCK, DATE, YEAR_LAST, read_dates
+from bayesfound.data.dates import (
+    CLOCK,
+    DATE,
+    LOOKALIKE,
+    YEAR_LAST,
+    are_lookalikes,
+    read_clocks,
+    read_dates,
+)
 from bayesfound.data.labels import NOT_A_NUMBER, read_labels, refuse_near_duplicates
 from bayesfound.data.table import EXACT, ColumnType, Kind, Values, level_text, name_rows
 from bayesfound.errors import BayesfoundError
@@ -103,11 +111,10 @@ def read_text(
                 return _numeral_labels(stripped.where(present), cells, numbers)
     if trained and is_factor and trained.kind in ("integer", "number"):
         return _LABEL, _group_labels(name, stripped.where(present), spelling, trained)
-    if not is_factor or trained:
-        distinct = cells.drop_duplicates()
+    distinct = cells.drop_duplicates()
+    if trained or not (is_factor or are_lookalikes(distinct) or _is_top_coded(distinct)):
         if distinct.str.fullmatch(CLOCK).all():
-            parts = cells.str.extract(CLOCK).astype(float).fillna(0).to_numpy()
-            values[present] = parts @ [3600, 60, 1] / 86_400
+            values[present] = read_clocks(cells)
             return ColumnType("number"), values
         is_date = distinct.str.fullmatch(DATE).to_numpy()
         if is_date.all():
@@ -128,6 +135,8 @@ def read_text(
 def needs_company(text: pd.Series, kind: Kind, spelling: Spelling | None, is_factor: bool) -> bool:
     """Whether other cells of the column could change how these are read."""
     spelling = spelling or Spelling()
+    if text.head(1).str.strip().str.fullmatch(LOOKALIKE).any():
+        return True
     if kind == "date":
         return spelling.dayfirst is None and bool(text.str.match(rf"\s*{YEAR_LAST}").any())
     if is_factor:
@@ -165,6 +174,14 @@ def _are_names(
     is_padded &= not cells.str.fullmatch(r"-?\d{1,3}([.,]\d{3})+").any()
     is_odd = cells.str.contains(r"^\+|[eE]\d|[1-9]\d{0,17}[.,]?\d{17}").any()
     return bool(is_padded or is_odd or len(set(numbers)) < len(numbers))
+
+
+def _is_top_coded(distinct: pd.Series) -> bool:
+    """Whether they are a few counts, of which the greatest stands for more, as in 0, 1, 2, 3+."""
+    if len(distinct) > FEW_LEVELS or not distinct.str.fullmatch(r"[0-9]{1,3}\+?").all():
+        return False
+    counts, is_open = distinct.str.rstrip("+").astype(int), distinct.str.endswith("+")
+    return bool(is_open.sum() == 1 and (counts[~is_open] < counts[is_open].max()).all())
 
 
 def _numeral_labels(text: pd.Series, cells: pd.Series, numbers: Array) -> tuple[ColumnType, Values]:

@@ -19,8 +19,13 @@ _WORDS = {
     "low": "min(imum)?",
     "high": "max(imum)?",
     "sd": r"sd|std?\.? ?(dev)?|standard deviation",
-    "count": "count",
+    "se": r"sem?|std?\.? ?err(or)?|standard error",
+    "variance": "var(iance)?",
+    "count": "count|n",
 }
+_CODES = {"se", "sem", "var", "n"}  # Likelier labels than summaries, unless beside others.
+_MEAN = re.compile(r"(?i)\W*(mean|average|avg|mittelwert)\W*")
+_FOOTER_ROWS = 8
 _ANY_WORD = rf"^\W*(?i:{'|'.join(_WORDS.values())})\W*$"
 _SCOPES = 20  # A subtotal may span this many lesser ones.
 _WEAK, _STRONG = 1, 2
@@ -51,6 +56,7 @@ class Audit:
         # Of all the rows, then of those since each total: see `_sums`.
         self._scopes = _sums(np.empty((0, len(numeric))))[:, None]
         self._last_row, self._after_total = 0, False
+        self._rows, self._rows_above = 0, dict[int, int]()  # Of data: all, and by passed line.
 
     def add(self, cells: pd.DataFrame, is_last: bool) -> None:
         columns = [numbers_among(cells[j], self._mark) for j in self._numeric]
@@ -72,6 +78,7 @@ class Audit:
                 self._above[line] = claim
             elif strength == _STRONG or (strength and word and word not in self.labels):
                 self._passed[line], self._after_total = (word, strength), True
+                self._rows_above[line] = self._rows
             else:
                 is_stale = says_total and place == final and self._is_outsized(values[place])
                 self._refute(word, line, is_stale)
@@ -88,6 +95,15 @@ class Audit:
             for line, (word, strength) in self._passed.items()
             if word not in self.labels or (line > self._last_row and strength == _STRONG)
         }
+        if all(word.lower() in _CODES for word, _ in passed.values()):
+            return found
+        line, (word, _) = max(passed.items())
+        is_mean = any(_MEAN.fullmatch(word) for word, _ in passed.values())
+        if is_mean and 0 < self._rows - self._rows_above[line] <= min(_FOOTER_ROWS, self._rows / 3):
+            raise BayesfoundError(
+                f"Line {line} is the {word!r} of the rows above it, and the few lines below it "
+                "could be data or further summaries. Delete every summary from the file."
+            )
         # One row in the midst of the data can agree by chance.
         for line, (word, strength) in passed.items():
             if strength == _STRONG or line > self._last_row or len(passed) > 1:
@@ -106,6 +122,7 @@ class Audit:
     def _count(self, values: Array, lines: pd.Index) -> None:
         if not len(lines):
             return
+        self._rows += len(lines)
         old, new = self._scopes, _sums(values)[:, None]
         extremes = np.fmin(old[4:5], new[4:5]), np.fmax(old[5:], new[5:])
         scopes = np.concatenate([old[:4] + new[:4], *extremes])
@@ -121,6 +138,7 @@ class Audit:
         sd = np.sqrt((squares - total * mean) / (count - 1))
         known = {"sum": total, "mean": mean, "low": low, "high": high, "sd": sd, "count": count}
         named = [key for key, own in _WORDS.items() if re.fullmatch(rf"\W*(?i:{own})\W*", label)]
+        known |= {"se": sd / np.sqrt(count), "variance": sd**2}
         if "median" in named and near:
             known["median"] = pd.DataFrame(near[0][near[1]]).median().to_numpy()
         # Each part of a sum was rounded too.
