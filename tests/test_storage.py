@@ -174,6 +174,22 @@ def test_a_fit_that_singles_out_a_row_is_not_saved_without_data(
         posterior.save(path, data=False)
 
 
+def test_a_frequency_weight_does_not_hide_a_row(mixed, path):
+    table = mixed.head(30).assign(rare=["only", *["usual"] * 29], n=2)
+
+    for formula in ("y ~ x + rare", "y ~ x + (1|rare)"):
+        with pytest.raises(bf.BayesfoundError, match=r"(row 0|1 group).*read back"):
+            bf.Model(formula, table, freq_weights="n").map().save(path, data=False)
+
+
+def test_a_small_network_is_saved_without_data(mixed, path):
+    fit = bf.Model("y ~ nn(x, z, hidden=2, lam=1)", mixed).map()
+
+    fit.save(path, data=False)
+
+    pd.testing.assert_frame_equal(bf.load(path).predict(mixed), fit.predict(mixed))
+
+
 def test_fits_that_are_made_of_rows_refuse_to_leave_them_out(saved, mixed, path):
     fits = [saved[1]["machine"], saved[1]["average"], bf.knn("y ~ x", mixed)]
     fits += [bf.local("y ~ x", mixed), bf.Model("y ~ gp(x, width=1)", mixed).map()]

@@ -61,26 +61,21 @@ def _refuse(cause: str, remedy: str) -> NoReturn:
 
 def _isolated(spec: Spec, predictor: Predictor, directions: Array) -> pd.Index:
     """Return the labels of the rows with leverage 1 among some combinations of the columns."""
-    moments, design, response = (
-        predictor.factor[:, :-1] @ directions,
-        predictor.design,
-        spec.response,
-    )
+    design, response = predictor.design, spec.response
+    if spec.has_network:  # Its columns have moved with its weights since the rows were reduced.
+        predictor = predictor.with_terms([], response, spec.rows)
+    moments = predictor.factor[:, :-1] @ directions
     norms = np.linalg.norm(moments, axis=0) + 1e-300
     _, strengths, rotation = np.linalg.svd(moments / norms, full_matrices=False)
     kept = strengths > _RANK_TOLERANCE * strengths[0]
     whitening = (directions / norms) @ rotation[kept].T / strengths[kept]
 
     def labels(part: Table) -> pd.Index:
-        weights = response.weights(part) / np.maximum(response.counts(part), 1)
-        leverages = weights * np.square(design.columns(part) @ whitening).sum(axis=1)
+        leverages = response.weights(part) * np.square(design.columns(part) @ whitening).sum(axis=1)
         return part.index[leverages > _WHOLE_LEVERAGE]
 
     return spec.rows.fold(labels, lambda left, right: left.append(right), size=design.block_rows)
 
 
 def _group_sizes(spec: Spec, term: Pooled) -> Array:
-    response = spec.response
-    return spec.rows.fold(
-        lambda part: np.bincount(term.term.codes(part), response.counts(part), term.run.levels)
-    )
+    return spec.rows.fold(lambda part: np.bincount(term.term.codes(part), None, term.run.levels))
