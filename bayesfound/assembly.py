@@ -124,7 +124,7 @@ def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
 def learn_design(
     formula: Formula, intercept: bool, products: list[Product], training: Training
 ) -> Design:
-    products = sorted([*products, *missing_main_effects(products, training)], key=len)
+    products = sorted([*products, *missing_main_effects(products, intercept, training)], key=len)
     training = replace(training, factors=tuple(f for product in products for f in product))
     calls = _term_calls(formula, products)
     plain = [product for i, product in enumerate(products) if i not in calls]

@@ -35,6 +35,38 @@ def test_the_band_of_a_long_tailed_column_covers(method):
     assert np.mean(covered) > 0.9
 
 
+def rounded_incomes(seed):
+    rng = np.random.default_rng(seed)
+    x = np.exp(rng.normal(10, 2, 1000)).round(-4)
+    eta = np.log(x + 3000) - 10
+    return pd.DataFrame({"x": x, "eta": eta, "event": rng.random(1000) < special.expit(eta)})
+
+
+def test_the_band_covers_though_the_column_is_rounded():
+    covered = [
+        coverage(bf.Model("event ~ s(x)", table, family="bernoulli").map(), table.eta)
+        for table in map(rounded_incomes, range(10))
+    ]
+
+    assert np.mean(covered) > 0.9
+
+
+def test_frequency_weights_show_a_long_tail_as_repeated_rows_do():
+    table = rounded_incomes(0)
+    cells = table.value_counts().reset_index()
+
+    weighted = bf.Model("event ~ s(x)", cells, family="bernoulli", freq_weights="count").map()
+    repeated = bf.Model("event ~ s(x)", table, family="bernoulli").map()
+
+    np.testing.assert_allclose(weighted.predict(cells), repeated.predict(cells), atol=1e-4)
+
+
+def test_a_spike_of_zeros_is_not_a_long_tail(wave):
+    table = pd.concat([wave, wave.assign(x=0.0)])
+
+    assert "long tail" not in str(bf.Model("y ~ s(x)", table))
+
+
 @pytest.mark.parametrize(
     ("term", "change"),
     [
@@ -95,6 +127,14 @@ def test_each_level_keeps_its_mean(levels, written, meant):
     found, expected = (bf.Model(f"y ~ {terms}", levels).design() for terms in (written, meant))
 
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_both_truth_values_keep_their_means_without_an_intercept(levels):
+    table = levels[levels.f != "c"].assign(b=lambda own: own.f == "b", y=lambda own: own.y + 10)
+
+    fit = bf.Model("y ~ 0 + s(x, k=10, by=b)", table).map()
+
+    assert np.abs(fit.predict().estimate - table.truth - 10).mean() < 0.05
 
 
 @pytest.mark.parametrize("means", ["(1|f)", "C(f, contr.sum)", "ridge(f)"])

@@ -45,6 +45,17 @@ def test_sds_are_those_of_quantile_regression(noise):
     np.testing.assert_allclose(posterior.summary().sd[:2], expected, rtol=0.2)
 
 
+def test_noise_that_grows_toward_both_ends_widens_the_slopes_interval():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=6000)
+    y = rng.normal(x, spread := 0.3 + abs(x))
+    expected = 0.5 * np.sqrt(x @ x) / (stats.norm.pdf(0) / spread @ x**2)
+
+    posterior = bf.Model("y ~ x", {"x": x, "y": y}, family=bf.Quantile(0.5)).sample(500, seed=0)
+
+    assert posterior.summary().sd["x"] == pytest.approx(expected, rel=0.12)
+
+
 def test_the_adjustment_moves_no_estimate_and_no_score(tmp_path):
     adjusted, plain = (
         bf.Model("y ~ x", simulated(0, True), family=bf.Quantile(0.9, sandwich=each)).sample(seed=0)

@@ -88,3 +88,15 @@ def test_modes_of_like_mass_are_weighed_as_quadrature_weighs_them(gap, sizes, en
 
     assert np.mean(draws < gap / 2) == pytest.approx(weights[grid < gap / 2].sum(), abs=0.02)
     assert mode == pytest.approx(grid[weights.argmax()], abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_no_groups_own_slope_bends_to_an_outlier(seed):
+    rng, g = np.random.default_rng(seed), np.arange(300) % 10
+    x, slopes = rng.normal(10, 2, 300), rng.normal(2, 1, 10)
+    y, x[:5] = rng.normal(slopes[g] * x), 10 * x[:5]
+
+    fit = bf.Model("y ~ x + (1 + x|g)", {"x": x, "y": y, "g": g}, family="student_t").map()
+
+    low, high = (fit.predict({"x": at, "g": np.arange(10)}).estimate for at in (9, 10))
+    np.testing.assert_allclose(high - low, slopes, atol=0.4)

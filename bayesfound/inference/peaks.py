@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from bayesfound.arrays import Array
 from bayesfound.errors import BayesfoundError
 from bayesfound.inference.laplace import ROUGH_GAIN, Laplace, Settled
-from bayesfound.inference.starts import other_starts
+from bayesfound.inference.starts import other_starts, start_without_far_rows
 from bayesfound.inference.target import Local
 
 
@@ -50,7 +51,8 @@ def find_peaks(laplace: Laplace, tolerance: float) -> list[Peak]:
         return fit is not None and not any(each.holds(fit.latent) for each in peaks)
 
     found = first.settled.latent if first else laplace.start
-    for theta, latent in other_starts(axes, laplace.passes, found):
+    starts = other_starts(axes, laplace.passes, found), start_without_far_rows(laplace, tolerance)
+    for theta, latent in chain(*starts):
         with suppress(BayesfoundError):  # A start need not lead to any mode.
             own = Laplace(axes, latent, laplace.tolerance)
             # Most starts lead straight back to a known mode, which a rough fit shows.

@@ -22,6 +22,8 @@ from bayesfound.reshaping import held, restated
 from bayesfound.spec import Spec
 
 _SPREAD_STEPS = 3
+_MOST_DISTANCES = 32
+_CLEAR = 2.5  # A z-score.
 
 
 def adjusted(spec: Spec, draws: Draws, level: float) -> Draws:
@@ -90,17 +92,37 @@ def _density_at_zero(
 def _spreads(likelihood: Likelihood, prior: Precision, sizes: Array) -> Array:
     """Regress the residuals' sizes on the quantile's own columns, under its penalties.
 
-    The gap between two quantiles has the same form as each of them. Rows are weighed by the last
-    fit, and outliers are pulled in to four times that.
+    The gap between two quantiles often has the same form as each of them. But noise can also grow
+    toward both ends of a column, so a distance from a column's median joins in where it clearly
+    helps. Rows are weighed by the last fit, and outliers are pulled in to four times that.
     """
-    counts, predictors = likelihood.data[2], len(likelihood.spec.parts)
+    counts, spec = likelihood.data[2], likelihood.spec
+    linear = np.asarray(likelihood.columns.dense[0])[:, : len(spec.layouts[0].order)]
+    linear = linear[:, :_MOST_DISTANCES]
+    medians = np.quantile(linear, 0.5, axis=0, method="inverted_cdf", weights=counts)
+    distances = np.abs(linear - medians).T
     typical = float(np.quantile(sizes, 0.5, method="inverted_cdf", weights=counts)) or 1.0
     spreads = np.full(len(sizes), typical)
     for _ in range(_SPREAD_STEPS):
         weights, pulled = counts / spreads**2, np.minimum(sizes, 4 * spreads)
-        middle = np.average(pulled, weights=weights)
-        gram = likelihood.gram(np.eye(predictors)[..., None] * weights)
-        scores = likelihood.transposed_times(np.eye(predictors, 1) * weights * (pulled - middle))
-        fitted = middle + likelihood.columns.times(prior.added_to(gram).factor().solve(scores))[0]
+        left = _left_over(likelihood, prior, weights, np.vstack([pulled, distances]))
+        fitted = pulled - left[0] + _clear_fit(left[1:], left[0], weights, counts)
         spreads = np.maximum(fitted, np.maximum(spreads / 2, 0.1 * typical))
     return spreads
+
+
+def _left_over(likelihood: Likelihood, prior: Precision, weights: Array, targets: Array) -> Array:
+    """Return the residuals of each target, of shape (targets, rows), on the model's columns."""
+    first = np.eye(len(likelihood.spec.parts), 1)
+    factor = prior.added_to(likelihood.gram((first @ first.T)[..., None] * weights)).factor()
+    centred = targets - np.average(targets, axis=1, weights=weights)[:, None]
+    solved = (factor.solve(likelihood.transposed_times(first * weights * own)) for own in centred)
+    return centred - np.array([likelihood.columns.times(own)[0] for own in solved])
+
+
+def _clear_fit(features: Array, target: Array, weights: Array, counts: Array) -> Array:
+    """Return the least-squares fit to those features whose own z-scores stand out."""
+    products = features * weights * target
+    is_clear = products.sum(axis=1) ** 2 > _CLEAR**2 * (products**2 / counts).sum(axis=1)
+    chosen, root = features[is_clear].T, np.sqrt(weights)
+    return chosen @ np.linalg.lstsq(chosen * root[:, None], target * root)[0]

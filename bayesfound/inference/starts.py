@@ -5,16 +5,20 @@ of rows has its own mode, and the one that least squares leads to need not be th
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from bayesfound.arrays import Array
+from bayesfound.errors import BayesfoundError
 from bayesfound.families.links import LINKS
 from bayesfound.inference.axes import Axes
+from bayesfound.inference.laplace import Laplace
 from bayesfound.inference.newton import maximise
 from bayesfound.inference.passes import Passes
 from bayesfound.inference.target import Local
-from bayesfound.numerics.robust import RobustFit, distinct, robust_fits, subset_fits
+from bayesfound.numerics.robust import RobustFit, distinct, outlyingness, robust_fits, subset_fits
 from bayesfound.spec import Spec
 
 _SAMPLED_ROWS = 400
@@ -23,6 +27,8 @@ _MOST_COLUMNS = 300
 _MOST_STARTS = 4
 _NOISE_COLUMNS = 3
 _NOISE_STEPS = 25
+_SCREENED_ROWS = 20_000
+_FAR = 7.0  # In median distances from the median: nearly five sds of a normal.
 
 
 class RobustSearch:
@@ -92,6 +98,23 @@ def other_starts(axes: Axes, passes: Passes, found: Array) -> Iterator[tuple[Arr
         if spec.family.modelled:
             latent = _with_noise_fitted(axes, passes, theta, latent)
         yield _with_parameters_fitted(axes, passes, theta, latent), latent
+
+
+def start_without_far_rows(laplace: Laplace, tolerance: float) -> Iterator[tuple[Array, Array]]:
+    """Yield θ and the latent vector at the mode without the rows far out in a group's slope.
+
+    A group's own slope can bend to such a row, which hides it from `RobustSearch`.
+    """
+    spec = laplace.axes.spec
+    if not any(term.predictor == 0 for term in spec.pooled):
+        return
+    rows = spec.rows.sample(_SCREENED_ROWS)
+    if (is_far := outlyingness(spec.columns(rows).values[0]) > _FAR).any():
+        with suppress(BayesfoundError):  # The other rows need not have a mode.
+            near = Axes(replace(spec, rows=rows.take(~is_far)), laplace.axes.sampling)
+            own = Laplace(near, None, laplace.tolerance)
+            for mode in own.modes(tolerance)[:1]:
+                yield mode.point, own.settled(mode.point).latent
 
 
 def _linear_coordinates(spec: Spec) -> list[int]:

@@ -30,9 +30,9 @@ def robust_fits(columns: Array, targets: Array, counts: Array) -> list[RobustFit
     rows (Rousseeuw and Van Driessen 2006). None is looser than least squares by much.
     """
     rows, width = columns.shape
-    far = _outlyingness(columns)
+    far = outlyingness(columns)
     starts = [
-        own <= np.quantile(own, q) for own in (far, _outlyingness(targets)) for q in (0.5, 0.8)
+        own <= np.quantile(own, q) for own in (far, outlyingness(targets)) for q in (0.5, 0.8)
     ]
     ranks = np.random.default_rng(0).random((min(_WORK // (rows * width**2), _MOST_STARTS), rows))
     starts += list(ranks.argsort(axis=1) < width)
@@ -84,7 +84,7 @@ def _tight_sd(residuals: Array, counts: Array) -> Array:
     return np.maximum(low / special.ndtri((1 + _SHARE) / 2), 1e-9 * sizes.mean(axis=1) + 1e-100)
 
 
-def _outlyingness(values: Array) -> Array:
+def outlyingness(values: Array) -> Array:
     """Return each row's greatest distance from a column's median, in that column's usual ones."""
     gaps = np.abs(values - np.median(values, axis=0)).reshape(len(values), -1)
     usual = np.quantile(gaps, 0.5, axis=0)

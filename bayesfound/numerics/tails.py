@@ -7,10 +7,11 @@ from scipy import special
 
 from bayesfound.arrays import Array
 
-# The range over the narrowest stretch that holds a quarter of the values. That is 4 for a uniform
+# The range over the narrowest stretch that holds a quarter of the rows. That is 4 for a uniform
 # sample and 10 to 15 for a normal one; for a lognormal with sd 1 it is 30 to 100.
 _LONG_TAIL = 30.0
 _QUANTILES = 97
+_SPIKE = 4.0  # A value counts for at most this many times the rows of its commoner neighbour.
 
 
 class Asinh(NamedTuple):
@@ -26,20 +27,27 @@ class Asinh(NamedTuple):
         return self.centre + self.width * np.sinh(t)
 
 
-def evening_scale(distinct: Array) -> Asinh | None:
-    """Return the transform that makes sorted values most nearly normal (Johnson's S_U fit).
+def evening_scale(distinct: Array, counts: Array) -> Asinh | None:
+    """Return the transform that makes a column most nearly normal (Johnson's S_U fit).
 
-    None unless they have a long tail.
+    `counts` says how many rows have each of its sorted values. None unless it has a long tail.
     """
-    count, quarter = len(distinct), max(len(distinct) // 4, 3)
-    if count <= quarter:
+    if len(distinct) <= 3:
         return None
-    span = distinct[-1] - distinct[0]
-    if span < _LONG_TAIL * (distinct[quarter:] - distinct[:-quarter]).min():
+    # Rounding ties neighbouring values alike. A lone spike, as of zeros, is not a shape to follow.
+    neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
+    counts = np.minimum(counts, _SPIKE * neighbours)
+    shares = (np.cumsum(counts) - counts / 2) / counts.sum()
+    quarter = max(0.25, 3 / counts.sum())
+    starts = shares[shares + quarter <= shares[-1]]
+    stretches = np.interp(starts + quarter, shares, distinct) - distinct[: len(starts)]
+    if distinct[-1] - distinct[0] < _LONG_TAIL * stretches.min(initial=np.inf):
         return None
     # A few outliers say nothing of how the rest are spread.
-    ranks = np.unique(np.round(np.linspace(0.02, 0.98, _QUANTILES) * (count - 1)).astype(int))
-    values, scores = distinct[ranks], special.ndtri((ranks + 0.5) / count)
+    places = np.interp(np.linspace(0.02, 0.98, _QUANTILES), shares, np.arange(len(shares)))
+    if len(ranks := np.unique(np.round(places).astype(int))) < 3:
+        return None
+    values, scores = distinct[ranks], special.ndtri(shares[ranks])
     centres = values[np.unique(np.linspace(0, len(values) - 1, 21).astype(int))]
     widths = np.geomspace(np.diff(values).min() / 4, np.ptp(values), 40)
     mapped = np.arcsinh((values - centres[:, None, None]) / widths[:, None])

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Expression, distinct_values, numbers
+from bayesfound.data.expressions import Call, Expression, columns_in, distinct_values, numbers
+from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
 from bayesfound.errors import BayesfoundError, counted, require_integer
 from bayesfound.numerics.distinct import without_repeats
 from bayesfound.numerics.tails import Asinh, evening_scale
 from bayesfound.storable import storable
+from bayesfound.terms.base import Training
 
 # As a share of the range. Closer knots would lose the slope between them to rounding.
 _LEAST_KNOT_GAP = 1e-9
+_MOST_COUNTED = 2**14  # So many distinct values show a column's shape without their ties.
 
 
 @storable
@@ -37,7 +40,7 @@ class Margin:
         cls,
         call: Call,
         x: Expression,
-        table: Table,
+        training: Training,
         k: object,
         default: int,
         period: object,
@@ -49,6 +52,7 @@ class Margin:
         of the rows a straight line. If it `may_adapt`, the penalty is ∫(h²f'')² dt instead, where
         t is the scale on which the column is even, and h = dx/dt.
         """
+        table, scale = training.table, None
         if cyclic := period is not None:
             lower, upper = _period(call, period)
             span = float(upper - lower)
@@ -58,8 +62,9 @@ class Margin:
             values = distinct_values(x, table)
             lower, span = values[0], float(values[-1] - values[0]) or 1.0
             distinct = without_repeats((values - lower) / span)
+            if may_adapt:
+                scale = evening_scale(distinct, _counts(x, training, lower + span * distinct))
         count = _knot_count(call, k, default, len(distinct))
-        scale = evening_scale(distinct) if may_adapt and not cyclic else None
         knots = _quantile_knots(distinct, count, scale if count < len(distinct) else None)
         if len(knots) < 3:
             raise BayesfoundError(
@@ -80,6 +85,19 @@ class Margin:
     def to_unit(self, x: Array) -> Array:
         u = (x - self.lower) / self.span
         return u % 1 if self.cyclic else u
+
+
+def _counts(x: Expression, training: Training, distinct: Array) -> Array:
+    """Return how many observations are nearest to each sorted value."""
+    if len(distinct) > _MOST_COUNTED:
+        return np.ones(len(distinct))
+    edges, weights = (distinct[1:] + distinct[:-1]) / 2, training.freq_weights
+
+    def count(part: Table) -> Array:
+        nearest = np.searchsorted(edges, numbers(x, part))
+        return np.bincount(nearest, read_weights(weights, part), len(distinct))
+
+    return training.table.fold(count, names=[*columns_in(x), *filter(None, [weights])])
 
 
 def _period(call: Call, period: object) -> tuple[float, float]:

@@ -131,7 +131,7 @@ def learn_smooth(call: Call, training: Training) -> Smooth:
     default = DEFAULT_KNOTS_AMONG_MANY if many else DEFAULT_KNOTS
     lam = check_lam(call, given["lam"])
     may_adapt = lam is None and not training.is_flat(call)
-    margin = Margin.learn(call, x, table, given["k"], default, given["period"], may_adapt)
+    margin = Margin.learn(call, x, training, given["k"], default, given["period"], may_adapt)
     knots, cyclic = margin.knots, margin.cyclic
     limits.check_columns(len(knots) * max(1, levels), call.text, "Give a smaller k.")
 
@@ -148,7 +148,9 @@ def learn_smooth(call: Call, training: Training) -> Smooth:
     return Smooth(label, columns_in(call), margin, by, lam, basis, is_difference)
 
 
-def missing_main_effects(products: Sequence[Product], training: Training) -> list[Product]:
+def missing_main_effects(
+    products: Sequence[Product], intercept: bool, training: Training
+) -> list[Product]:
     """Return the factor of each ``by=`` whose levels' means no term of the formula carries.
 
     Each level's curve is centred, so without it they would all share one mean.
@@ -157,6 +159,8 @@ def missing_main_effects(products: Sequence[Product], training: Training) -> lis
     for call in (product[0] for product in products if _is_smooth(product[0])):
         by = call.keywords.get("by") if isinstance(call, Call) else None
         if by and (names := frozenset(columns_in(by))) and _has_levels(training.freeze(by), table):
+            if not intercept and is_boolean(training.freeze(by), table):  # It would be one column.
+                by = Call(f"C({by.text})", "C", (by,))
             missing.setdefault(names, (by,))
     related = (each for each in products if any(x <= set(columns_in(*each)) for x in missing))
     carried = [_with_means(product, training) for product in related]

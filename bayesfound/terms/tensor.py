@@ -99,7 +99,7 @@ def learn_tensor(call: Call, training: Training) -> Tensor:
     default = DEFAULT_KNOTS.get(count, _DEFAULT_KNOTS_BEYOND)
     may_adapt = all(lam is None for lam in lams) and not training.is_flat(call)
     margins = tuple(
-        Margin.learn(call, training.freeze(x), training.table, k, default, period, may_adapt)
+        Margin.learn(call, training.freeze(x), training, k, default, period, may_adapt)
         for x, k, period in zip(call.arguments, ks, periods, strict=True)
     )
     limits.check_columns(math.prod(len(m.knots) for m in margins), call.text, "Give a smaller k.")
