@@ -89,9 +89,10 @@ class Margin:
 
 def _counts(x: Expression, training: Training, distinct: Array) -> Array:
     """Return how many observations are nearest to each sorted value."""
-    if len(distinct) > _MOST_COUNTED:
+    weights = training.freq_weights
+    if len(distinct) > _MOST_COUNTED or (len(distinct) == len(training.table) and not weights):
         return np.ones(len(distinct))
-    edges, weights = (distinct[1:] + distinct[:-1]) / 2, training.freq_weights
+    edges = (distinct[1:] + distinct[:-1]) / 2
 
     def count(part: Table) -> Array:
         nearest = np.searchsorted(edges, numbers(x, part))
