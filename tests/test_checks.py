@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import long_except
 from scipy import signal, special, stats
 
 import bayesfound as bf
@@ -86,8 +87,9 @@ SOUND = [
 ]
 
 
-@pytest.mark.parametrize(("formula", "family"), SOUND, ids=str)
-def test_sound_fits_pass(formula, family):
+@pytest.mark.parametrize("case", long_except(SOUND[2:9:3], SOUND), ids=str)
+def test_sound_fits_pass(case):
+    formula, family = case
     fits = [model(formula, simulated(seed), family).map() for seed in range(1, 6)]
     fits.append(model(formula, simulated(6), family).sample(seed=0))
 

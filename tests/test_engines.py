@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from helpers import assert_same_distribution, flat, program_density
+from helpers import assert_same_distribution, flat, long_except, program_density
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
@@ -44,7 +44,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("case", MODELS)
+@pytest.mark.parametrize("case", long_except(["by", "tensor", "slopes", "given"], MODELS))
 def test_the_engine_targets_the_programs_density(mixed, case):
     formula, options = MODELS[case]
     model, rng = bf.Model(formula, mixed, **options), np.random.default_rng(0)

@@ -4,7 +4,14 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import assert_matches_quadrature, assert_same_distribution, flat, integrate, quadrature
+from helpers import (
+    assert_matches_quadrature,
+    assert_same_distribution,
+    flat,
+    integrate,
+    long_except,
+    quadrature,
+)
 from scipy import special
 
 import bayesfound as bf
@@ -16,7 +23,7 @@ def wiggly(frequency, rows, seed):
     return pd.DataFrame({"x": x, "y": np.sin(frequency * x) + rng.normal(0, 0.3, rows)})
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", long_except([0, 1], range(8)))
 @pytest.mark.parametrize(("frequency", "rows"), [(40, 60), (80, 100), (40, 45)])
 def test_a_wiggly_truth_has_two_modes(frequency, rows, seed):
     data = wiggly(frequency, rows, seed)

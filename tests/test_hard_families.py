@@ -3,7 +3,7 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from helpers import assert_matches_quadrature, assert_same_distribution, ess, integrate
+from helpers import assert_matches_quadrature, assert_same_distribution, ess, integrate, long_except
 from scipy import special, stats
 from test_whitened import assert_agrees_with_nuts
 
@@ -147,7 +147,7 @@ def test_posteriors_far_from_their_surrogate(case):
     assert_agrees_with_nuts(model, posterior, 10_000, target_accept_prob=0.97)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", long_except([0], range(4)))
 @pytest.mark.parametrize("family", ["poisson", "gamma", "student_t"])
 def test_a_wiggly_truth_is_found_by_other_families(family, seed):
     rng = np.random.default_rng(seed)

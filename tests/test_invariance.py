@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from helpers import long_except
 
 import bayesfound as bf
 from bayesfound import design
@@ -132,7 +133,7 @@ def test_the_default_prior_lets_trends_over_years_through(terms):
     assert (abs(default.estimate - flat.estimate) < 0.1 * flat.sd).all()
 
 
-@pytest.mark.parametrize("name", SAMPLED)
+@pytest.mark.parametrize("name", long_except(["groups"], SAMPLED))
 def test_the_posterior_is_unchanged(responses, name):
     table, unit, rng = responses, 1, np.random.default_rng(0)
     table, _, level = shifted(renamed(reordered(table, rng)[0], rng)[0], rng)

@@ -61,7 +61,9 @@ def assert_agrees_with_nuts(model, posterior, draws=6000, **options):
             )
 
 
-@pytest.mark.parametrize("case", MODELS)
+@pytest.mark.parametrize(
+    "case", long_except(["poisson", "student t", "sigma", "horseshoe"], MODELS)
+)
 def test_the_sweeps_target_the_programs_density(responses, case):
     model, rng, gaps = build(case, responses), np.random.default_rng(0), []
     spec = model.spec
@@ -185,7 +187,9 @@ def test_our_nuts_engine_runs_every_kind_of_site(responses, case):
     assert_same_distribution(*(fit.samples(True)["coef"][..., 1] for fit in (ours, nuts)))
 
 
-@pytest.mark.parametrize("case", ["poisson", "categorical", "sigma", "binomial"])
+@pytest.mark.parametrize(
+    "case", long_except(["poisson"], ["poisson", "categorical", "sigma", "binomial"])
+)
 def test_predictive_generates_for_new_rows_and_groups(responses, case):
     model = build(case, responses)
     posterior, new = model.sample(seed=0), responses.head(3).assign(g=[0, 77, 77])
