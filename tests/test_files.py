@@ -116,6 +116,7 @@ def test_padded_numbers_and_truth_values_are_numbers(tmp_path):
         ('y,x\n1,"1,234"\n2,"2,345"\n3,17\n', "1234 or 1.234", {"decimal": "."}, 1234),
         ("y,x\n1,03/01/1970\n2,04/02/1970\n4,05/03/1970\n", "day first", {"dayfirst": True}, 2),
         ("y,x\n1,03/01/1970\n2,04/02/1970\n4,05/03/1970\n", "day first", {"dayfirst": False}, 59),
+        ("y,x\n1,3.1.70\n2,4.2.70\n4,5.3.70\n", "version number", {"dayfirst": True}, 2),
     ],
 )
 def test_an_ambiguous_file_needs_an_option(tmp_path, content, message, option, first):

@@ -130,6 +130,7 @@ CELLS = {
     "nothing, then numbers": late([""], ["1", "2", "4"]),
     "nothing, then labels": late(["NA"], ["left", "right"]),
     "dates that only the end settles": late(["01/02/2024", "03/02/2024"], ["25/02/2024"]),
+    "versions, until the end shows dates": late(["3.9.10", "3.10.11"], ["25.2.24"]),
     "a decimal comma that comes late": late(["1.234", "2.345"], ['"1.234,5"']),
     "NA among codes": late(["NA"], ["EU", "US"]),
     "padded cells": late(["1", "2"], [" 3", " 5.5 "]),
@@ -160,6 +161,7 @@ def test_a_column_is_read_as_the_whole_file_would_have_it(tmp_path, name):
         (late(["1", "2"], ["3,4"]), "Line 1902 .* more cells"),
         (late(["1", "2"], ["inf"]), "infinite in line"),
         (late(["01/02/2024"], ["03/02/2024"]), "day first or month first"),
+        (late(["3.9.10", "3.10.11"], ["3.13.12"]), "a date or a version number"),
         ([*late(["1", "2"], ["3"]), '"4', "5"], "'\"4' in line 2002"),
     ],
 )

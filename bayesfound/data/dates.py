@@ -21,6 +21,7 @@ _NAMED_MONTH = (
 DATE = f"{_YEAR_FIRST}|{YEAR_LAST}|{_NAMED_MONTH}"
 _SEASON, _DILUTION = r"\d{4}[-/]\d\d", r"1:[1-9]\d*"
 LOOKALIKE = f"{_SEASON}|{_DILUTION}"
+_VERSION = r"([1-9]|1[0-2])\.[1-9]?\d\.[1-9]\d"
 # Two-digit years are read as 1970 to 2039.
 _UNSURE_CENTURY = rf"(\d{{1,2}}[-/.]\d{{1,2}}[-/.]|.*{_MONTH}[- ]?(\d{{1,2}},? )?)[456]\d{_TIME}"
 _BEFORE_ZONE = r"^[^:]*(:[\d:.,]*\s*([AaPp][Mm])?\s*)?"
@@ -49,6 +50,11 @@ def read_dates(
         raise BayesfoundError(
             f"Column {name!r} holds the date {spelled[unsure].iloc[0]!r}, whose century is "
             "unclear. Write years with four digits."
+        )
+    if dayfirst is None and not trained and spelled.str.fullmatch(_VERSION).all():
+        raise BayesfoundError(
+            f"Column {name!r} holds {spelled[0]!r}, which could be a date or a version number. "
+            f"Write C({name}) for a factor, or write dates as 2024-03-31."
         )
     if (year_last := spelled.str.fullmatch(YEAR_LAST)).any():
         parts = spelled[year_last].str.extract(r"^(\d+)([-/.])(\d+)[-/.](\d{4}|\d{2})(.*)$")
