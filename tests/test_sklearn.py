@@ -34,7 +34,7 @@ def test_flat_priors_give_scikit_learns_answers(responses):
 
     ours, theirs = (
         each.fit(x, responses["kind"]).predict_proba(x)
-        for each in (BayesClassifier(**options), LogisticRegression(C=np.inf, tol=1e-10))
+        for each in (BayesClassifier(**options), LogisticRegression(alpha=0, tol=1e-10))
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
