@@ -4,6 +4,7 @@ import re
 import shutil
 import tracemalloc
 
+import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
@@ -79,6 +80,18 @@ def test_a_bad_fit_lists_each_problem_with_a_remedy(show):
     assert all("Remedy:" in problem for problem in problems)
     for words in ("effective draws", "basis of s(x) is too small", "negative_binomial"):
         assert any(words in problem for problem in problems)
+
+
+def test_sensitivity_is_arvizs(mixed):
+    fit = bf.Model("y ~ x", mixed, priors={"x": dist.Normal(0, 0.1)}).sample(seed=0)
+
+    table = fit.diagnostics().sensitivity(["x", "sigma"])
+
+    for part in ("prior", "likelihood"):
+        theirs = az.psense(fit.to_arviz(), group=part)
+        expected = [theirs["coef"].values[1], theirs["sigma"].item()]
+        np.testing.assert_allclose(table[part], expected, rtol=0.01)
+    assert table.loc["x", "reading"] == "possible conflict"
 
 
 @pytest.mark.slow

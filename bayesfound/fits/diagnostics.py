@@ -14,6 +14,7 @@ from bayesfound.fits.psis import FEWEST_DRAWS, LeftOut
 _SENSITIVE = 0.05  # ArviZ's threshold.
 _SWAYED = 0.15
 _POWERS = 0.99, 1.01
+_TAIL = 0.05  # The quantile whose effective sample size sets how many weights are smoothed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,10 @@ class Diagnostics:
             if not np.ptp(density) > 1e-9:
                 table[part] = 0.0
                 continue
-            logs = (array_stats.power_scale_lw(density.ravel(), power) for power in _POWERS)
-            lower, upper = (np.exp(own)[None] for own in logs)
+            lower, upper = (
+                np.exp(array_stats.power_scale_lw(density.ravel(), power, prob=_TAIL)[0])[None]
+                for power in _POWERS
+            )
             table[part] = [
                 float(array_stats.power_scale_sense(series.reshape(1, -1), lower, upper, *_POWERS))
                 for series in map(self.series.__getitem__, names)
