@@ -55,3 +55,10 @@ def test_the_rank_test_sees_bias_and_wrong_widths():
     ranks = pd.DataFrame({"right": even, "biased": even**2, "wide": 0.2 + 0.6 * even})
 
     assert (departures(ranks, PROB) > 1).to_dict() == {"right": False, "biased": True, "wide": True}
+
+
+@pytest.mark.parametrize("replicates", [40, 200])
+def test_the_rank_test_raises_false_alarms_at_its_stated_rate(replicates):
+    ranks = pd.DataFrame(np.random.default_rng(1).random((replicates, 2000)))
+
+    assert 0.003 < (departures(ranks, 0.99) > 1).mean() < 0.02

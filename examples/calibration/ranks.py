@@ -1,4 +1,4 @@
-"""Simulation-based calibration (Talts and others 2018), judged by ArviZ's rank test.
+"""Simulation-based calibration (Talts and others 2018), judged by the ranks' ECDF.
 
 Draw parameters from the prior and a response given them, and then sample the posterior. If the
 sampler is right, the rank of each true value among its draws is uniform.
@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from arviz_stats.ecdf_utils import compute_ecdf, ecdf_pit
 from cases import placeholder, predictors
+from scipy import stats
 
 import bayesfound as bf
 
@@ -43,7 +43,7 @@ def departures(ranks, prob):
     points, lower, upper = _band(len(ranks), prob)
 
     def departure(values):
-        gap = compute_ecdf(values.to_numpy(), points) - points
+        gap = stats.ecdf(values).cdf.evaluate(points) - points
         return (gap / np.where(gap > 0, upper - points, lower - points)).max()
 
     return ranks.apply(departure)
@@ -51,7 +51,17 @@ def departures(ranks, prob):
 
 @cache
 def _band(count, prob):
-    points, _, lower, upper = ecdf_pit(np.zeros(count), prob, n_simulations=round(10 / (1 - prob)))
+    """Return points, and bounds that a uniform ECDF stays within at all of them with `prob`.
+
+    The bounds are binomial quantiles, at a level found by simulation (Säilynoja and others 2022).
+    """
+    places, rng = np.arange(count - 1), np.random.default_rng(0)
+    points, counts = (places + 1) / count, np.arange(count + 1)[:, None]
+    below = stats.binom(count, points)
+    tails = np.minimum(below.cdf(counts), below.sf(counts - 1))
+    cells = rng.multinomial(count, np.full(count, 1 / count), round(10 / (1 - prob)))
+    level = np.quantile(tails[cells.cumsum(axis=1)[:, :-1], places].min(axis=1), 1 - prob)
+    lower, upper = below.ppf(level) / count, below.isf(level) / count
     # Where the band meets 0 or 1, nothing can leave it.
     lower = np.where((lower > 0) & (lower < 1), lower, -np.inf)
     return points, lower, np.where((upper > 0) & (upper < 1), upper, np.inf)
