@@ -14,6 +14,7 @@ from pathlib import Path
 
 # By module. They are imported late, since each measurement's new process imports this file.
 SECTIONS = {
+    "first_calls": ["ten_models"],
     "posteriors": ["gaussian", "families", "own_program"],
     "modes": ["reml", "groups", "least_squares"],
     "learners": ["neighbours", "lasso", "machine", "local"],
