@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesfound import limits
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import Column
-from bayesfound.data.formula import parse_formula
+from bayesfound.api.model import Model
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, listing, require_choice
 from bayesfound.data.text import FEW_LEVELS
-from bayesfound.design import INTERCEPT
-from bayesfound.errors import BayesfoundError, listing, require_choice
 from bayesfound.families import get_family
-from bayesfound.model import Model
+from bayesfound.formula.expressions import Column
+from bayesfound.formula.parser import parse_formula
+from bayesfound.model.design import INTERCEPT
 from bayesfound.terms import TERM_CALLS
 
 try:

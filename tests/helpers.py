@@ -2,17 +2,19 @@
 
 from itertools import product
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
 from numpyro import handlers
+from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bayesfound as bf
-from bayesfound.inference.axes import Axes
-from bayesfound.sites import site_values
+from bayesfound.inference.unconstrained import Axes
+from bayesfound.model.sites import site_values
 
 
 def flat(formula, data, **options):
@@ -151,3 +153,21 @@ def assert_same_fit(fit, expected, table):
     summaries = (each.summary()[columns] for each in (fit, expected))
     pd.testing.assert_frame_equal(*summaries, rtol=1e-8, atol=1e-8)
     pd.testing.assert_frame_equal(fit.predict(rows), expected.predict(rows), rtol=1e-8, atol=1e-8)
+
+
+def assert_agrees_with_nuts(model, posterior, draws=6000, **options):
+    ours = posterior.samples(group_by_chain=True)
+    with jax.enable_x64(True):
+        kernel = NUTS(model.program, **{"target_accept_prob": 0.9} | options)
+        mcmc = MCMC(kernel, num_warmup=600, num_samples=draws, progress_bar=False)
+        mcmc.run(jax.random.key(0))
+        theirs = jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+    assert theirs.keys() == ours.keys()
+    for name in ours:
+        a, b = (v[name].reshape(*v[name].shape[:2], -1) for v in (ours, theirs))
+        is_scale = a.min() > 0
+        for j in range(min(a.shape[-1], 8) if np.ptp(a) else 0):
+            assert_same_distribution(
+                *(np.log(v[..., j]) if is_scale else v[..., j] for v in (a, b))
+            )

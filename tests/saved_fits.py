@@ -16,7 +16,7 @@ from scipy import special
 
 import bayesfound as bf
 from bayesfound.data.table import Withheld
-from bayesfound.storage.netcdf import FORMAT
+from bayesfound.io.netcdf import FORMAT
 
 FOLDER = Path(__file__).parent / "saved"
 

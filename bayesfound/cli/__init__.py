@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax
 
-import bayesfound as bf
+from bayesfound.base.errors import BayesfoundError, BayesfoundWarning
 from bayesfound.cli import commands, streams
 from bayesfound.cli.arguments import build_parser
 
@@ -35,7 +35,7 @@ def _status(arguments: Sequence[str]) -> int:
     try:
         with redirect_stdout(streams.Output(sys.stdout)):
             _run(arguments)
-    except bf.BayesfoundError as error:
+    except BayesfoundError as error:
         streams.tell("error", str(error))
         return 2
     except streams.ReaderLeft:
@@ -49,11 +49,11 @@ def _run(arguments: Sequence[str]) -> None:
     options = build_parser().parse_args(arguments)
 
     def notes() -> list[str]:
-        own = (str(w.message) for w in caught if issubclass(w.category, bf.BayesfoundWarning))
+        own = (str(w.message) for w in caught if issubclass(w.category, BayesfoundWarning))
         return list(dict.fromkeys(own))
 
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", bf.BayesfoundWarning)
+        warnings.simplefilter("always", BayesfoundWarning)
         printed = getattr(commands, options.command)(options, notes)
     sys.stdout.write(printed)
     # On a terminal, a fit's print-out has just shown its own.

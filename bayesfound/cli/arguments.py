@@ -3,8 +3,8 @@
 import argparse
 from typing import NoReturn
 
-import bayesfound as bf
 from bayesfound.families import FAMILIES
+from bayesfound.version import __version__
 
 _DATA = "a CSV or other text file, or a Parquet, Feather, xlsx, Stata, SPSS or SAS file"
 
@@ -16,7 +16,7 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="bayesfound", description="Bayesian regression and smoothing.")
-    parser.add_argument("--version", action="version", version=f"bayesfound {bf.__version__}")
+    parser.add_argument("--version", action="version", version=f"bayesfound {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     fit = commands.add_parser(

@@ -11,20 +11,24 @@ from typing import Any
 
 import pandas as pd
 
-import bayesfound as bf
+from bayesfound.api import deferred
+from bayesfound.api.model import Model
+from bayesfound.base.errors import BayesfoundError, counted, warn
 from bayesfound.cli.spreadsheet import as_csv
 from bayesfound.data.atomic import destination, replacing
 from bayesfound.data.conversion import learn_conversion
 from bayesfound.data.delimited import Delimited
-from bayesfound.data.expressions import columns_in
 from bayesfound.data.file_parts import open_parts
-from bayesfound.data.files import reading
-from bayesfound.data.formula import parse_formula
+from bayesfound.data.files import File, reading
 from bayesfound.data.sources import Source, open_source
 from bayesfound.data.table import Table
-from bayesfound.errors import counted, warn
-from bayesfound.predictive.forecaster import Forecaster
-from bayesfound.predictive.losses import NAMED
+from bayesfound.families.quantile import Quantile
+from bayesfound.formula.expressions import columns_in
+from bayesfound.formula.parser import parse_formula
+from bayesfound.results.fits.map_fit import MapFit
+from bayesfound.results.fits.posterior import Posterior
+from bayesfound.results.prediction.forecaster import Forecaster
+from bayesfound.results.prediction.losses import NAMED
 from bayesfound.terms import TERM_CALLS
 
 Notes = Callable[[], list[str]]
@@ -32,7 +36,7 @@ Notes = Callable[[], list[str]]
 
 def fit(options: argparse.Namespace, notes: Notes) -> str:
     if options.no_data and not options.save:
-        raise bf.BayesfoundError("--no-data says how to save the fit. Add --save OUT.nc.")
+        raise BayesfoundError("--no-data says how to save the fit. Add --save OUT.nc.")
     _check_outputs([options.save, options.report], [options.data])
     result = _fitted(_model(options.formula, _file(options), options), options)
     if options.save:
@@ -41,7 +45,7 @@ def fit(options: argparse.Namespace, notes: Notes) -> str:
         result.report(options.report)
     if not options.json:
         return f"{result}\n"
-    run = {"engine": result.engine, "seed": result.seed} if isinstance(result, bf.Posterior) else {}
+    run = {"engine": result.engine, "seed": result.seed} if isinstance(result, Posterior) else {}
     return _as_json(
         formula="; ".join(options.formula),
         rows=len(result.rows),
@@ -56,8 +60,8 @@ def fit(options: argparse.Namespace, notes: Notes) -> str:
 def predict(options: argparse.Namespace, notes: Notes) -> str:
     _check_outputs([options.out], [options.fit, options.data, *filter(None, [options.loss])])
     if options.out and Path(options.out).suffix.lower() in (".xlsx", ".xls", ".parquet"):
-        raise bf.BayesfoundError(f"predict writes CSV, which {options.out} is not. Name it .csv.")
-    saved, kept = bf.load(options.fit), list(dict.fromkeys(options.keep))
+        raise BayesfoundError(f"predict writes CSV, which {options.out} is not. Name it .csv.")
+    saved, kept = deferred.load(options.fit), list(dict.fromkeys(options.keep))
     loss = _loss(options.loss)
 
     def lines() -> Iterator[str]:
@@ -70,7 +74,7 @@ def predict(options: argparse.Namespace, notes: Notes) -> str:
                 decisions = saved.decide(rows, loss=loss, groups=options.groups)
                 table = pd.concat([table, decisions], axis=1)
             if clashes := [name for name in kept if name in table.columns]:
-                raise bf.BayesfoundError(
+                raise BayesfoundError(
                     f"The output has its own column {clashes[0]!r}. Rename yours."
                 )
             gaps += int(table.iloc[:, 0].isna().sum())
@@ -126,7 +130,7 @@ def _blocks(
 def compare(options: argparse.Namespace, notes: Notes) -> str:
     formulas = list(dict.fromkeys(options.formula))
     if len(formulas) < 2:
-        raise bf.BayesfoundError("Give two or more different formulas, each in its own quotes.")
+        raise BayesfoundError("Give two or more different formulas, each in its own quotes.")
     parsed = [parse_formula(text, TERM_CALLS) for text in formulas]
     named = [name for formula in parsed for name in formula.named_columns]
     extra = options.trials, options.freq_weights, options.var_weights, options.group
@@ -149,7 +153,7 @@ def compare(options: argparse.Namespace, notes: Notes) -> str:
     group = None
     if options.group:
         group = source.table([options.group], [options.group]).columns[options.group]
-    table = bf.compare(fits, group)
+    table = deferred.compare(fits, group)
     if options.json:
         rows = {text: _finite(row) for text, row in table.iterrows()}
         return _as_json(comparison=rows, warnings=notes())
@@ -161,25 +165,23 @@ def _check_outputs(outputs: Collection[str | None], inputs: Collection[str]) -> 
     taken = {Path(path).expanduser().resolve() for path in inputs}
     for path in (path for path in outputs if path is not None):
         if (target := destination(path)) in taken:
-            raise bf.BayesfoundError(f"{path} is also an input or another output. Use a new name.")
+            raise BayesfoundError(f"{path} is also an input or another output. Use a new name.")
         taken.add(target)
 
 
-def _file(options: argparse.Namespace) -> bf.File:
+def _file(options: argparse.Namespace) -> File:
     dayfirst = None if options.dates is None else options.dates == "day-first"
     stream = getattr(options, "stream", None)
-    return bf.File(options.data, options.decimal, dayfirst, options.sheet, stream)
+    return File(options.data, options.decimal, dayfirst, options.sheet, stream)
 
 
-def _model(
-    formula: str | list[str], data: bf.File | Source, options: argparse.Namespace
-) -> bf.Model:
+def _model(formula: str | list[str], data: File | Source, options: argparse.Namespace) -> Model:
     if options.quantile is not None and options.family not in ("gaussian", "quantile"):
-        raise bf.BayesfoundError("Give either --quantile or --family.")
-    return bf.Model(
+        raise BayesfoundError("Give either --quantile or --family.")
+    return Model(
         formula,
         data,
-        family=options.family if options.quantile is None else bf.Quantile(options.quantile),
+        family=options.family if options.quantile is None else Quantile(options.quantile),
         link=options.link,
         trials=options.trials,
         event=options.event,
@@ -189,7 +191,7 @@ def _model(
     )
 
 
-def _fitted(model: bf.Model, options: argparse.Namespace) -> bf.MapFit | bf.Posterior:
+def _fitted(model: Model, options: argparse.Namespace) -> MapFit | Posterior:
     return model.map() if options.map else model.sample(options.draws, seed=options.seed)
 
 

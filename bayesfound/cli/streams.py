@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
-from bayesfound.errors import BayesfoundError
+from bayesfound.base.errors import BayesfoundError
 
 
 class ReaderLeft(Exception):

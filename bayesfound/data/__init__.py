@@ -1,1 +1,1 @@
-"""Tables, files and formulas."""
+"""Tables and files."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bayesfound.errors import BayesfoundError
+from bayesfound.base.errors import BayesfoundError
 
 
 def destination(path: str | os.PathLike[str]) -> Path:

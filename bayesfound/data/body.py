@@ -8,10 +8,10 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, listing, warn
 from bayesfound.data.labels import NOT_A_NUMBER
 from bayesfound.data.totals import Audit, summary_words
-from bayesfound.errors import BayesfoundError, listing, warn
 
 type Blocks = Iterator[pd.DataFrame]
 

@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types as dtypes
 
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.arrow import as_series
 from bayesfound.data.dates import read_times
 from bayesfound.data.labels import read_labels
 from bayesfound.data.table import EXACT, ColumnType, Kind, Values, level_text, name_rows
 from bayesfound.data.text import Spelling, read_text
-from bayesfound.errors import BayesfoundError
 
 _NUMERIC = Real, Decimal, np.bool_
 _NUMBERS: dict[str, Kind] = {"boolean": "boolean", "integer": "integer", "integer-na": "integer"}

@@ -12,14 +12,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bayesfound import limits
+from bayesfound.base import limits
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.arrow import stacked
 from bayesfound.data.dates import common_zone
 from bayesfound.data.partitions import Partitions
 from bayesfound.data.sources import Source
 from bayesfound.data.table import ColumnType, Kind, Table, Values
 from bayesfound.data.text import needs_company
-from bayesfound.errors import BayesfoundError
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from bayesfound.base.runtime import as_worker
 from bayesfound.data.partitions import Partitions, merged, named_source
 from bayesfound.data.sources import Source
-from bayesfound.numerics.runtime import as_worker
 
 _FAN_IN = 8
 

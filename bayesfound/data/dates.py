@@ -6,9 +6,9 @@ from datetime import tzinfo
 import numpy as np
 import pandas as pd
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.table import SEVERAL_ZONES, ColumnType, name_rows
-from bayesfound.errors import BayesfoundError
 
 CLOCK = r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AaPp])\.?[Mm]\.?)?"
 _TIME = r"([T ,]+\d{1,2}:\d{2}.*)?"

@@ -22,9 +22,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.data.quotes import mended, split
 from bayesfound.data.sheets import HEADER_SEARCH_ROWS, header_names, header_score
-from bayesfound.errors import BayesfoundError, listing
 
 _SEPARATORS = "\t,;| "  # The first stands for none, in a file of one column.
 _BLOCK_CHARACTERS = 2**22

@@ -10,6 +10,8 @@ from typing import NoReturn
 
 import pyarrow as pa
 
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.runtime import in_parallel, progress_bar
 from bayesfound.data.arrow import saved_factors
 from bayesfound.data.delimited import COMPRESSED, Delimited
 from bayesfound.data.files import File, reading
@@ -17,8 +19,6 @@ from bayesfound.data.parquet import Parquet, tables
 from bayesfound.data.partitions import Partitions, merged, named_source
 from bayesfound.data.sheets import header_names
 from bayesfound.data.sources import Source
-from bayesfound.errors import BayesfoundError
-from bayesfound.numerics.runtime import in_parallel, progress_bar
 
 LARGE_TEXT = 2**26  # Bytes.
 _COMPRESSION = 4  # About how many times smaller compressed text is.

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.arrow import as_frame
 from bayesfound.data.body import SAMPLE_ROWS, data_rows
 from bayesfound.data.delimited import COMPRESSED, Delimited
@@ -17,7 +18,6 @@ from bayesfound.data.parquet import Parquet
 from bayesfound.data.sheets import read_workbook
 from bayesfound.data.table import level_text
 from bayesfound.data.text import Spelling, decimal_marks
-from bayesfound.errors import BayesfoundError
 
 type ValueLabels = Mapping[str, Mapping[Any, str]]
 

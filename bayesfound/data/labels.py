@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesfound.errors import BayesfoundError
+from bayesfound.base.errors import BayesfoundError
 
 NOT_A_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "n.a."}
 NOT_A_NUMBER |= {".", "..", "-", "--", "–", "—", "?"}

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.data.arrow import as_frame, stacked
-from bayesfound.errors import BayesfoundError, listing
 
 _NOT_DATA = re.compile(r"(^|/)[._][^=/]*(/|$)|\.(md|txt|json|crc)$")
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"

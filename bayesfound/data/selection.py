@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, counted
 from bayesfound.data.table import NAMED_ROWS, Table, name_rows
-from bayesfound.errors import BayesfoundError, counted
 
 NO_ROWS = "The data has no rows. Pass a table with at least one."
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.data.body import data_rows
-from bayesfound.errors import BayesfoundError, listing
 
 HEADER_SEARCH_ROWS = 100
 

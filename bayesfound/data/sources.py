@@ -13,14 +13,14 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types as dtypes
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, listing, suggestion
 from bayesfound.data.arrow import as_series
 from bayesfound.data.columns import read_column
 from bayesfound.data.files import File, ValueLabels, read_file
 from bayesfound.data.sheets import header_names
 from bayesfound.data.table import EXACT, ColumnType, Table, level_text
 from bayesfound.data.text import Spelling
-from bayesfound.errors import BayesfoundError, listing, suggestion
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesfound import limits
-from bayesfound.arrays import Array
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.runtime import added
 from bayesfound.data.conversion import Conversion, learn_conversion
 from bayesfound.data.dask_parts import DaskParts
 from bayesfound.data.file_parts import open_parts
@@ -20,8 +22,6 @@ from bayesfound.data.partitions import Partitions
 from bayesfound.data.selection import NO_ROWS, Omissions, usable_rows
 from bayesfound.data.sources import Source, is_dask
 from bayesfound.data.table import BLOCK_ROWS, Table, joined, sampled
-from bayesfound.errors import BayesfoundError
-from bayesfound.numerics.runtime import added
 
 SAMPLED_ROWS = 100_000
 _HEAD_ROWS = 4096

@@ -8,10 +8,10 @@ from typing import Literal, NoReturn
 import numpy as np
 import pandas as pd
 
-from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError, listing
-from bayesfound.numerics.runtime import added, in_parallel, slices
-from bayesfound.storable import storable
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, listing
+from bayesfound.base.records import storable
+from bayesfound.base.runtime import added, in_parallel, slices
 
 type Kind = Literal["number", "integer", "boolean", "date", "label"]
 type Values = Array | pd.Categorical

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.dates import (
     CLOCK,
     DATE,
@@ -17,7 +18,6 @@ from bayesfound.data.dates import (
 )
 from bayesfound.data.labels import NOT_A_NUMBER, read_labels, refuse_near_duplicates
 from bayesfound.data.table import EXACT, ColumnType, Kind, Values, level_text, name_rows
-from bayesfound.errors import BayesfoundError
 
 _GROUPING = "[ '’\u00a0\u202f]"
 _EXPONENT = r"([eE][+-]?\d+)?"

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.text import numbers_among
-from bayesfound.errors import BayesfoundError
 
 _TOTAL = r"(sub-?)?total(s|e|es)?|totaal|(gesamt|zwischen)?summe|(ins)?gesamt"
 _BEFORE, _AFTER = r"(\S+ ){0,3}", r"([ :(,-]+[^ :(,-]+){0,4}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from bayesfound.errors import BayesfoundError, listing, suggestion
+from bayesfound.base.errors import BayesfoundError, listing, suggestion
 from bayesfound.families.base import Family
 from bayesfound.families.bernoulli import Bernoulli
 from bayesfound.families.beta import Beta

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.errors import BayesfoundError, listing
+from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.families.links import LINKS
-from bayesfound.priors import Prior
+from bayesfound.priors.scalar import Prior
 
 Values = Mapping[str, AnyArray]
 

@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
-from bayesfound.storable import storable
 
 
 @storable

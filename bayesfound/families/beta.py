@@ -10,11 +10,11 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln, polygamma
 from scipy import special
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Parameter, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
-from bayesfound.priors import default_prior
-from bayesfound.storable import storable
+from bayesfound.priors.scalar import default_prior
 
 
 class _Beta(dist.Beta):

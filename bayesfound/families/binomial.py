@@ -7,10 +7,10 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import special
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Values, are_counts
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
-from bayesfound.storable import storable
 
 
 @storable

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesfound.arrays import AnyArray, Array, namespace
+from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Means, Values
-from bayesfound.storable import storable
 
 
 class _Classes(dist.CategoricalLogits):

@@ -6,10 +6,10 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import special
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Parameter, Values
-from bayesfound.priors import default_prior
-from bayesfound.storable import storable
+from bayesfound.priors.scalar import default_prior
 
 
 @storable

@@ -7,9 +7,9 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import special
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Parameter, Values
-from bayesfound.storable import storable
 
 
 @storable

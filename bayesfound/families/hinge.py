@@ -9,10 +9,10 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Corners, Family, Means, Values
 from bayesfound.families.bernoulli import Bernoulli
-from bayesfound.storable import storable
 
 _ROUNDING = 0.35  # The width of the smoothed corner.
 

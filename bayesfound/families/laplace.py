@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from bayesfound.base.records import storable
 from bayesfound.families.quantile import Quantile
-from bayesfound.storable import storable
 
 
 @storable

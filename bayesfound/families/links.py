@@ -9,7 +9,7 @@ import jax.scipy.special as jax_special
 import numpy as np
 from scipy import special
 
-from bayesfound.arrays import AnyArray, namespace
+from bayesfound.base.arrays import AnyArray, namespace
 
 Function = Callable[[AnyArray], AnyArray]
 

@@ -11,11 +11,11 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from scipy import special
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Parameter, Values, are_counts
 from bayesfound.families.poisson import COUNTS, draw_counts
-from bayesfound.priors import default_prior
-from bayesfound.storable import storable
+from bayesfound.priors.scalar import default_prior
 
 _SHIFT = 8
 

@@ -9,9 +9,9 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from scipy import special
 
-from bayesfound.arrays import AnyArray, Array
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.records import storable
 from bayesfound.families.base import Family, Values, are_counts
-from bayesfound.storable import storable
 
 COUNTS = (
     "whole numbers of at least 0. For a rate, model the count with an offset, as in "

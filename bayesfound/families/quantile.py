@@ -10,10 +10,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import betaln
 
-from bayesfound.arrays import AnyArray, Array
-from bayesfound.errors import BayesfoundError
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.records import storable
 from bayesfound.families.base import Corners, Family, Parameter, Values
-from bayesfound.storable import storable
 
 # The width of the smoothed corner, as a share of the scale of the density's steeper side.
 _ROUNDING = 0.35

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesfound.arrays import Array
-from bayesfound.errors import BayesfoundError
-from bayesfound.spec import Spec
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.model.latent_model import Spec
 
 CHOOSING_FOLDS = 5
 HELD_OUT_FOLDS = 10

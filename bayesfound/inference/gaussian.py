@@ -6,15 +6,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesfound.arrays import Array
-from bayesfound.inference.axes import Axes
-from bayesfound.inference.passes import Passes
-from bayesfound.inference.squares import anchored, squares_about
-from bayesfound.inference.target import Target
-from bayesfound.numerics.bordered import Bordered
-from bayesfound.numerics.marginal import Conditional, Quadratic
-from bayesfound.numerics.triangular import invert, triangular_factor, with_fixed_signs
-from bayesfound.spec import Spec
+from bayesfound.base.arrays import Array
+from bayesfound.inference.conditional import Conditional, Quadratic
+from bayesfound.inference.marginal import Target
+from bayesfound.inference.rows.passes import Passes
+from bayesfound.inference.rows.squares import anchored, squares_about
+from bayesfound.inference.unconstrained import Axes
+from bayesfound.linalg.arrowhead import Bordered
+from bayesfound.linalg.triangular import invert, triangular_factor, with_fixed_signs
+from bayesfound.model.latent_model import Spec
 
 # So that all of a model's fits share one pass.
 _KNOWN: WeakKeyDictionary[Spec, Quadratic] = WeakKeyDictionary()

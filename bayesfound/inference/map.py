@@ -4,28 +4,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import Column
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, warn
+from bayesfound.base.records import storable
 from bayesfound.data.table import ColumnType
-from bayesfound.errors import BayesfoundError, warn
-from bayesfound.inference.axes import Axes, unconstrained
-from bayesfound.inference.kinked import KinkedMode, kinked_held_out
-from bayesfound.inference.laplace import Laplace
-from bayesfound.inference.machine import is_machine, machine_held_out, machine_mode
-from bayesfound.inference.network import Networks
-from bayesfound.inference.newton import near_zero
-from bayesfound.inference.propriety import (
+from bayesfound.formula.expressions import Column
+from bayesfound.inference.laplace.method import Laplace
+from bayesfound.inference.laplace.propriety import (
     require_finite_scales,
     require_no_separation,
     require_repeated_groups,
 )
-from bayesfound.inference.smooth_mode import smooth_mode
-from bayesfound.inference.stand_ins import other_priors
-from bayesfound.inference.target import Local
-from bayesfound.inference.whitened import is_wide
-from bayesfound.reshaping import held
-from bayesfound.spec import Spec
-from bayesfound.storable import storable
+from bayesfound.inference.laplace.smooth_mode import smooth_mode
+from bayesfound.inference.marginal import Local, is_wide
+from bayesfound.inference.nonlinear.network import Networks
+from bayesfound.inference.nonsmooth.mode import KinkedMode, kinked_held_out
+from bayesfound.inference.nonsmooth.support_vectors import (
+    is_machine,
+    machine_held_out,
+    machine_mode,
+)
+from bayesfound.inference.normal_approximation import other_priors
+from bayesfound.inference.optimise import near_zero
+from bayesfound.inference.unconstrained import Axes, unconstrained
+from bayesfound.model.latent_model import Spec
+from bayesfound.model.linearisation import held
 
 _FAR = 5.0
 _CLOSE_RIVAL = 3.0  # In log density: a twentieth.

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.runtime import progress_bar
 from bayesfound.data.table import Table, hashed
-from bayesfound.errors import BayesfoundError
-from bayesfound.inference.axes import Axes
-from bayesfound.inference.newton import is_same_maximum, maximise
-from bayesfound.inference.target import Local, Target
-from bayesfound.numerics.runtime import progress_bar
-from bayesfound.priors import Prior
+from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.optimise import is_same_maximum, maximise
+from bayesfound.inference.unconstrained import Axes
+from bayesfound.priors.scalar import Prior
 
 Start = tuple[Array, Array | None]
 """A point, and a mask of the axes to hold there until the others have settled."""

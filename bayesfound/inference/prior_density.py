@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesfound.arrays import AnyArray, Array
-from bayesfound.numerics.runtime import padded, slices
-from bayesfound.priors import Prior, flat_positive
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.runtime import padded, slices
+from bayesfound.priors.scalar import Prior, flat_positive
 
 _FEW, _BATCH = 16, 1024
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesfound.agreement import GREATEST_SHIFT, RATIOS, Agreement
+from bayesfound.learners.agreement import GREATEST_SHIFT, RATIOS, Agreement
 from bayesfound.report.canvas import canvas, shortened
 
 _MOST_ROWS = 24

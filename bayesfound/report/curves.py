@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from bayesfound.arrays import Array
+from bayesfound.base.arrays import Array
 from bayesfound.report.canvas import GREY, draw_points, shortened
 
 _BINS = 25

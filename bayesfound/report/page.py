@@ -6,14 +6,14 @@ from pathlib import Path
 
 import jinja2
 
-from bayesfound.custom.fits import ProgramFit
+from bayesfound.base.errors import BayesfoundError, BayesfoundWarning
+from bayesfound.base.runtime import progress_bar, quietly
 from bayesfound.data.atomic import destination, replacing
-from bayesfound.errors import BayesfoundError, BayesfoundWarning
-from bayesfound.numerics.runtime import progress_bar, quietly
-from bayesfound.predictive.forecaster import Forecaster
+from bayesfound.programs.fits import ProgramFit
 from bayesfound.report.blocks import Section, Text
 from bayesfound.report.canvas import detached
 from bayesfound.report.sections import Contents
+from bayesfound.results.prediction.forecaster import Forecaster
 from bayesfound.version import __version__
 
 _TEMPLATES = jinja2.Environment(

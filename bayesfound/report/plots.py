@@ -8,17 +8,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesfound.arrays import Array
-from bayesfound.checks.residuals import measurements
-from bayesfound.custom.fits import ProgramFit
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, listing, require_choice
+from bayesfound.base.names import resolve
 from bayesfound.data.table import Table, Withheld, as_given
-from bayesfound.errors import BayesfoundError, listing, require_choice
-from bayesfound.fits.base import Fit
-from bayesfound.names import resolve
-from bayesfound.predictive.forecaster import Forecaster
+from bayesfound.programs.fits import ProgramFit
 from bayesfound.report.boundary import draw_boundary
 from bayesfound.report.canvas import canvas, draw_points
 from bayesfound.report.curves import draw_effect
+from bayesfound.results.checks.residuals import measurements
+from bayesfound.results.fits.base import Fit
+from bayesfound.results.prediction.forecaster import Forecaster
 from bayesfound.terms.groups import Grouping
 
 Panel = tuple[str, Callable[[Axes], None]]

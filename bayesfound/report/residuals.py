@@ -5,12 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from bayesfound.arrays import Array
-from bayesfound.checks.distribution import calibration
-from bayesfound.checks.findings import Checks
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.table import sampled
-from bayesfound.errors import BayesfoundError
 from bayesfound.report.canvas import GREY, canvas
+from bayesfound.results.checks.distribution import calibration
+from bayesfound.results.checks.findings import Checks
 
 _DOTS = 2000
 

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from bayesfound.arrays import Array
-from bayesfound.checks.residuals import spread_ties
-from bayesfound.fits.psis import LeftOut
+from bayesfound.base.arrays import Array
 from bayesfound.report.canvas import GREY, canvas, shortened
+from bayesfound.results.checks.residuals import spread_ties
+from bayesfound.results.fits.psis import LeftOut
 
 _STEPS = np.linspace(0, 1, 101)
 _BAND = special.ndtri(0.9995)  # Pointwise, so that a whole curve seldom leaves it by chance.

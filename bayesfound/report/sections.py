@@ -7,29 +7,29 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesfound.agreement import Agreement, map_vs_mcmc
-from bayesfound.checks.findings import Checks, Finding
-from bayesfound.checks.residuals import observations
-from bayesfound.custom.fits import ProgramFit
-from bayesfound.custom.mode_fit import ProgramMode
-from bayesfound.custom.posterior import ProgramPosterior
+from bayesfound.base.errors import BayesfoundError, counted
 from bayesfound.data.table import Withheld, sampled
-from bayesfound.errors import BayesfoundError, counted
-from bayesfound.fits import printing
-from bayesfound.fits.base import Fit
-from bayesfound.fits.diagnostics import Diagnostics
-from bayesfound.fits.map_fit import MapFit
-from bayesfound.fits.posterior import Posterior, PriorDraws
-from bayesfound.inference.draws import GREATEST_R_HAT, LEAST_ESS
-from bayesfound.learning.averaging import Average
-from bayesfound.learning.comparison import compare
-from bayesfound.numerics.summaries import error_of_total
-from bayesfound.predictive.forecaster import Forecaster
+from bayesfound.inference.samplers.draws import GREATEST_R_HAT, LEAST_ESS
+from bayesfound.inference.summaries import error_of_total
+from bayesfound.learners.agreement import Agreement, map_vs_mcmc
+from bayesfound.learners.averaging import Average
+from bayesfound.learners.comparison import compare
+from bayesfound.programs.fits import ProgramFit
+from bayesfound.programs.mode_fit import ProgramMode
+from bayesfound.programs.posterior import ProgramPosterior
 from bayesfound.report import sampling
 from bayesfound.report.agreement import plot_agreement, worst_rows
 from bayesfound.report.blocks import Picture, Rows, Text
 from bayesfound.report.plots import plot_fit, plot_sites
 from bayesfound.report.residuals import plot_checks
+from bayesfound.results.checks.findings import Checks, Finding
+from bayesfound.results.checks.residuals import observations
+from bayesfound.results.fits import printing
+from bayesfound.results.fits.base import Fit
+from bayesfound.results.fits.diagnostics import Diagnostics
+from bayesfound.results.fits.map_fit import MapFit
+from bayesfound.results.fits.posterior import Posterior, PriorDraws
+from bayesfound.results.prediction.forecaster import Forecaster
 
 Blocks = Iterator[Text | Picture | Rows]
 

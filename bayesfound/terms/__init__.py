@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bayesfound.data.expressions import Call
+from bayesfound.formula.expressions import Call
 from bayesfound.terms.base import Term, Training
 from bayesfound.terms.gp import learn_gp
 from bayesfound.terms.horseshoe import learn_horseshoe

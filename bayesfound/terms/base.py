@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpyro.distributions import Distribution
 
-from bayesfound.arrays import AnyArray, Array
-from bayesfound.data.expressions import Call, Expression, constant, freeze
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.errors import BayesfoundError, listing
+from bayesfound.base.names import without_spaces
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, listing
-from bayesfound.names import without_spaces
-from bayesfound.priors import Prior
+from bayesfound.formula.expressions import Call, Expression, constant, freeze
+from bayesfound.priors.scalar import Prior
 
 
 @dataclass(frozen=True, eq=False)

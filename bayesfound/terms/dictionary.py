@@ -7,13 +7,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import AnyArray, Array
-from bayesfound.data.expressions import Call, columns_in
+from bayesfound.base import limits
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.records import storable
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call, columns_in
 from bayesfound.terms.base import Block, Penalty, Training
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 

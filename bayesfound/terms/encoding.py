@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfound import limits
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import (
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, listing
+from bayesfound.base.records import storable
+from bayesfound.data.table import ColumnType, Table, as_given, level_text, whole
+from bayesfound.formula.expressions import (
     Call,
     Column,
     Expression,
@@ -18,10 +21,7 @@ from bayesfound.data.expressions import (
     evaluate,
     number_columns,
 )
-from bayesfound.data.functions import CONTRASTS
-from bayesfound.data.table import ColumnType, Table, as_given, level_text, whole
-from bayesfound.errors import BayesfoundError, listing
-from bayesfound.storable import storable
+from bayesfound.formula.functions import CONTRASTS
 from bayesfound.terms.base import Training
 
 _FEWEST_ROWS_OF_AN_IDENTIFIER = 50

@@ -11,14 +11,14 @@ from typing import Self
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.data.expressions import Call
+from bayesfound.base import limits
+from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.errors import require_integer
+from bayesfound.base.records import storable
 from bayesfound.data.table import Table
-from bayesfound.errors import require_integer
-from bayesfound.numerics.kernels import candidates, gaussian_kernel, kernel_times, pivoted_root
-from bayesfound.numerics.triangular import invert
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call
+from bayesfound.linalg.kernels import candidates, gaussian_kernel, kernel_times, pivoted_root
+from bayesfound.linalg.triangular import invert
 from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import Kernel, Space, with_widths
 

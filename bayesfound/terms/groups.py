@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfound import limits
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, columns_in
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, counted
+from bayesfound.base.records import storable
 from bayesfound.data.labels import joined_labels, refuse_near_misses
 from bayesfound.data.table import Table, hashed
-from bayesfound.errors import BayesfoundError, counted
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call, columns_in
 from bayesfound.terms.base import Training
 from bayesfound.terms.encoding import Levels, sorted_levels
 from bayesfound.terms.linear import Linear, learn_linear

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
-from bayesfound.arrays import AnyArray
-from bayesfound.data.expressions import Call
-from bayesfound.errors import BayesfoundError
-from bayesfound.priors import Prior, default_prior
-from bayesfound.storable import storable
+from bayesfound.base.arrays import AnyArray
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.records import storable
+from bayesfound.formula.expressions import Call
+from bayesfound.priors.scalar import Prior, default_prior
 from bayesfound.terms.base import Training, options
 from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 

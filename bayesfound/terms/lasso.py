@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpyro.distributions as dist
 
-from bayesfound.arrays import AnyArray
-from bayesfound.data.expressions import Call
-from bayesfound.priors import Prior, half_t
-from bayesfound.storable import storable
+from bayesfound.base.arrays import AnyArray
+from bayesfound.base.records import storable
+from bayesfound.formula.expressions import Call
+from bayesfound.priors.scalar import Prior, half_t
 from bayesfound.terms.base import Training, options
 from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 

@@ -9,13 +9,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import columns_in
-from bayesfound.data.formula import Product, full_rank_codings
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import counted
+from bayesfound.base.records import storable
 from bayesfound.data.table import Table
-from bayesfound.errors import counted
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import columns_in
+from bayesfound.formula.parser import Product, full_rank_codings
 from bayesfound.terms.base import Block, Crossing, Training
 from bayesfound.terms.encoding import Encoder, Encoding, is_categorical
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Expression, columns_in, distinct_values, numbers
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, counted, require_integer
+from bayesfound.base.records import storable
+from bayesfound.data.distinct import without_repeats
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, counted, require_integer
-from bayesfound.numerics.distinct import without_repeats
-from bayesfound.numerics.tails import Asinh, evening_scale
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call, Expression, columns_in, distinct_values, numbers
 from bayesfound.terms.base import Training
+from bayesfound.terms.tails import Asinh, evening_scale
 
 # As a share of the range. Closer knots would lose the slope between them to rounding.
 _LEAST_KNOT_GAP = 1e-9

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import AnyArray, Array, namespace
-from bayesfound.data.expressions import Call
-from bayesfound.errors import BayesfoundError, counted, require_integer
-from bayesfound.storable import storable
+from bayesfound.base import limits
+from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.errors import BayesfoundError, counted, require_integer
+from bayesfound.base.records import storable
+from bayesfound.formula.expressions import Call
 from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import Nonlinear, Space
 

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import AnyArray, Array
-from bayesfound.data.expressions import Call
+from bayesfound.base import limits
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.errors import BayesfoundError, counted, require_integer
+from bayesfound.base.records import storable
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, counted, require_integer
-from bayesfound.numerics.kernels import candidates, cluster_centres, gaussian_kernel, row_hashes
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call
+from bayesfound.linalg.kernels import candidates, cluster_centres, gaussian_kernel, row_hashes
 from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import Radial, Space, with_widths
 

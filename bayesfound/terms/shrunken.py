@@ -6,12 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, columns_in
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, counted
+from bayesfound.base.records import storable
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError, counted
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call, columns_in
 from bayesfound.terms.base import Block, Penalty, Sparsity, Training, check_lam, label_of, options
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 

@@ -6,15 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import Array
-from bayesfound.data.expressions import Call, Column, Expression, columns_in, constant, numbers
-from bayesfound.data.formula import GROUP, Product
-from bayesfound.data.functions import ELEMENTWISE, LEARNED
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.records import storable
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError
-from bayesfound.numerics.splines import SplineBasis, cardinal_basis, roughness_basis
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call, Column, Expression, columns_in, constant, numbers
+from bayesfound.formula.functions import ELEMENTWISE, LEARNED
+from bayesfound.formula.parser import GROUP, Product
+from bayesfound.linalg.splines import SplineBasis, cardinal_basis, roughness_basis
 from bayesfound.terms.base import (
     Block,
     Penalty,

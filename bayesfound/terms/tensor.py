@@ -14,13 +14,13 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from bayesfound import limits
-from bayesfound.arrays import AnyArray, Array
-from bayesfound.data.expressions import Call, Observed, columns_in
+from bayesfound.base import limits
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.base.records import storable
 from bayesfound.data.table import Table
-from bayesfound.errors import BayesfoundError
-from bayesfound.numerics.splines import SplineBasis, roughness_basis
-from bayesfound.storable import storable
+from bayesfound.formula.expressions import Call, Observed, columns_in
+from bayesfound.linalg.splines import SplineBasis, roughness_basis
 from bayesfound.terms.base import (
     Block,
     Penalty,

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 from cases import CURVE, Case
 
-from bayesfound.inference.surrogate import Surrogate
+from bayesfound.inference.samplers.surrogate import Surrogate
 
 _propose = Surrogate.propose
 
@@ -21,7 +21,7 @@ def _propose_unweighted(*arguments):
 FAULTS = {
     "no Jacobian for the log scales": (
         Case("collapsed", "gaussian"),
-        mock.patch("bayesfound.inference.axes.log_jacobian", lambda free, _: 0 * free),
+        mock.patch("bayesfound.inference.unconstrained.log_jacobian", lambda free, _: 0 * free),
     ),
     "proposals are not weighed": (
         Case("whitened", "bernoulli", f"{CURVE} + (1|h)", (60,), {"1|h": dist.HalfNormal(3)}),

@@ -1,0 +1,1 @@
+"""What users call first, and where plots are attached to results."""

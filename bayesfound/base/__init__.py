@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, threads and the names of saved records."""

@@ -1,0 +1,63 @@
+"""A first fit for a model with a formula for σ, which does not let σ collapse.
+
+The joint mode ignores what the mean's own flexibility takes out of the residuals. Where the mean
+can pass through some rows, σ runs to 0 there. Adding the slope of −½ log|information| for the
+mean, as REML does, stops that (Smyth 2002).
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bayesfound.base.arrays import Array
+from bayesfound.inference.conditional import Quadratic
+from bayesfound.inference.marginal import Target
+from bayesfound.inference.modes import spread_starts
+from bayesfound.inference.optimise import maximise
+from bayesfound.inference.rows.likelihood import Likelihood
+from bayesfound.inference.rows.passes import Passes, working_weights
+from bayesfound.inference.unconstrained import Axes
+
+_ITERATIONS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Balanced:
+    theta: Array
+    latent: Array
+
+
+def balance(axes: Axes, passes: Passes, latent: Array) -> Balanced:
+    """Alternate damped scoring steps with steps on θ, from supple curves."""
+    theta, tilt = axes.typical, np.zeros_like(latent)
+    parameters = axes.parameters(theta)
+    totals = passes.expand(latent, parameters, working_weights)
+    for iteration in range(_ITERATIONS):
+        target = Target(axes, Quadratic.at(latent, totals.gram, totals.gradient + tilt))
+        if iteration == 0:
+            theta = max((start for start, _ in spread_starts(target, 1.0)), key=np.sum)
+        elif iteration > 3:
+            reach = np.where(axes.is_family, 0, 0.7)
+            box = (
+                np.maximum(axes.bounds[0], theta - reach),
+                np.minimum(axes.bounds[1], theta + reach),
+            )
+            theta = maximise(target.local, theta, box, 0.1).point
+        fit = target.conditional(theta)
+        step = target.to_latent(fit.mean) - latent
+        change = passes.reach(step)[1:].max()
+        moved = latent + step / max(1.0, change)
+        totals = passes.expand(moved, parameters, working_weights)
+        if not np.isfinite(totals.value):
+            break
+        tilt, latent = passes.fold(partial(_tilt, latent, parameters, fit.loadings)), moved
+        if change < 0.03 and iteration > 5:
+            break
+    return Balanced(theta, latent)
+
+
+def _tilt(latent: Array, parameters: Array, loadings: Array, block: Likelihood) -> Array:
+    covariances = block.columns.covariances(loadings)
+    covariances[1:], covariances[:, 1:] = 0, 0
+    return block.skew(block.columns.predictors(latent), parameters, covariances)[0]

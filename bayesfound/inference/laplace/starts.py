@@ -1,0 +1,166 @@
+"""Further starts for a likelihood that is not log-concave.
+
+Such a likelihood can explain some rows away: as outliers, or as rows with much noise. Each choice
+of rows has its own mode, and the one that least squares leads to need not be the best.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError
+from bayesfound.families.links import LINKS
+from bayesfound.inference.laplace.method import Laplace
+from bayesfound.inference.laplace.robust import (
+    RobustFit,
+    distinct,
+    outlyingness,
+    robust_fits,
+    subset_fits,
+)
+from bayesfound.inference.marginal import Local
+from bayesfound.inference.optimise import maximise
+from bayesfound.inference.rows.passes import Passes
+from bayesfound.inference.unconstrained import Axes
+from bayesfound.model.latent_model import Spec
+
+_SAMPLED_ROWS = 400
+_ROWS_FOR_EACH_COLUMN = 4
+_MOST_COLUMNS = 300
+_MOST_STARTS = 4
+_NOISE_COLUMNS = 3
+_NOISE_STEPS = 25
+_SCREENED_ROWS = 20_000
+_FAR = 7.0  # In median distances from the median: nearly five sds of a normal.
+
+
+class RobustSearch:
+    """Robust fits of the linked response to the mean's linear columns, on a sample of the rows.
+
+    The smooths and the groups stay as they are in `latent`.
+    """
+
+    def __init__(self, spec: Spec, latent: Array) -> None:
+        self.coordinates = _linear_coordinates(spec)
+        self._latent, count = latent, max(_SAMPLED_ROWS, 10 * len(self.coordinates))
+        rows = spec.rows.sample(count)
+        rows = rows.take(rows.shuffled())
+        columns = spec.columns(rows)
+        self._columns, self._counts = (
+            columns.dense[0][:, self.coordinates],
+            spec.response.counts(rows),
+        )
+        self._fitted = self._columns @ latent[self.coordinates]
+        observed = spec.response.observed(rows)
+        if spec.family.link == "log":
+            observed = np.maximum(observed, observed[observed > 0].min(initial=1) / 2)
+        linked = LINKS[spec.family.link].forward(observed)
+        self._targets = linked - columns.predictors(latent)[0] + self._fitted
+        self._noise_columns = [
+            column
+            for dense, layout in zip(columns.dense[1:], spec.layouts[1:], strict=True)
+            for column in dense[:, : len(layout.order)].T
+            if np.ptp(column) > 1e-9
+        ]
+
+    def fits(self) -> list[RobustFit]:
+        if not 0 < len(self.coordinates) <= min(_MOST_COLUMNS, len(self._targets) // 2):
+            return []
+        return robust_fits(self._columns, self._targets, self._counts)
+
+    def others(self) -> list[RobustFit]:
+        """Return the fits that are far from the present one."""
+        fits = self.fits()
+        # A formula for the noise can also give up on either end of one of its columns.
+        halves = [
+            side * column <= np.median(side * column)
+            for column in self._noise_columns[:_NOISE_COLUMNS]
+            for side in (1, -1)
+        ]
+        if fits and halves:
+            fits += subset_fits(self._columns, self._targets, self._counts, np.array(halves))
+        return distinct([fit for fit in fits if fit.is_apart_from(self._fitted)])[:_MOST_STARTS]
+
+    def latent(self, fit: RobustFit) -> Array:
+        latent = self._latent.copy()
+        latent[self.coordinates] = fit.coefficients
+        return latent
+
+
+def other_starts(axes: Axes, passes: Passes, found: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield θ and a latent vector for each place, far from a mode, where another may be."""
+    spec, search = axes.spec, RobustSearch(axes.spec, found)
+    for fit in search.others():
+        latent, scales = search.latent(fit), axes.scales(axes.typical)
+        for block in spec.shrunk:  # No prior may pull it away before the scales have moved.
+            size = np.abs(latent[block.latent]).max()
+            scales[block.scales[0]] = max(scales[block.scales[0]], size)
+        if spec.family.link == "identity" and spec.family.free[:1] == spec.family.parameters[:1]:
+            scales[0] = fit.sd
+        theta = axes.inside(axes.theta(scales))
+        if spec.family.modelled:
+            latent = _with_noise_fitted(axes, passes, theta, latent)
+        yield _with_parameters_fitted(axes, passes, theta, latent), latent
+
+
+def start_without_far_rows(laplace: Laplace, tolerance: float) -> Iterator[tuple[Array, Array]]:
+    """Yield θ and the latent vector at the mode without the rows far out in a group's slope.
+
+    A group's own slope can bend to such a row, which hides it from `RobustSearch`.
+    """
+    spec = laplace.axes.spec
+    if not any(term.predictor == 0 for term in spec.pooled):
+        return
+    rows = spec.rows.sample(_SCREENED_ROWS)
+    if (is_far := outlyingness(spec.columns(rows).values[0]) > _FAR).any():
+        with suppress(BayesfoundError):  # The other rows need not have a mode.
+            near = Axes(replace(spec, rows=rows.take(~is_far)), laplace.axes.sampling)
+            own = Laplace(near, None, laplace.tolerance)
+            for mode in own.modes(tolerance)[:1]:
+                yield mode.point, own.settled(mode.point).latent
+
+
+def _linear_coordinates(spec: Spec) -> list[int]:
+    """Return the mean's unpenalised coordinates, and its shrunken columns' if rows are enough."""
+    (predictor, layout, _), free = spec.parts[0], list(range(len(spec.layouts[0].order)))
+    named = {term.label for term in predictor.design.terms if term.names}
+    shrunken = [j for b in layout.penalised if b.term in named for j in np.r_[b.latent].tolist()]
+    most = min(_MOST_COLUMNS, len(spec.rows) // _ROWS_FOR_EACH_COLUMN)
+    return free + shrunken if len(free) + len(shrunken) <= most else free
+
+
+def _with_noise_fitted(axes: Axes, passes: Passes, theta: Array, latent: Array) -> Array:
+    """Take damped scoring steps in the other parameters' predictors, from 0, with the mean held."""
+    spec, is_noise = axes.spec, np.arange(axes.spec.size) >= axes.spec.parts[0][2].stop
+    for term in spec.pooled:
+        is_noise[term.run.latent] = term.predictor > 0
+    latent = np.where(is_noise, 0, latent)
+    for _ in range(_NOISE_STEPS):
+        target = passes.working_target(axes, latent, theta)
+        step = is_noise * (target.to_latent(target.conditional(theta).mean) - latent)
+        change = passes.reach(step).max()
+        if not 0.05 < change < np.inf:
+            break
+        latent = latent + step / max(1.0, change)
+    return latent
+
+
+def _with_parameters_fitted(axes: Axes, passes: Passes, theta: Array, latent: Array) -> Array:
+    """Maximise the likelihood in the family's free parameters, with the coefficients held."""
+    to_theta = axes.spread[:, : len(axes.spec.family.free)]
+
+    def local(point: Array) -> Local:
+        rows = passes.expand(latent, axes.parameters(point), None)
+        if not np.isfinite(rows.value):
+            return Local.impossible(point)
+        return Local(
+            point, rows.value, to_theta @ rows.slope, to_theta @ rows.curvature @ to_theta.T
+        )
+
+    if not axes.is_family.any():
+        return theta
+    lower, upper = axes.family_bounds(theta)
+    return maximise(local, theta, (lower, np.minimum(upper, theta + 1)), 0.5).point

@@ -1,0 +1,1 @@
+"""Terms that are not linear in fixed columns: kernels with a learned width, and networks."""

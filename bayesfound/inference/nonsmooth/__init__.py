@@ -1,0 +1,1 @@
+"""Modes where the prior or the likelihood has a corner."""

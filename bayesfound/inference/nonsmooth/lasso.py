@@ -1,0 +1,65 @@
+"""The minimiser of ½βᵀHβ − gᵀβ + Σ costs·|β|."""
+
+import numpy as np
+
+from bayesfound.base.arrays import Array
+from bayesfound.inference.nonsmooth.interior import Kinks, minimise
+from bayesfound.linalg.arrowhead import Bordered
+
+_GUESSES = 30
+
+
+def solve_lasso(
+    curvature: Bordered, moment: Array, costs: Array, start: Array, tolerance: float
+) -> Array:
+    """Guess the signs, and if that fails solve on a working set of columns that grows."""
+    if (guessed := _by_signs(curvature, moment, costs, start)) is not None:
+        return guessed
+    kept = (costs == 0) | (start != 0) | (np.count_nonzero(costs) <= 50)
+    while True:
+        latent, own = np.zeros(len(costs)), np.flatnonzero(kept)
+        part = curvature.keeping(kept)
+        solution = minimise(part, moment[own], Kinks.absolute(costs[own]), tolerance)
+        latent[own] = zeroed(*solution, costs[own], part)
+        pulls = np.abs(moment - curvature.times(latent)) / np.where(kept, np.inf, costs)
+        entering = np.argsort(-pulls)[: max(20, len(own) // 2)]
+        if not pulls.max() > 1 + 1e-9:
+            return latent
+        kept[entering[pulls[entering] > 0.8]] = True
+
+
+def _by_signs(curvature: Bordered, moment: Array, costs: Array, start: Array) -> Array | None:
+    """With the right signs one linear solve gives the minimiser, as its own slopes then prove.
+
+    Wrong ones are mostly put right in a few rounds (Hintermüller, Ito and Kunisch 2002).
+    """
+    is_free, signs = costs == 0, np.sign(start) * (costs > 0)
+    for _ in range(_GUESSES):
+        kept, latent = is_free | (signs != 0), np.zeros(len(costs))
+        if kept.any():
+            part = curvature.keeping(kept)
+            with np.errstate(all="ignore"):
+                factor = part.factor()
+            # Where columns nearly repeat each other, the minimiser is not unique.
+            if not (np.diag(factor.root) ** 2 > 1e-9 * np.diag(part.dense)).all():
+                return None
+            latent[kept] = factor.solve((moment - signs * costs)[kept])
+        pulls = moment - curvature.times(latent)
+        leaving, entering = signs * latent < 0, ~kept & (np.abs(pulls) > (1 + 1e-9) * costs)
+        if not (leaving.any() or entering.any()):
+            return latent
+        # Correlated columns all pull at first, and few of them stay.
+        strengths, most = (
+            entering * np.abs(pulls) / np.where(kept, 1, costs),
+            max(20, kept.sum() // 2),
+        )
+        entering[np.argsort(-strengths)[most:]] = False
+        signs = np.where(entering, np.sign(pulls), signs * ~leaving)
+    return None
+
+
+def zeroed(latent: Array, slacks: Array, costs: Array, curvature: Bordered) -> Array:
+    """Set to 0 each coefficient whose cost could hold it there, as soft thresholding would."""
+    kinked = np.flatnonzero(costs)
+    latent[kinked[slacks[: len(kinked)] > (curvature.diagonal() * np.abs(latent))[kinked]]] = 0
+    return latent

@@ -1,0 +1,215 @@
+"""Normal stand-ins for coefficient priors that are not normal (Laplace's method).
+
+Each stand-in gives the same mode and curvature as its prior. A coefficient at a corner of its
+prior, such as a bound or the tip of a Laplace density, is held there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfound.base.arrays import Array
+from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.modes import find_modes
+from bayesfound.inference.optimise import maximise
+from bayesfound.inference.prior_density import PriorDensity
+from bayesfound.inference.unconstrained import Axes
+from bayesfound.linalg.triangular import invert, triangular_factor
+from bayesfound.model.latent_model import Spec
+
+_HOLD = 1e10
+_GRID = np.linspace(-1, 1, 501)
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """A Gaussian target and its maxima. `cornered` lists the latent coordinates that are held."""
+
+    target: Target
+    modes: list[Local]
+    cornered: list[int]
+    log_mass: float  # The log marginal density at its best mode.
+
+
+def other_priors(spec: Spec) -> list[int]:
+    """Return the latent coordinates whose prior is neither normal nor flat."""
+    return [j for j in spec.coordinates("given") if spec.unpenalised[j].prior.normal is None]
+
+
+class OtherPriors:
+    """What a Newton search over all the coefficients needs to know of those priors."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.coordinates = other_priors(spec)
+        self._prior = PriorDensity([spec.unpenalised[j].prior for j in self.coordinates])
+        self._typical = np.array([spec.typical_coefficient(j) for j in self.coordinates])
+
+    def without(self, precision: Array) -> Array:
+        precision = precision.copy()
+        precision[self.coordinates] = 0
+        return precision
+
+    def inside(self, latent: Array, margin: float = 1e-13) -> Array:
+        """Move the coefficients into their priors' supports, by a share of their typical size."""
+        lower, upper, latent = self._prior.lower, self._prior.upper, latent.copy()
+        inset = np.minimum(margin * self._typical, (upper - lower) / 4)
+        own = latent[..., self.coordinates]
+        latent[..., self.coordinates] = np.clip(own, lower + inset, upper - inset)
+        return latent
+
+    def density(self, latent: Array) -> float:
+        return (
+            float(self._prior(latent[None, self.coordinates])[0].sum()) if self.coordinates else 0
+        )
+
+    def excess(self, target: Target, latent: Array) -> float:
+        """Return the log of the priors' density over that of a target's stand-ins."""
+        precision, gap = (
+            target.precision[self.coordinates],
+            (latent - target.mean)[self.coordinates],
+        )
+        return self.density(latent) + float((precision * gap**2 - np.log(precision)).sum() / 2)
+
+    def over_vague(self, axes: Axes, latent: Array) -> Array | float:
+        """Return, for each row, the log of the priors' density over the normal that `axes` has."""
+        if not self.coordinates:
+            return 0.0
+        values, precision = latent[:, self.coordinates], axes.normal_priors[1][self.coordinates]
+        vague = (np.log(precision / (2 * np.pi)) - precision * values**2) / 2
+        return (self._prior(values)[0] - vague).sum(axis=1)
+
+    def stand_in(self, vague: Target, theta: Array, latent: Array) -> tuple[Target, list[int]]:
+        slice_ = _Slice(vague, self.coordinates, theta)
+        return slice_.stand_in(slice_.climb(latent[self.coordinates]))[:2]
+
+
+def approximate(vague: Target, tolerance: float) -> list[Approximation]:
+    """Return the exact target if there is one, else an approximation at each mode, best first.
+
+    Where a prior and the data conflict, either may win, so the search starts from both.
+    """
+    others = other_priors(vague.spec)
+    if not others:
+        modes = find_modes(vague, tolerance)
+        return [Approximation(vague, modes, [], modes[0].value + vague.log_constant)]
+    centres = np.array([vague.spec.unpenalised[j].prior.centre for j in others])
+    at_centres = _with_priors(vague, others, centres, vague.precision[others] * _HOLD**2)
+    found = []
+    for first in (vague, at_centres):
+        theta = find_modes(first, tolerance)[0].point
+        values = first.to_latent(first.conditional(theta).mean)[others]
+        found.append(_alternate(vague, others, theta, values, tolerance))
+    return sorted(found, key=lambda approximation: -approximation.log_mass)
+
+
+def _alternate(
+    vague: Target, others: list[int], theta: Array, values: Array, tolerance: float
+) -> Approximation:
+    """Update the coefficients and θ in turn. θ's reach shrinks, so a cycle dies out."""
+    lower, upper = vague.axes.bounds
+    for reach in 2 * 0.75 ** np.arange(50):
+        slice_ = _Slice(vague, others, theta)
+        values = slice_.climb(values)
+        target, held, log_mass = slice_.stand_in(values)
+        box = np.maximum(lower, theta - reach), np.minimum(upper, theta + reach)
+        previous, mode = theta, maximise(target.local, theta, box, tolerance)
+        theta = mode.point
+        if np.allclose(theta, previous, rtol=0, atol=1e-6):
+            break
+    return Approximation(
+        target, [mode], held, log_mass + vague.local(theta).value + vague.log_constant
+    )
+
+
+def _with_priors(vague: Target, others: list[int], means: Array, precisions: Array) -> Target:
+    mean, precision = vague.mean.copy(), vague.precision.copy()
+    mean[others], precision[others] = means, precisions
+    return vague.with_priors(mean, precision)
+
+
+class _Slice:
+    """The posterior of these coefficients at one θ, with all the others integrated out."""
+
+    def __init__(self, vague: Target, others: list[int], theta: Array) -> None:
+        self.vague, self.others = vague, others
+        priors = [vague.spec.unpenalised[j].prior for j in others]
+        self.centres = np.array([prior.centre for prior in priors])
+        self.prior, self.each = PriorDensity(priors), [PriorDensity([p]) for p in priors]
+        fit = vague.conditional(theta)
+        self.peak = vague.to_latent(fit.mean)[others]
+        self.whitening = invert(triangular_factor(vague.loadings(fit)[others].T))
+        self.precision = self.whitening @ self.whitening.T
+        self.sd = np.diag(self.precision) ** -0.5
+        self.lower, self.upper = (
+            self.prior.lower + 1e-12 * self.sd,
+            self.prior.upper - 1e-12 * self.sd,
+        )
+
+    def slope(self, values: Array) -> Array:
+        """The gradient of the log likelihood: the vague posterior's, less the vague prior's."""
+        pull = self.whitening @ ((self.peak - values) @ self.whitening)
+        return pull + self.vague.precision[self.others] * values
+
+    def height(self, values: Array) -> float:
+        vague = self.vague.precision[self.others] @ values**2
+        misfit = np.square((values - self.peak) @ self.whitening).sum() - vague
+        return float(self.prior(values[None])[0].sum() - misfit / 2)
+
+    def climb(self, start: Array) -> Array:
+        """Search along each axis, which finds corners; then step across the smooth ones."""
+        values = np.clip(start, self.lower, self.upper)
+        for _ in range(100):
+            previous = values.copy()
+            for j in range(len(values)):
+                values[j] = self._search(values, j)
+            slope, curvature, held = self._expand(values)
+            hessian = self.precision + np.diag(curvature - self.vague.precision[self.others])
+            step, sd = np.zeros(len(values)), self.sd[~held]
+            scaled = hessian[np.ix_(~held, ~held)] * np.outer(sd, sd)
+            step[~held] = sd * np.linalg.lstsq(scaled, (self.slope(values) + slope)[~held] * sd)[0]
+            trials = (
+                np.clip(values + share * step, self.lower, self.upper) for share in (1, 0.3, 0.1, 0)
+            )
+            values = max(trials, key=self.height)
+            if (np.abs(values - previous) < 1e-6 * self.sd).all():
+                break
+        return values
+
+    def stand_in(self, values: Array) -> tuple[Target, list[int], float]:
+        """Return the matching target, the held coordinates, and the mode's relative log mass."""
+        _, curvature, held = self._expand(values)
+        marginal = 1 / np.square(invert(self.whitening)).sum(axis=0)
+        precision = np.where(held, _HOLD / self.sd**2, np.maximum(curvature, 1e-4 * marginal))
+        target = _with_priors(
+            self.vague, self.others, values - self.slope(values) / precision, precision
+        )
+        # At a corner the density falls away at the rate of the forces that meet there.
+        tightness = np.where(held, self.slope(values) ** 2, curvature)
+        volumes = [
+            np.linalg.slogdet(self.precision + np.diag(extra))[1]
+            for extra in (0 * tightness, tightness)
+        ]
+        log_mass = self.height(values) + (volumes[0] - volumes[1]) / 2
+        return target, np.array(self.others)[held].tolist(), log_mass
+
+    def _search(self, values: Array, j: int) -> float:
+        """Return the best value on one axis, by ever finer grids that span data and prior."""
+        sd, best = self.sd[j], values[j]
+        peak = best + self.slope(values)[j] * sd**2
+        marks = np.clip([best, self.centres[j], peak], self.lower[j], self.upper[j])
+        reach = np.ptp(marks) + 5 * sd
+        while reach > 1e-7 * sd:
+            grid = np.clip([best, *marks, *(best + reach * _GRID)], self.lower[j], self.upper[j])
+            prior = self.each[j](grid[:, None])[0, :, 0]
+            gain = prior - (grid - best) * (grid + best - 2 * peak) / (2 * sd**2)
+            best, reach = grid[gain.argmax()], reach / 200
+        return float(best)
+
+    def _expand(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return the log prior's slope, its curvature where it is concave, and the corners."""
+        gap = 1e-6 * self.sd
+        _, slope, second = np.nan_to_num(self.prior(np.array([values - gap, values, values + gap])))
+        jump = np.abs(slope[2] - slope[0])
+        is_kink = jump > 10 * gap * np.abs(second).max(axis=0) + 1e-6 / self.sd
+        held = is_kink | (values - gap < self.lower) | (values + gap > self.upper)
+        return slope[1], np.maximum(-second[1], 0), held

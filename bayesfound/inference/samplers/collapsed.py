@@ -1,0 +1,150 @@
+"""The collapsed engine: Metropolis on the scales' marginal, then exact draws of the coefficients.
+
+Proposals do not depend on the chain's state, so all of them are evaluated in batches first,
+and the accept–reject pass is a scan over numbers.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesfound.base.arrays import Array
+from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.samplers.draws import Draws
+from bayesfound.inference.samplers.proposals import (
+    Mixture,
+    Proposal,
+    profile_mixture,
+    refitted,
+    widened,
+)
+from bayesfound.inference.summaries import efficiency, normalised
+
+_MODE_WINDOW = 10.0
+_GOOD_EFFICIENCY = 0.6
+_MOST_STEPS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Draws from a proposal, with the target's log density and the log importance weights."""
+
+    proposal: Proposal
+    thetas: Array
+    density: Array
+    log_weights: Array
+
+    @classmethod
+    def run(cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Trial:
+        thetas = proposal.sample(rng, count)
+        density = target.evaluate(thetas)[0]
+        return cls(proposal, thetas, density, density - proposal.log_density(thetas))
+
+    @property
+    def weights(self) -> Array:
+        return normalised(self.log_weights)
+
+    @property
+    def efficiency(self) -> float:
+        return efficiency(self.log_weights)
+
+
+def warm_up(
+    target: Target, modes: Sequence[Local], rng: np.random.Generator, explore: bool
+) -> Trial:
+    """Choose the proposal. It is fixed from here on, so the chains are exact."""
+    first = profile_mixture(target, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
+    # A region that a proposal never visits costs it no efficiency, so a trial cannot show these.
+    can_interpolate = len(target.spectra) > 1 and target.spec.count < target.spec.size + 20
+    if not len(target.axes):
+        return Trial(first, np.empty((1, 0)), np.zeros(1), np.zeros(1))
+    if not (explore or can_interpolate or target.overlapping or target.penalties.correlated):
+        trial = Trial.run(target, first, 256, rng)
+        if trial.efficiency > (_GOOD_EFFICIENCY if len(target.axes) <= 6 else 0.2):
+            return trial
+
+    first = widened(first, target, modes[0])
+    trials = [Trial.run(target, first, 1024, rng)]
+    for _ in range(5):
+        pooled = _pool(trials)
+        proposal = refitted(first, pooled.thetas, pooled.density, pooled.weights, rng)
+        trials.append(Trial.run(target, proposal, 1024, rng))
+        if len(trials) > 3 and trials[-1].efficiency > _GOOD_EFFICIENCY:
+            break
+    # Judged on all the trials' draws: E[w] under the target is 1/efficiency.
+    pooled = _pool(trials)
+    seen = pooled.weights > 0
+
+    def cost(trial: Trial) -> float:
+        log_weights = pooled.density[seen] - trial.proposal.log_density(pooled.thetas[seen])
+        return float(special.logsumexp(log_weights, b=pooled.weights[seen]))
+
+    return min(trials, key=cost)
+
+
+def _pool(trials: Sequence[Trial]) -> Trial:
+    mixture = Mixture([trial.proposal for trial in trials], np.full(len(trials), 1 / len(trials)))
+    thetas = np.concatenate([trial.thetas for trial in trials])
+    density = np.concatenate([trial.density for trial in trials])
+    return Trial(mixture, thetas, density, density - mixture.log_density(thetas))
+
+
+def steps_per_draw(trial: Trial) -> int:
+    """Return how many proposals to spend on each draw that is kept."""
+    return min(_MOST_STEPS, math.ceil(_GOOD_EFFICIENCY / trial.efficiency))
+
+
+def run_collapsed(
+    target: Target, trial: Trial, draws: int, chains: int, steps: int, rng: np.random.Generator
+) -> Draws:
+    total, size = chains * draws, target.spec.size
+    proposed = trial.proposal.sample(rng, total * steps)
+    is_kept_slot = np.arange(total * steps) % steps == steps - 1
+    density = np.empty(total * steps)
+    density[~is_kept_slot] = target.evaluate(proposed[~is_kept_slot])[0]
+    noise = rng.standard_normal((total, size))
+    density[is_kept_slot], _, latent = target.evaluate(proposed[is_kept_slot], noise)
+    log_weights = density - trial.proposal.log_density(proposed)
+
+    # The chains start apart, at warm-up draws picked by their weights; those are listed last.
+    starts = rng.choice(len(trial.thetas), chains, p=trial.weights)
+    thetas = np.concatenate([proposed, trial.thetas[starts]])
+    density = np.append(density, trial.density[starts])
+    states = _metropolis(np.append(log_weights, trial.log_weights[starts]), chains, rng)
+    accepted = states == np.arange(total * steps)
+    kept = states[is_kept_slot]
+
+    # A draw whose own proposal was rejected needs fresh coefficients at the state it stayed in.
+    stale = ~accepted[is_kept_slot]
+    noise = rng.standard_normal((int(stale.sum()), size))
+    latent[stale] = target.evaluate(thetas[kept[stale]], noise)[2]
+    rate = accepted.reshape(total, steps).mean(axis=1)
+    scales = target.axes.scales(thetas[kept])
+    return Draws.of("collapsed", chains, latent, scales, density[kept], rate)
+
+
+def run_exact(target: Target, draws: int, chains: int, rng: np.random.Generator) -> Draws:
+    """Draw independently from the Gaussian posterior of a model whose scales are all fixed."""
+    thetas = np.empty((chains * draws, 0))
+    noise = rng.standard_normal((len(thetas), target.spec.size))
+    density, _, latent = target.evaluate(thetas, noise)
+    scales = target.axes.scales(thetas)
+    return Draws.of("collapsed", chains, latent, scales, density, np.ones(len(thetas)))
+
+
+def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:
+    """Return the state after each proposal. The last `chains` weights are the starts'."""
+    count = len(log_weights) - chains
+    thresholds = (log_weights[:count] + rng.standard_exponential(count)).reshape(chains, -1)
+    states = np.arange(count).reshape(chains, -1)
+    # A threshold above every weight is accepted from any state, so only the rest need a look.
+    for chain, doubtful in enumerate(thresholds <= log_weights.max()):
+        own = states[chain]
+        for i in np.flatnonzero(doubtful).tolist():
+            previous = own[i - 1] if i else count + chain
+            if not thresholds[chain, i] > log_weights[previous]:
+                own[i] = previous
+    return states.ravel()

@@ -1,0 +1,110 @@
+"""The posterior of a model with learned widths, by quadrature over them.
+
+At each point of a lattice of log widths the model is linear, and a fast engine samples it. The
+points are then mixed by their evidence. On a smooth density, equal weights on an even lattice
+converge faster than any power of its spacing (Trefethen and Weideman 2014).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from bayesfound.base.arrays import Array
+from bayesfound.base.runtime import computing, progress_bar
+from bayesfound.inference.nonlinear.widths import WINDOW, height, log_prior
+from bayesfound.inference.samplers.draws import Draws
+from bayesfound.inference.samplers.evidence import log_evidence
+from bayesfound.inference.samplers.pooling import FEWEST_DRAWS, interleaved, owners_of
+from bayesfound.model.latent_model import Spec
+from bayesfound.model.linearisation import held, restated
+
+# In posterior sds, for one width, two and three.
+_SPACINGS = (0.7, 1.2, 1.5)
+MOST_WIDTHS = len(_SPACINGS)
+_WIDEST_SPACING = 0.35
+
+Sampler = Callable[[Spec, int], Draws]
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    log_widths: Array
+    draws: Draws
+    log_mass: float
+    error: float
+
+
+def suits_lattice(spec: Spec) -> bool:
+    """A density that ends at a prior's bound is not smooth."""
+    priors = [spec.scales[i].prior for i in spec.width_scales]
+    is_smooth = all(prior and prior.bounds == (0, np.inf) for prior in priors)
+    return 0 < len(priors) <= MOST_WIDTHS and is_smooth and not spec.has_network
+
+
+def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generator) -> Draws | None:
+    """`sample` takes a held model and a number of draws for each chain.
+
+    None if the model has no mode at some width that may matter.
+    """
+    spacing = _SPACINGS[len(spec.surveys) - 1]
+    steps = spacing * np.minimum(
+        [survey.sd for survey in spec.surveys], _WIDEST_SPACING / _SPACINGS[0]
+    )
+
+    def run(log_widths: Array, count: int) -> _Node:
+        with computing(spec.dense_size, progress=False):
+            linear = held(spec, np.exp(log_widths))
+            own = sample(linear, max(count, FEWEST_DRAWS))
+            value, error = log_evidence(linear, own, rng)
+        own.scales[..., spec.width_scales] = np.exp(log_widths)
+        own = replace(own, latent=restated(own.latent, linear, spec))
+        return _Node(log_widths, own, value + log_prior(spec, log_widths, sampling=True), error)
+
+    if not (flooded := _flood(spec, steps)):
+        return None
+    (points, heights), nodes = flooded, []
+    with progress_bar(len(points), "Sampling") as bar:
+        for point, share in zip(points, special.softmax(heights), strict=True):
+            nodes.append(run(point, math.ceil(min(1, 2 * share + 0.02) * draws)))
+            bar.update()
+    masses = np.array([node.log_mass for node in nodes])
+    shares, chains = special.softmax(masses), len(nodes[0].draws.scales)
+
+    owners, runs = owners_of(shares, chains, draws, rng), []
+    for i, node in enumerate(nodes):
+        needed = int((owners == i).sum(axis=1).max())
+        is_enough = needed <= node.draws.scales.shape[1]
+        runs.append((node if is_enough else run(node.log_widths, needed)).draws)
+    total = float(special.logsumexp(masses) + np.log(steps).sum())
+    error = float(np.linalg.norm(shares * [node.error for node in nodes]))
+    return replace(interleaved(runs, owners, runs[shares.argmax()].engine), evidence=(total, error))
+
+
+def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array] | None:
+    """Return the points that matter and their heights, spreading from the plausible ones."""
+    centre = np.array([survey.plausible[0] for survey in spec.surveys])
+    axes, heights = np.eye(len(steps), dtype=int), dict[tuple[int, ...], float]()
+    waiting = [
+        tuple(axes[j] * round((seen - centre[j]) / steps[j]))
+        for j, survey in enumerate(spec.surveys)
+        for seen in survey.plausible
+    ]
+    with progress_bar(None, "Exploring widths") as bar:
+        for cell in waiting:
+            if cell in heights:
+                continue
+            point = centre + steps * cell
+            heights[cell] = height(held(spec, np.exp(point))) + log_prior(spec, point, True)
+            if not np.isfinite(heights[cell]):
+                return None
+            if heights[cell] > max(heights.values()) - WINDOW:
+                waiting += [tuple(cell + side * axis) for side, axis in product((-1, 1), axes)]
+            bar.update()
+    kept = {
+        cell: value for cell, value in heights.items() if value > max(heights.values()) - WINDOW
+    }
+    return [centre + steps * cell for cell in kept], np.array(list(kept.values()))

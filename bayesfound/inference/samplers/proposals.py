@@ -1,0 +1,211 @@
+"""Independence proposals for θ: tempered profiles of the marginal, and refitted t mixtures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesfound.base.arrays import Array
+from bayesfound.inference.marginal import Local, Target
+
+_TEMPER = 0.9
+_SIDE_POINTS = 15
+_PATCHES = 10
+_DEGREES_OF_FREEDOM = 5
+
+
+class Proposal(Protocol):
+    def sample(self, rng: np.random.Generator, count: int) -> Array: ...
+
+    def log_density(self, thetas: Array) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    parts: Sequence[Proposal]
+    shares: Array
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        counts = rng.multinomial(count, self.shares)
+        draws = [part.sample(rng, n) for part, n in zip(self.parts, counts, strict=True)]
+        return np.concatenate(draws)[rng.permutation(count)]
+
+    def log_joint(self, thetas: Array) -> Array:
+        """Return log(share × density), of shape (parts, rows)."""
+        return np.log(self.shares)[:, None] + [part.log_density(thetas) for part in self.parts]
+
+    def log_density(self, thetas: Array) -> Array:
+        return np.logaddexp.reduce(self.log_joint(thetas), axis=0)
+
+
+class _NoScales:
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        return np.empty((count, 0))
+
+    def log_density(self, thetas: Array) -> Array:
+        return np.zeros(len(thetas))
+
+
+class Profiles:
+    """The product of one piecewise-exponential density for each axis through a mode.
+
+    The axes are log(τⱼ/σ), and log σ less its estimate at those ratios. On them the marginal is
+    close to a product even where τ and σ trade off. The change of variables has Jacobian 1.
+    Without `on_ratios`, the axes are those of θ.
+    """
+
+    def __init__(self, target: Target, mode: Local, on_ratios: bool = True) -> None:
+        size = len(mode.point)
+        self._centre, self._has_noise = mode.point, on_ratios and target.learns_noise
+        self._follows = ~target.axes.is_correlation[1:, None]  # Which axes are ratios to σ.
+        directions = np.eye(size)
+        directions[0, 1:] = self._has_noise * self._follows[:, 0]
+        curvature = -np.einsum("ai,ij,aj->a", directions, mode.hessian, directions)
+        sd = 1 / np.sqrt(np.maximum(curvature, 1.0))
+        reach = np.full(size, 12.0)
+        if self._has_noise:
+            reach[0] = min(12.0, 30 * sd[0])
+        unit = np.linspace(-1, 1, 2 * _SIDE_POINTS + 1)
+        offsets = sd[:, None] * np.sinh(np.arcsinh(reach / sd)[:, None] * unit)
+        points = mode.point + offsets[:, :, None] * directions[:, None, :]
+
+        heights, misfit = (x.reshape(offsets.shape) for x in target.evaluate(np.vstack(points))[:2])
+        noise_shift = np.zeros_like(offsets)
+        if self._has_noise and size > 1:
+            # σ̂² is proportional to the misfit, as far as σ's prior lets it move.
+            here = misfit[0, _SIDE_POINTS]
+            freedom = min(1.0, 2 * here / max(curvature[0], 1e-9))
+            with np.errstate(all="ignore"):
+                shift = 0.5 * freedom * np.log(misfit[1:] / here)
+            noise_shift[1:] = np.nan_to_num(shift, nan=0, posinf=0, neginf=0)
+            moved = points[1:] + noise_shift[1:, :, None] * directions[0]
+            heights[1:] = target.evaluate(np.vstack(moved))[0].reshape(size - 1, -1)
+
+        heights = _with_safe_tails(heights - heights[0, _SIDE_POINTS], offsets / sd[:, None])
+        self._grid = np.column_stack([offsets[:, 0] - 30, offsets, offsets[:, -1] + 30])
+        heights = np.column_stack([heights[:, 0] - 20, heights, heights[:, -1] - 20])
+        self._noise_shift = np.pad(noise_shift, [(0, 0), (1, 1)], mode="edge")
+        peaks = heights.max(axis=1, keepdims=True)
+        heights -= peaks
+        masses = np.diff(self._grid) * np.exp(heights[:, :-1]) * special.exprel(np.diff(heights))
+        totals = masses.sum(axis=1, keepdims=True)
+        self._cumulative = np.cumsum(masses, axis=1) / totals
+        self._heights = heights - np.log(totals)
+        self.log_mass = mode.value + float(np.log(totals).sum())
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        axes = np.empty((len(self._grid), count))
+        for j, (grid, heights) in enumerate(zip(self._grid, self._heights, strict=True)):
+            cell = np.searchsorted(self._cumulative[j, :-1], rng.random(count))
+            rise = np.diff(heights)[cell]
+            rise[rise == 0] = 1e-12
+            within = np.log1p(rng.random(count) * np.expm1(rise)) / rise
+            axes[j] = grid[cell] + within * np.diff(grid)[cell]
+        if self._has_noise:
+            axes[0] += self._along(axes, self._noise_shift, 0.0)
+            axes[1:] += self._follows * axes[0]
+        return self._centre + axes.T
+
+    def log_density(self, thetas: Array) -> Array:
+        axes = (thetas - self._centre).T.copy()
+        if self._has_noise:
+            axes[1:] -= self._follows * axes[0]
+            axes[0] -= self._along(axes, self._noise_shift, 0.0)
+        return self._along(axes, self._heights, -np.inf)
+
+    def _along(self, axes: Array, table: Array, outside: float) -> Array:
+        """Sum over the axes a function that is tabulated on each one's grid."""
+        rows = zip(axes, self._grid, table, strict=True)
+        return np.sum([np.interp(x, grid, y, outside, outside) for x, grid, y in rows], axis=0)
+
+
+def _with_safe_tails(heights: Array, distances: Array) -> Array:
+    """Temper the profiles and give them tails like a t's, so that no weight is huge."""
+    heights = np.clip(_TEMPER * heights, None, 100)
+    # A prior's support may end anywhere in the cell before the first point outside it.
+    neighbours = np.fmax(np.roll(heights, 1, axis=1), np.roll(heights, -1, axis=1))
+    edge = np.isneginf(heights)
+    edge[:, [0, -1]] = False
+    heights[edge] = neighbours[edge]
+    return np.fmax(heights, -1.5 - 3 * np.log1p(distances**2 / 2))
+
+
+def profile_mixture(target: Target, modes: Sequence[Local]) -> Proposal:
+    """Mix the modes' profiles by their mass, but so that each is still tried often."""
+    if not len(target.axes):
+        return _NoScales()
+    parts = [Profiles(target, mode) for mode in modes]
+    if len(parts) == 1:
+        return parts[0]
+    return Mixture(
+        parts, 0.8 * special.softmax([part.log_mass for part in parts]) + 0.2 / len(parts)
+    )
+
+
+def widened(profiles: Proposal, target: Target, mode: Local) -> Mixture:
+    """Add parts for what profiles on the ratios miss: σ shrinking alone, and curved ridges."""
+    values, vectors = np.linalg.eigh(-mode.hessian)
+    broad = StudentT(
+        mode.point, np.linalg.cholesky(3 * (vectors / np.maximum(values, 0.5)) @ vectors.T)
+    )
+    return Mixture(
+        [profiles, Profiles(target, mode, on_ratios=False), broad], np.array([0.5, 0.35, 0.15])
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class StudentT:
+    centre: Array
+    root: Array  # Lower triangular.
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        stretch = np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (count, 1)))
+        return self.centre + stretch * rng.standard_normal((count, len(self.centre))) @ self.root.T
+
+    def log_density(self, thetas: Array) -> Array:
+        size, nu = len(self.centre), _DEGREES_OF_FREEDOM
+        whitened = linalg.solve_triangular(self.root, (thetas - self.centre).T, lower=True)
+        constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
+        constant -= size / 2 * np.log(nu * np.pi) + np.log(np.diag(self.root)).sum()
+        return constant - (nu + size) / 2 * np.log1p(np.square(whitened).sum(axis=0) / nu)
+
+
+def refitted(
+    first: Proposal, thetas: Array, density: Array, weights: Array, rng: np.random.Generator
+) -> Mixture:
+    """Improve on `first` from importance-weighted points and the target's log density there.
+
+    A fitted mixture takes the bulk. The points that it still covers worst, where a chain would
+    stick, get a part each; round by round these creep along whatever ridge they lie on.
+    """
+    capped = np.minimum(weights, len(thetas) ** -0.5)
+    bulk = Mixture([first, fit_mixture(thetas, capped / capped.sum(), rng)], np.array([0.25, 0.75]))
+    excess = np.where(np.isfinite(density), density - bulk.log_density(thetas), -np.inf)
+    spread = np.sqrt(np.diag(np.atleast_2d(np.cov(thetas.T, aweights=capped + 1e-3 / len(thetas)))))
+    patches = [
+        StudentT(point, np.diag(0.7 * spread)) for point in thetas[np.argsort(-excess)[:_PATCHES]]
+    ]
+    return Mixture([bulk, *patches], np.array([0.8, *[0.2 / _PATCHES] * _PATCHES]))
+
+
+def fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixture:
+    """Fit a mixture of t distributions to weighted points by expectation–maximisation."""
+    size, effective = thetas.shape[1], 1 / np.square(weights).sum()
+    count = int(np.clip(effective / (15 * size), 1, 6))
+    overall = np.atleast_2d(np.cov(thetas.T, aweights=weights + 1e-3 / len(weights), ddof=0))
+    seeds = thetas[rng.choice(len(thetas), count, p=weights)]
+    root = np.linalg.cholesky(overall)
+    mixture = Mixture([StudentT(seed, root) for seed in seeds], np.full(count, 1 / count))
+    for _ in range(1 if count == 1 else 12):
+        claims = special.softmax(mixture.log_joint(thetas), axis=0) * weights + 1e-300
+        parts = []
+        for claim in claims:
+            centre = np.average(thetas, axis=0, weights=claim)
+            scatter = (thetas - centre).T * claim @ (thetas - centre)
+            # One extra point at the overall spread stops a part from closing on a few draws.
+            covariance = (effective * scatter + overall) / (effective * claim.sum() + 1)
+            parts.append(StudentT(centre, np.linalg.cholesky(0.85 * covariance)))
+        mixture = Mixture(parts, claims.sum(axis=1) / claims.sum())
+    return mixture

@@ -1,0 +1,161 @@
+"""A Gaussian stand-in for another likelihood, and proposals of all parameters at once from it.
+
+The surrogate only proposes: each proposal is weighed by the true posterior density.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfound.base.arrays import Array
+from bayesfound.base.runtime import slices
+from bayesfound.inference.conditional import Quadratic
+from bayesfound.inference.laplace.method import Settled
+from bayesfound.inference.marginal import Target
+from bayesfound.inference.rows.passes import Passes
+from bayesfound.inference.samplers.draws import Draws
+from bayesfound.inference.samplers.proposals import Proposal
+from bayesfound.inference.summaries import efficiency, normalised
+from bayesfound.inference.unconstrained import Axes
+from bayesfound.model.latent_model import Spec
+
+_WANTED_EFFICIENCY = 0.7
+_NOISE_RANGE = 0.35
+_VALUES_AT_ONCE = 2**23
+
+
+def least_efficiency(spec: Spec) -> float:
+    """Below this, sweeps do better. On many rows a sweep costs as much as ten joint proposals."""
+    return 0.1 if len(spec.rows) > 100_000 else 0.45
+
+
+def noise_direction(axes: Axes, passes: Passes, latent: Array, theta: Array) -> Array:
+    """Return d log σ/dθ, for a σ whose square the working weights are inversely proportional to."""
+    direction, steps = np.zeros(len(axes)), 0.1 * np.eye(len(axes))[axes.is_family]
+    sides = axes.parameters(theta + np.vstack([steps, -steps]))
+    if len(steps):
+        totals = passes.fold(
+            lambda block: np.array([block.expand(latent, at).working[0, 0].sum() for at in sides])
+        )
+        direction[axes.is_family] = np.log(totals[len(steps) :] / totals[: len(steps)]) / 0.4
+    return direction
+
+
+class Surrogate(Target):
+    """The likelihood's weights frozen at a mode, with its slope averaged over the posterior.
+
+    That average moves the surrogate from the mode to the mean, and gives its marginal the slope
+    of Laplace's.
+    """
+
+    def __init__(self, settled: Settled) -> None:
+        axes, expansion = settled.target.axes, settled.positive_target().quadratic
+        self._exact, slope = Passes(axes.spec, axes.spec.family), expansion.slope
+        super().__init__(
+            axes, Quadratic.at(settled.latent, expansion.gram, slope + settled.skew[0])
+        )
+        direction = noise_direction(axes, settled.passes, self.anchor, settled.theta)
+        self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction
+        self._smoothed = settled.passes
+
+    def point(self, theta: Array) -> Array:
+        """Keep σ near 1: true weights level off, and a sharp quadratic would make a false mode."""
+        point = super().point(theta)
+        point[..., 0] = _NOISE_RANGE * np.tanh(point[..., 0] / _NOISE_RANGE)
+        return point
+
+    def evaluate(self, thetas: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
+        """Add what the family's parameters do to the likelihood at the anchor."""
+        density, misfit, draws = super().evaluate(thetas, noise)
+        if self.axes.is_family.any():
+            distinct, places = np.unique(self.axes.parameters(thetas), axis=0, return_inverse=True)
+            anchors = np.broadcast_to(self.anchor, (len(distinct), len(self.anchor)))
+            density += self._smoothed.totals(anchors, distinct)[places]
+        return density, misfit, draws
+
+    def propose(self, proposal: Proposal, count: int, rng: np.random.Generator) -> Proposed:
+        """Draw θ, and the coefficients given θ with a t's tails, so that weights stay bounded."""
+        thetas, size = proposal.sample(rng, count), self.spec.size
+        freedom = 4 * size + 2
+        noise = rng.standard_normal((count, size))
+        noise *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
+        radius = np.einsum("ij,ij->i", noise, noise)
+        marginal, _, latent = super().evaluate(thetas, noise)
+        with np.errstate(all="ignore"):
+            frozen = (
+                -self.quadratic.squares(latent - self.mean)
+                / 2
+                * np.exp(-2 * self.point(thetas)[:, 0])
+            )
+            exact = self._exact.totals(latent, self.axes.parameters(thetas))
+            density = marginal - radius / 2 - frozen + exact
+            density[~np.isfinite(density)] = -np.inf
+        own = proposal.log_density(thetas) - (freedom + size) / 2 * np.log1p(radius / freedom)
+        return Proposed(thetas, latent, density, density - own)
+
+
+@dataclass(frozen=True, eq=False)
+class Proposed:
+    """`density` is the log posterior density of θ and the whitened coefficients."""
+
+    thetas: Array
+    latent: Array
+    density: Array
+    log_weights: Array
+
+    @property
+    def efficiency(self) -> float:
+        return efficiency(self.log_weights) if np.isfinite(self.log_weights).any() else 0.0
+
+    def take(self, rows: Array) -> Proposed:
+        return Proposed(*(values[rows] for values in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: list[Proposed], axis: int = 0) -> Proposed:
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(values, axis) for values in fields))
+
+
+def run_joint(
+    surrogate: Surrogate,
+    proposal: Proposal,
+    trial: Proposed,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+) -> Draws | None:
+    """Run chains on independent proposals, unless their weights are less even than in the trial."""
+    effort = max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
+    state = trial.take(rng.choice(len(trial.thetas), chains, p=normalised(trial.log_weights)))
+    kept, moved = [], []
+    at_once = max(1, int(_VALUES_AT_ONCE / (chains * effort * surrogate.spec.size)))
+    for part in slices(draws, at_once):
+        length = part.stop - part.start
+        count = chains * math.ceil(effort * length)
+        pool = Proposed.joined([state, surrogate.propose(proposal, count, rng)])
+        if pool.efficiency < least_efficiency(surrogate.spec) / 2:
+            return None
+        members = np.arange(chains + count).reshape(-1, chains).T
+        states = np.array([own[go_round(pool.log_weights[own], length, rng)] for own in members])
+        moved.append(np.diff(states, prepend=members[:, :1]) != 0)
+        kept.append(pool.take(states))
+        state = pool.take(states[:, -1])
+    run = Proposed.joined(kept, axis=1)
+    latent, scales = np.concatenate(run.latent), surrogate.axes.scales(np.concatenate(run.thetas))
+    return Draws.of(
+        "whitened", chains, latent, scales, run.density.ravel(), 1.0 * np.hstack(moved).ravel()
+    )
+
+
+def go_round(log_weights: Array, steps: int, rng: np.random.Generator) -> Array:
+    """Return a chain's next states, among its current one (the first) and independent proposals.
+
+    Lay them round a circle, each with an arc as long as its importance weight, and take equal
+    steps from a uniform point in the current arc. If the current state has the target's
+    distribution, that point is uniform on the circle, and so is every later one (Suwa and Todo
+    2010; Calderhead 2014). States repeat far less often than under Metropolis's rule.
+    """
+    ends = np.cumsum(normalised(log_weights))
+    points = rng.uniform(0, ends[0]) + np.arange(1, steps + 1) / (steps + 1)
+    return np.searchsorted(ends[:-1], points % 1, side="right")

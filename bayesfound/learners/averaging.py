@@ -1,0 +1,334 @@
+"""`average`: a fit that predicts by a mixture of others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import (
+    BayesfoundError,
+    counted,
+    require_choice,
+    require_integer,
+    require_share,
+)
+from bayesfound.base.records import storable
+from bayesfound.data.sources import open_source
+from bayesfound.data.table import Table, Withheld
+from bayesfound.formula.expressions import columns_in
+from bayesfound.inference.summaries import MIDDLE_SHARES
+from bayesfound.learners.comparison import Fits, loo_scores, require_alike, require_one_measure
+from bayesfound.learners.effects import mixed_curves
+from bayesfound.learners.weighting import choose_weights, in_terms_of, label_order, leader
+from bayesfound.results.checks.findings import Finding
+from bayesfound.results.checks.residuals import Residuals, observations
+from bayesfound.results.fits.base import Fit
+from bayesfound.results.fits.loo import Loo
+from bayesfound.results.prediction.effects import Curves, Subject
+from bayesfound.results.prediction.forecaster import (
+    Forecaster,
+    indicator_summary,
+    summary_frame,
+)
+from bayesfound.results.prediction.grid import Domain, Grid
+from bayesfound.results.prediction.losses import Loss
+from bayesfound.results.prediction.weighted import Atoms, Request
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def average(
+    fits: Fits, weights: str | Mapping[Any, float] = "stacking", loss: Loss | None = None
+) -> "Average":
+    """Return the fit whose predictive distribution is Σ weightₖ·pₖ.
+
+    Parameters
+    ----------
+    fits
+        By name, all of the same rows and response.
+    weights
+        ``"stacking"`` maximises the mixture's leave-one-out log density. ``"evidence"`` gives
+        posterior model probabilities, from equal prior ones. Or ``"equal"``, or a dict by name.
+    loss
+        Stacks held-out predictions under this loss instead, which any fit has.
+    """
+    require_alike(fits)
+    orders = [label_order(leader(fits), fit) for fit in fits.values()]
+    return Average(fits, *choose_weights(fits, weights, loss), orders)
+
+
+@storable
+class Average(Forecaster):
+    """A mixture of `fits`, with `weights` by name. Where one is a classifier, so is the average."""
+
+    def __init__(self, fits: Fits, weights: Array, method: str, orders: list[Array]) -> None:
+        self.fits, self._method, self._lead = dict(fits), method, leader(fits)
+        self.response, self.rows = self._lead.response, self._lead.rows
+        self._weights = dict(zip(fits, weights.tolist(), strict=True))
+        self._used = {name: fit for name, fit in fits.items() if self._weights[name] > 0}
+        self._shares = weights[weights > 0]
+        self._orders = dict(zip(fits.values(), orders, strict=True))
+        self._restaters = {
+            fit: in_terms_of(self._lead, fit, at) for fit, at in self._orders.items()
+        }
+
+    def stored(self) -> dict[str, object]:
+        orders = [self._orders[fit] for fit in self.fits.values()]
+        weights = np.array(list(self._weights.values()))
+        return {"fits": self.fits, "weights": weights, "method": self._method, "orders": orders}
+
+    @property
+    def weights(self) -> pd.Series:
+        return pd.Series(self._weights, name="weight")
+
+    def summary(self) -> pd.DataFrame:
+        """Return each fit's weight. Their parameters differ in meaning, so see each one's own."""
+        return self.weights.to_frame()
+
+    def predict(
+        self, data: object = None, *, kind: str = "mean", prob: float = 0.95, **options: Any
+    ) -> pd.DataFrame:
+        """Return the mixture's mean, sd and central interval for each row, as a fit's `predict`.
+
+        A fit that has no intervals counts as certain of its mean.
+        """
+        prob, classes = require_share("prob", prob), self.response.many_classes
+        self._check_kind(kind)
+        is_indicator = kind == "observation" and bool(self.response.classes)
+        kind = "mean" if is_indicator else kind
+        tables = [fit.predict(data, kind=kind, prob=prob, **options) for fit in self._used.values()]
+        means, sds = (
+            [np.atleast_2d(t[key].to_numpy().T) for t in tables] for key in ("estimate", "sd")
+        )
+        index, pairs = tables[0].index, zip(self._used.values(), means, strict=True)
+        restated = np.array([self._restated(fit, kind, own) for fit, own in pairs])
+        mean = np.tensordot(self._shares, restated, 1)
+        if is_indicator:
+            return summary_frame(indicator_summary(mean.clip(0, 1), prob), index, classes)
+        # Their own sds are exact, and serve unless a fit has none or is of another quantity.
+        is_plain = all(
+            map(np.array_equal, map(np.nan_to_num, means), np.nan_to_num(restated), strict=True)
+        )
+        is_plain = is_plain and np.array_equal(np.isnan(means), np.isnan(sds))
+        if is_plain and len(tables) == 1:
+            return tables[0]
+        request = self.request(data, kind, **options)
+
+        def spread(part: slice) -> Array:
+            atoms = request.atoms(part)
+            sd = np.sqrt((atoms.values - mean[:, part, None]) ** 2 @ atoms.weights)
+            if is_plain:
+                variances = np.square(np.array([own[:, part] for own in sds]))
+                variances += (restated[..., part] - mean[None, :, part]) ** 2
+                sd = np.sqrt(np.tensordot(self._shares, variances, 1))
+            levels = atoms.quantiles([(1 - prob) / 2, (1 + prob) / 2, *MIDDLE_SHARES])
+            summary = np.dstack([mean[:, part], sd, levels[..., :2]])
+            low, median, high = levels[0].T[2:]
+            for marks in (each(part) for each in request.lacks_moments):
+                summary[0, marks, :2] = np.column_stack([median, (high - low) / 2])[marks]
+            return summary.swapaxes(0, 1).reshape(sd.shape[1], -1)
+
+        values = request.map(spread, 4 * len(mean)).reshape(-1, len(mean), 4).swapaxes(0, 1)
+        return summary_frame(values, index, classes)
+
+    def predict_draws(
+        self, data: object = None, *, kind: str = "mean", seed: int | None = None, **options: Any
+    ) -> "xr.DataArray":
+        """Return draws of the mixture. Each takes all its rows from one fit."""
+        self._check_kind(kind)
+        members = [fit for fit in self._used.values() if isinstance(fit, Fit | Average)]
+        forms = {(fit.has_probabilities, fit.response.form) for fit in [self._lead, *members]}
+        if len(members) < len(self._used) or len(forms) > 1:
+            raise BayesfoundError(
+                "Only an average of models' fits that predict the same quantity has draws. "
+                "Use predict()."
+            )
+        rng = np.random.default_rng(0 if seed is None else require_integer("seed", seed, 0))
+        first = members[0].predict_draws(data, kind=kind, seed=seed, **options)
+        count = first.sizes["chain"] * first.sizes["draw"]
+        owners = np.searchsorted(
+            np.cumsum(self._shares)[:-1], (rng.permutation(count) + 0.5) / count
+        )
+        values = first.to_numpy().reshape(count, *first.shape[2:])
+        for k, fit in enumerate(members[1:], 1):
+            own = np.concatenate(
+                fit.predict_draws(data, kind=kind, seed=seed, **options).to_numpy()
+            )
+            values = values.astype(np.result_type(values, own))
+            values[owners == k] = own[np.resize(rng.permutation(len(own)), np.sum(owners == k))]
+        return first.copy(data=values.reshape(first.shape))
+
+    def log_density(self, data: object = None) -> pd.Series:
+        """Return the log of the mixture's density at each row's response."""
+        require_one_measure(self.fits)
+        parts = [fit.log_density(data) for fit in self._used.values()]
+        return pd.Series(self._mixed(np.column_stack(parts)), parts[0].index, name="log_density")
+
+    def loo(self, group: object = None) -> Loo:
+        """Return the mixture's leave-one-out score. Stacking chose its weights on the same rows."""
+        results, scores = loo_scores(self._used, group)
+        held_out, method = self._mixed(scores), "the fits' own, with the weights held fixed"
+        if group is None:
+            fitted = float(self.log_density() @ self.response.counts(self.rows))
+        else:
+            fitted = held_out.sum() + self._shares @ [result.p for result in results]
+        return Loo.pointwise(results[0].elpd_i.copy(data=held_out), fitted, method)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for fit in self._used.values() for name in fit.variables))
+
+    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
+        return tuple(name for fit in self._used.values() for name in fit.needed(kind, groups))
+
+    @property
+    def group_columns(self) -> frozenset[str]:
+        fits = self._used.values()
+        measured = {name for fit in fits for name in fit.variables if name not in fit.group_columns}
+        return frozenset(self.variables).difference(measured)
+
+    @cached_property
+    def all_rows(self) -> Table:
+        """The training rows, with the columns of every fit."""
+        tables = [fit.all_rows for fit in [self._lead, *self._used.values()]][::-1]
+        types = {name: own for table in tables for name, own in table.types.items()}
+        if isinstance(self.rows, Withheld):
+            return Withheld(types, len(self.rows))
+        columns = {name: own for table in tables for name, own in table.columns.items()}
+        return Table(columns, types, self.rows.index)
+
+    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+        self._check_kind(kind)
+        rows = self.all_rows if data is None else self._read(data, self.variables).complete(name)
+        parts = [
+            fit.along(name, kind, None if data is None else rows, **options)
+            for fit in self._used.values()
+        ]
+        restaters = [partial(self._restated, fit, kind) for fit in self._used.values()]
+
+        def evaluate(grid: Grid) -> Curves:
+            # A restated mean is not linear in the fit's own, so that needs its level too.
+            is_restated = kind == "mean" and bool(self.response.classes)
+            grid = replace(grid, is_difference=grid.is_difference and not is_restated)
+            return mixed_curves([own.evaluate(grid) for own in parts], self._shares, restaters)
+
+        factors = {column for own in parts for column in own.domain.factors}
+        domain = Domain.of(rows, factors, self.response.freq_weights)
+        return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
+
+    def examine(self, data: object = None) -> Residuals:
+        """A mixture's probabilities, and so its residuals' ranks, are the weighted sums."""
+        names = [*self.variables, *columns_in(self.response.expression)]
+        table = self.all_rows if data is None else self._read(data, names).complete()
+        parts = [fit.examine(None if data is None else table) for fit in self._used.values()]
+        if self.response.freq_weights:
+            table = table.take(observations(self.response.counts(table)))
+        pairs = zip(self._used.values(), parts, strict=True)
+        fitted = np.tensordot(self._shares, [self._restaters[f](r.fitted) for f, r in pairs], 1)
+        targets, forecasts = self.response.targets(table), None
+        ranks = np.tensordot(self._shares, [own.ranks for own in parts], 1)
+        if self.response.classes:
+            forecasts = targets, fitted
+            if data is None and not self.response.freq_weights:
+                forecasts = targets, self.held_out()
+        errors = np.nan_to_num(targets - fitted)
+        return Residuals(
+            self.response,
+            table,
+            tuple(dict.fromkeys(name for own in parts for name in own.inputs)),
+            fitted,
+            errors / (errors.std() or 1),
+            ranks,
+            edf=float(self._shares @ [own.edf for own in parts]),
+            inflation=max(own.inflation for own in parts),
+            forecasts=forecasts,
+        )
+
+    def sampling_checks(self) -> list[Finding]:
+        return [
+            replace(
+                own,
+                check=f"{own.check} of {name}",
+                problem=own.problem and f"In {name}: {own.problem}",
+            )
+            for name, fit in self._used.items()
+            for own in fit.sampling_checks()
+        ]
+
+    def replicates(self, positions: Array, count: int) -> Array | None:
+        parts = [fit.replicates(positions, count) for fit in self._used.values()]
+        forms = {fit.response.form for fit in [self, *self._used.values()]}
+        if len(forms) > 1 or any(own is None for own in parts):
+            return None
+        owners = np.searchsorted(np.cumsum(self._shares)[:-1], (np.arange(count) + 0.5) / count)
+        return np.array(
+            [np.asarray(parts[k])[i % len(np.asarray(parts[k]))] for i, k in enumerate(owners)]
+        )
+
+    def require_rows_removable(self) -> None:
+        for fit in self.fits.values():
+            fit.require_rows_removable()
+
+    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        parts = [(fit.chances(data, **options), self._orders[fit]) for fit in self._used.values()]
+        mixed = np.tensordot(self._shares, [own.to_numpy()[:, order] for own, order in parts], 1)
+        return pd.DataFrame(mixed, parts[0][0].index, self.labels)
+
+    @cached_property
+    def labels(self) -> pd.Index | None:
+        return None if any(fit.labels is None for fit in self._used.values()) else self._lead.labels
+
+    def held_out(self) -> Array:
+        parts = [self._restaters[fit](fit.held_out()) for fit in self._used.values()]
+        return np.tensordot(self._shares, parts, 1)
+
+    def request(self, data: object, kind: str, **options: Any) -> Request:
+        requests = [fit.request(data, kind, **options) for fit in self._used.values()]
+        exact = [request.masses for request in requests if request.masses]
+
+        def atoms(part: slice) -> Atoms:
+            pairs = zip(self._used.values(), (each.atoms(part) for each in requests), strict=True)
+            parts = [Atoms(self._restated(fit, kind, a.values), a.weights) for fit, a in pairs]
+            return Atoms.mixed(parts, self._shares.tolist())
+
+        def masses(part: slice, values: Array) -> Array:
+            return self._shares @ [each(part, values) for each in exact]
+
+        heavy = [each for request in requests for each in request.lacks_moments]
+        return Request(
+            requests[0].index, atoms, masses if len(exact) == len(requests) else None, heavy
+        )
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Votes of support vector machines are shares too."""
+        return True
+
+    def __repr__(self) -> str:
+        heading = f"Average of {counted(len(self.fits), 'fit')} of {self.response.expression.text}"
+        table = self.summary().to_string(float_format="{:.3f}".format)
+        return f"{heading}, {len(self.rows):,} rows; weights {self._method}\n\n{table}"
+
+    def _read(self, data: object, names: Sequence[str]) -> Table:
+        weights = [w for w in (self.response.precision_column, self.response.freq_weights) if w]
+        source = open_source(data, names, weights)
+        wanted = dict.fromkeys([*names, *(name for name in weights if name in source.names)])
+        return source.table(wanted, self.group_columns, self.all_rows.types)
+
+    def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
+        return self._restaters[fit](values) if kind == "mean" else values
+
+    def _mixed(self, log_densities: Array) -> Array:
+        return special.logsumexp(log_densities + np.log(self._shares)[None], axis=1)
+
+    def _check_kind(self, kind: str) -> None:
+        require_choice("kind", kind, ("mean", "link", "observation"))
+        scales = {(f.response.family.link, f.response.form) for f in self._used.values()}
+        if kind == "link" and len(scales) > 1:
+            raise BayesfoundError("These fits have different links. Use kind='mean'.")

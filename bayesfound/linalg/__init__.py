@@ -1,0 +1,1 @@
+"""Factorisations, bases and reductions, which know nothing of tables or formulas."""

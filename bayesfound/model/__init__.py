@@ -1,0 +1,1 @@
+"""The assembled latent Gaussian model, and its NumPyro program."""

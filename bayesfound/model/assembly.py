@@ -1,0 +1,222 @@
+"""Learning the response and each formula's `Design` from a table."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesfound.base import limits
+from bayesfound.base.errors import BayesfoundError, listing
+from bayesfound.data.partitions import Partitions
+from bayesfound.data.selection import usable_rows
+from bayesfound.data.sources import open_source
+from bayesfound.data.streamed import open_partitions, streamed_rows
+from bayesfound.data.table import Table
+from bayesfound.families.base import Family
+from bayesfound.formula.expressions import Call, Column, Expression, columns_in
+from bayesfound.formula.parser import GROUP, Formula, Product, parse_formula
+from bayesfound.model.design import INTERCEPT, SAMPLE_ROWS, Design
+from bayesfound.model.response import Response
+from bayesfound.terms import TERM_CALLS, TERMS
+from bayesfound.terms.base import Term, Training, label_of
+from bayesfound.terms.groups import Grouping, learn_grouping
+from bayesfound.terms.linear import learn_linear
+from bayesfound.terms.smooth import missing_main_effects
+
+
+@dataclass(frozen=True, eq=False)
+class Assembled:
+    """`designs` has the location's first, then one for each of the family's modelled parameters."""
+
+    response: Response
+    designs: tuple[Design, ...]
+    rows: Table
+    notes: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        """The number of columns over all the predictors."""
+        copies = (self.response.family.locations - 1) * self.designs[0].width
+        return copies + sum(design.width - 1 for design in self.designs)
+
+
+def assemble(
+    texts: Sequence[str],
+    data: object,
+    family: Family,
+    columns: tuple[str | None, str | None, str | None],
+    event: object,
+    missing: str,
+    flat: Collection[str],
+) -> Assembled:
+    """`columns` names the trials and the two kinds of weights, and `flat` what has flat priors."""
+    main, *others = (parse_formula(text, TERM_CALLS) for text in texts)
+    family = replace(family, modelled=_modelled(others, family))
+    formulas = [main, *(replace(other, response=main.response) for other in others)]
+    weights = [name for name in columns if name is not None]
+    if not all(isinstance(name, str) for name in weights):
+        raise BayesfoundError(
+            "Weights and trials are given by name. Add them to the data as a column."
+        )
+    is_class = family.response == "class"
+    expanded, training, notes = read_training(formulas, data, weights, missing, is_class, True)
+    table, observed = training.table, expanded[0][0]
+    if family.has_corner:
+        table = table.loaded_for(f"The {family.name} family")
+    training = replace(training, table=table, freq_weights=columns[1], flat=flat)
+    response = Response(training.freeze(observed), family, *columns).learned(table, event)
+    designs = tuple(
+        learn_design(formula, intercept, listed, training)
+        for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
+    )
+    rows = table.whole if table.is_loaded else table
+    assembled = Assembled(response, designs, rows, tuple(notes))
+    limits.check_columns(
+        assembled.width, "The model", "Use fewer or smaller terms, or fewer classes."
+    )
+    return assembled
+
+
+def read_training(
+    formulas: Sequence[Formula],
+    data: object,
+    weights: list[str],
+    missing: str,
+    is_class: bool = False,
+    can_stream: bool = False,
+) -> tuple[list[tuple[Expression, bool, list[Product]]], Training, list[str]]:
+    """Return each formula expanded, the usable rows, and notes on those left out."""
+    named = dict.fromkeys([*(name for f in formulas for name in f.named_columns), *weights])
+    parts = open_partitions(data, named) if can_stream else None
+    source = parts or open_source(data, named)
+    source.require(named)
+    expanded = [f.expand([name for name in source.names if name not in weights]) for f in formulas]
+    observed = expanded[0][0]
+    products = [product for _, _, listed in expanded for product in listed]
+    if (observed,) in products:
+        raise BayesfoundError(f"{observed.text} is on both sides of the formula. Remove one.")
+    used = dict.fromkeys([*columns_in(observed, *(f for p in products for f in p)), *weights])
+    labelled = {name for formula in formulas for name in formula.factor_columns}
+    if is_class and isinstance(observed, Column):
+        labelled.add(observed.text)
+    table, omissions = (
+        streamed_rows(source, list(used), labelled, weights)
+        if isinstance(source, Partitions)
+        else usable_rows(source.table(used, labelled), weights)
+    )
+    return expanded, Training(table, None, ()), omissions.notes(missing)
+
+
+def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
+    names = tuple(formula.response.text for formula in formulas)
+    known = [parameter.name for parameter in family.parameters]
+    for name in names:
+        if name not in known or names.count(name) > 1:
+            offer = f"are {listing(known)}, once each" if known else "are none"
+            raise BayesfoundError(
+                f"Cannot give {name!r} a further formula. The first formula is the response's, and "
+                f"the {family.name} family's other parameters {offer}."
+            )
+    return names
+
+
+def learn_design(
+    formula: Formula, intercept: bool, products: list[Product], training: Training
+) -> Design:
+    products = sorted([*products, *missing_main_effects(products, intercept, training)], key=len)
+    training = replace(training, factors=tuple(f for product in products for f in product))
+    calls = _term_calls(formula, products)
+    plain = [product for i, product in enumerate(products) if i not in calls]
+    linear = iter(learn_linear(plain, intercept, training, _check_width))
+    terms: list[Term] = []
+    groups: list[Grouping] = []
+    offsets, spelled = {}, {}
+    for i in range(len(products)):
+        if i not in calls:
+            terms.append(next(linear))
+        elif calls[i].function == "offset":
+            offsets[calls[i].text] = training.freeze(_offset_argument(calls[i]))
+        elif calls[i].function == GROUP:
+            groups.append(learn_grouping(calls[i], training))
+        else:
+            terms.append(TERMS[calls[i].function](calls[i], training))
+            spelled[terms[-1].label] = calls[i]
+            _check_width(sum(term.width for term in terms))
+    _check_width(sum(term.width for term in terms))
+    labels = [INTERCEPT] * intercept + [term.label for term in terms]
+    effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
+    for label, count in Counter(labels + effects).items():
+        if count > 1:
+            remedy = (
+                "For slopes alone write (0 + x|g)." if label in effects else "Remove or rename one."
+            )
+            raise BayesfoundError(f"The formula has two terms named {label}. {remedy}")
+
+    spellings = _short_spellings(spelled) | _group_spellings(groups)
+    spellings |= {label: (label,) for label in [*labels, *offsets]}
+    sample = training.table.spaced(SAMPLE_ROWS)
+    inputs = {term.label: term.inputs(sample) for term in terms}
+    plain_inputs = [np.empty((len(sample), 0)), *(inputs[t.label] for t in terms if not t.basis)]
+    return Design(
+        formula.text,
+        intercept,
+        tuple(terms),
+        tuple(groups),
+        offsets,
+        spellings,
+        tuple(sorted(formula.factor_columns)),
+        {label: values.shape[1] for label, values in inputs.items()},
+        np.median(np.hstack(plain_inputs), axis=0),
+    )
+
+
+def _check_width(columns: int) -> None:
+    limits.check_columns(columns, "The model", "Use fewer or smaller terms.")
+
+
+def _term_calls(formula: Formula, products: list[Product]) -> dict[int, Call]:
+    """Return the products that are calls such as s(x), by position."""
+    calls = {}
+    for i, product in enumerate(products):
+        for factor in product:
+            if isinstance(factor, Call) and factor.function in (*formula.term_functions, GROUP):
+                if len(product) > 1:
+                    raise BayesfoundError(
+                        f"{factor.text} cannot be part of an interaction. For a curve that varies "
+                        "with another column write s(x, by=column), and for a slope (1 + x|g)."
+                    )
+                calls[i] = factor
+    return calls
+
+
+def _offset_argument(call: Call) -> Expression:
+    if len(call.arguments) != 1 or call.keywords:
+        raise BayesfoundError(f"{call.text} must hold one expression, as in offset(log(size)).")
+    return call.arguments[0]
+
+
+def _short_spellings(calls: Mapping[str, Call]) -> dict[str, tuple[str, ...]]:
+    """Let s(x, by=f) be named as typed, or as s(x) or s where only one term would be meant."""
+    pairs = [
+        (spelling, label)
+        for label, call in calls.items()
+        for spelling in {
+            call.text,
+            call.function,
+            label_of(call),
+        }
+    ]
+    uses = Counter(spelling for spelling, _ in pairs)
+    return {spelling: (label,) for spelling, label in pairs if uses[spelling] == 1}
+
+
+def _group_spellings(groups: Sequence[Grouping]) -> dict[str, tuple[str, ...]]:
+    """Let a group term be named with or without its brackets; (1|a/b) stands for both its terms."""
+    spellings: dict[str, tuple[str, ...]] = {}
+    for group in groups:
+        written = tuple(other.label for other in groups if other.written == group.written)
+        for name, labels in ((group.written, written), (group.label, (group.label,))):
+            spellings[name] = spellings[name[1:-1]] = labels
+        spellings.setdefault(group.label.replace("(1 + ", "(", 1), (group.label,))
+    return spellings

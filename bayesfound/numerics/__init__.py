@@ -1,1 +1,0 @@
-"""Array kernels that know nothing of tables or formulas."""

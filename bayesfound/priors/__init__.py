@@ -1,0 +1,1 @@
+"""Priors: of single parameters, and the Gaussian ones of runs of coefficients."""

@@ -1,0 +1,1 @@
+"""What a fit can answer: summaries, predictions, effects, checks and scores."""

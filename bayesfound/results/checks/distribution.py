@@ -1,0 +1,145 @@
+"""Whether the responses have the distribution that the family gives them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from bayesfound.base.arrays import Array
+from bayesfound.results.checks.findings import LEVEL, Finding
+from bayesfound.results.checks.residuals import MOST_SQUARE, Counts, Residuals, spread_ties
+
+_FEWEST_ROWS = 20
+_LOG_ODDS = np.arange(-6.0, 7.0)
+
+
+def check_distribution(residuals: Residuals) -> Iterator[Finding]:
+    family = residuals.response.family
+    if family.response == "number" and family.is_believed:
+        if len(residuals.table) >= _FEWEST_ROWS and residuals.normal.std() > 1e-6:
+            yield _check_shape(residuals)
+            yield from [_check_coverage(residuals)] if residuals.are_unseen else []
+    elif residuals.counts:
+        yield _check_dispersion(residuals, residuals.counts)
+        yield _check_zeros(residuals, residuals.counts)
+    elif residuals.forecasts:
+        yield _check_calibration(residuals, *residuals.forecasts)
+
+
+def check_uniform(ranks: Array) -> Finding:
+    """Test leave-one-out ranks, where nothing more is known of the family."""
+    from scipy import stats
+
+    result = stats.kstest(spread_ties(ranks), "uniform")
+    measured = f"off by up to {result.statistic:.3f} from uniform"
+    return Finding("LOO-PIT", measured, float(result.pvalue)).failing(
+        result.pvalue < LEVEL and result.statistic > 0.03,
+        "The observations do not follow their leave-one-out predictive distributions.",
+        "If too many are extreme, allow overdispersion or heavier tails; if too few, less noise.",
+    )
+
+
+def _check_shape(residuals: Residuals) -> Finding:
+    from scipy import stats
+
+    values = residuals.normal
+    skew, tails = float(stats.skew(values)), float(stats.kurtosis(values))
+    is_skewed = stats.skewtest(values).pvalue, abs(skew) > 0.5
+    is_heavy = stats.kurtosistest(values, alternative="greater").pvalue, tails > 1
+    failed = [2 * p < LEVEL and is_large for p, is_large in (is_skewed, is_heavy)]
+    p = min(1.0, 2 * min(is_skewed[0], is_heavy[0]))
+    return Finding("shape", f"skewness {skew:z.2f}, excess kurtosis {tails:z.2f}", p).failing(
+        any(failed),
+        f"The residuals are {' and '.join(np.compress(failed, ['skewed', 'heavy-tailed']))}, so "
+        "intervals for new observations will miss.",
+        "Look for outliers. For heavy tails use family='student_t'; for skewed amounts, "
+        "family='gamma' or log(y).",
+    )
+
+
+def _check_coverage(residuals: Residuals) -> Finding:
+    """On rows that the fit has not seen, level and scale can be wrong too."""
+    inside = np.mean(np.abs(residuals.uniform - 0.5) < 0.4)
+    error = np.sqrt(0.16 * residuals.inflation / len(residuals.table))
+    p = float(2 * special.ndtr(-abs(inside - 0.8) / error))
+    return Finding("coverage", f"{inside:.0%} lie in their 80% intervals", p).failing(
+        p < LEVEL and abs(inside - 0.8) > 0.05,
+        f"The 80% intervals hold {inside:.0%} of the responses.",
+        "These rows differ from the training rows, or the family does not suit them. Refit with "
+        "rows like these.",
+    )
+
+
+def _check_dispersion(residuals: Residuals, counts: Counts) -> Finding:
+    """Refer the capped squares' sum to the gamma distribution with its simulated moments."""
+    total = counts.squares.clip(max=MOST_SQUARE).sum() / residuals.shrinkage
+    mean, variance = counts.mean.sum(), counts.variance.sum() / residuals.shrinkage + 1e-12
+    above = special.gammaincc(mean**2 / variance, total * mean / variance)
+    p, ratio = float(2 * min(above, 1 - above)), counts.squares.mean() / residuals.shrinkage
+    finding = Finding("dispersion", f"the variance is {ratio:.2f} times the model's", p)
+    if total < mean:
+        return finding.failing(
+            p < LEVEL and total < 0.6 * mean and residuals.shrinkage > 2 / 3,
+            f"The counts are underdispersed: their variance is {ratio:.2f} times the model's, so "
+            "intervals are too wide.",
+            "If they have an upper limit, use family='binomial'; or model them as numbers.",
+        )
+    family = residuals.response.family
+    is_plain = family.response == "count" and not family.parameters
+    return finding.failing(
+        p < LEVEL and total > 1.15 * mean,
+        f"The counts show overdispersion: their variance is {ratio:.1f} times the model's, so "
+        "intervals are too narrow.",
+        "Use family='negative_binomial', or add" * is_plain
+        + "Add" * (not is_plain)
+        + " a term that explains it, such as (1|g) for rows that belong together.",
+    )
+
+
+def _check_zeros(residuals: Residuals, counts: Counts) -> Finding:
+    seen, expected = np.sum(residuals.response.observed(residuals.table) == 0), counts.zeros.sum()
+    variance = residuals.inflation * counts.zeros @ (1 - counts.zeros) + 1e-12
+    # A Poisson count with the same variance has the right skewness when zeros are rare.
+    excess = variance + seen - expected
+    p = float(special.gammainc(excess, variance)) if excess > 0 else 1.0
+    return Finding("zeros", f"{seen:,} seen, {expected:,.1f} expected", p).failing(
+        # Shrunken effects expect too few.
+        p < LEVEL and seen * residuals.shrinkage > 1.05 * expected,
+        f"There are excess zeros: {seen:,}, where the model expects {expected:,.0f}.",
+        "If the counts are overdispersed too, deal with that first. Otherwise model whether a "
+        "count is zero with family='bernoulli', and the others apart.",
+    )
+
+
+def calibration(outcomes: Array, chances: Array) -> Array:
+    """Return rows (weight, Σ chance, Σ outcome, variance of their gap), by even log odds.
+
+    A forecast is shared between the two steps around it. With hard bins, held-out forecasts that
+    differ only through their own outcomes would be sorted by those.
+    """
+    places = special.logit(chances).clip(_LOG_ODDS[0], _LOG_ODDS[-1])
+    rows = []
+    for step in _LOG_ODDS:
+        shares = np.maximum(1 - np.abs(places - step), 0)
+        variance = shares**2 @ (chances * (1 - chances))
+        rows.append([shares.sum(), shares @ chances, shares @ outcomes, variance])
+    return np.array(rows)
+
+
+def _check_calibration(residuals: Residuals, outcomes: Array, chances: Array) -> Finding:
+    weights, expected, seen, variances = np.vstack(
+        list(map(calibration, outcomes, chances, strict=True))
+    ).T
+    # Held-out forecasts lean on each other's outcomes.
+    variances = residuals.inflation * variances + 1 + residuals.edf * weights / weights.sum()
+    gaps = seen - expected
+    worst, error = np.argmax(gaps**2 / variances), np.abs(gaps).sum() / weights.sum()
+    p = float(special.chdtrc(np.count_nonzero(weights > 1) or 1, (gaps**2 / variances).sum()))
+    said, found = (values[worst] / max(weights[worst], 1e-12) for values in (expected, seen))
+    return Finding("calibration", f"probabilities are off by {error:.3f} on average", p).failing(
+        p < LEVEL and abs(found - said) > 0.15 * said * (1 - said),
+        f"The probabilities are miscalibrated: outcomes that are given {said:.0%} happen "
+        f"{found:.0%} of the time.",
+        "Let the model bend, with s() or an interaction, or try another link. On new rows, check "
+        "that the classes are as common as in training.",
+    )

@@ -1,0 +1,178 @@
+"""Draws as xarray objects, in ArviZ's layout.
+
+Variable names are fixed and the data's names are coordinates, since netCDF forbids some
+characters in the former.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from bayesfound.base import limits
+from bayesfound.base.arrays import Array
+from bayesfound.data.table import Withheld
+from bayesfound.inference.samplers.draws import Draws
+from bayesfound.model.latent_model import Spec
+from bayesfound.model.program import RESPONSE_SITE
+from bayesfound.results.fits.observations import Observations
+from bayesfound.results.prediction.mixture import Mixture
+from bayesfound.results.prediction.rows import RowBlock, Rows
+
+_SAMPLE = ("chain", "draw")
+_LOADED_VALUES = 2**22
+
+
+def labelled_draws(
+    values: Array, draws: Draws, index: pd.Index, classes: pd.Index | None
+) -> xr.DataArray:
+    """Label values of shape (rows, chains × draws), or with that many for each class."""
+    shape = draws.scales.shape[:2]
+    coords = {**_sample_coords(draws), "row": index.to_flat_index().to_numpy()}
+    if classes is not None and values.shape[1] > shape[0] * shape[1]:
+        by_class = values.reshape(len(index), len(classes), *shape).transpose(2, 3, 0, 1)
+        return xr.DataArray(
+            by_class, coords | {"class": classes.to_numpy()}, (*_SAMPLE, "row", "class")
+        )
+    if classes is not None:
+        labels = classes.to_numpy()[np.nan_to_num(values).astype(int)]
+        values = np.where(np.isnan(values), np.nan, labels) if np.isnan(values).any() else labels
+    return xr.DataArray(values.T.reshape(*shape, len(index)), coords, (*_SAMPLE, "row"))
+
+
+def _vectors(spec: Spec, draws: Draws) -> Iterator[tuple[str, str, Sequence[str], Array]]:
+    """Yield each vector of parameters that vary: its name, dimension, labels and draws."""
+    varies = spec.coef_map[1].any(axis=1)
+    yield "coef", "coefficient", spec.coef_names[varies], spec.coef(draws.latent)[..., varies]
+
+    shown = spec.shown_scales(draws.scales.T).T
+    for kind in dict.fromkeys(scale.kind for scale in spec.scales if scale.kind):
+        own = [i for i, scale in enumerate(spec.scales) if scale.kind == kind and scale.is_learned]
+        dimension = "term" if kind == "tau" else f"{kind}_term"
+        yield kind, dimension, [spec.scales[i].label for i in own], shown[..., own]
+
+    labels, values = [], []
+    for predictor, layout, run in spec.parts:
+        entries = predictor.basis_entries(layout)
+        labels += list(entries.index)
+        values.append(layout.shift[entries] + draws.latent[..., run] @ layout.mixing[entries].T)
+    yield "basis", "column", labels, np.concatenate(values, axis=-1)
+
+    labels, values = [], [draws.latent[..., :0]]
+    for term in spec.pooled:
+        names = (f"{effect}|{term.term.factor}" for effect in term.term.effects)
+        named = map(spec.predictors[term.predictor].named, names)
+        labels += [f"{name}[{level}]" for name in named for level in term.term.levels]
+        effects = draws.latent[..., term.run.latent]
+        by_effect = effects.reshape(*effects.shape[:2], term.run.effects, -1)
+        values.append((term.to_data @ by_effect).reshape(effects.shape))
+    yield "group", "effect", labels, np.concatenate(values, axis=-1)
+
+
+def parameter_groups(spec: Spec, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
+    """Return the parameters that vary, and those that are fixed."""
+    base, varies = spec.coef_map[0], spec.coef_map[1].any(axis=1)
+    varying = xr.Dataset(coords=_sample_coords(draws))
+    for name, dimension, labels, values in _vectors(spec, draws):
+        if len(labels):
+            varying[name] = xr.DataArray(values, {dimension: list(labels)}, (*_SAMPLE, dimension))
+    fixed = xr.Dataset()
+    for i, name in enumerate(parameter.name for parameter in spec.family.free):
+        if spec.scales[i].is_learned:
+            varying[name] = _SAMPLE, draws.scales[..., i].copy()
+        else:
+            fixed[name] = draws.scales[0, 0, i]
+    if not varies.all():
+        fixed["coef"] = xr.DataArray(base[~varies], {"coefficient": list(spec.coef_names[~varies])})
+    return varying, fixed
+
+
+def plain_groups(spec: Spec, draws: Draws, has_rows: bool) -> dict[str, xr.Dataset]:
+    """Return the groups that hold no value for each draw and row."""
+    varying, fixed = parameter_groups(spec, draws)
+    varying.attrs.update(
+        inference_library="bayesfound", engine=draws.engine, formula="; ".join(spec.formulas)
+    )
+    groups = {"prior" if draws.engine == "prior" else "posterior": varying}
+    if has_rows:
+        observed = spec.response.observed(spec.rows).copy()
+        groups["observed_data"] = xr.Dataset({RESPONSE_SITE: ("row", observed)})
+    if draws.statistics:
+        statistics = {key: (_SAMPLE, values.copy()) for key, values in draws.statistics.items()}
+        groups["sample_stats"] = xr.Dataset(statistics, _sample_coords(draws))
+    return groups | ({"constant_data": fixed} if fixed else {})
+
+
+def to_tree(draws: Draws, mixture: Mixture, log_prior: Array | None) -> xr.DataTree:
+    spec, groups = mixture.spec, plain_groups(mixture.spec, draws, has_rows=False)
+    if log_prior is not None:
+        groups["log_prior"] = xr.Dataset({"priors": (_SAMPLE, log_prior)}, _sample_coords(draws))
+    if isinstance(spec.rows, Withheld):
+        return xr.DataTree.from_dict(groups)
+    observations = Observations.of(spec.response, spec.rows)
+    table = spec.rows.take(observations.rows) if spec.response.freq_weights else spec.rows
+    rows, row_coords = Rows(spec, table), {"row": observations.labels.to_numpy()}
+
+    def pointwise(function: Callable[[RowBlock], Array]) -> xr.Dataset:
+        def read(picked: Array, positions: Array) -> Array:
+            return rows.map(lambda b: function(b)[:, picked], picked.size, len(mixture), positions)
+
+        variable = on_demand(read, (*draws.scales.shape[:2], len(table)), "row")
+        return xr.Dataset({RESPONSE_SITE: variable}, _sample_coords(draws) | row_coords)
+
+    name, observed = next(iter(groups)), spec.response.observed(table).copy()
+    groups[f"{name}_predictive"] = pointwise(partial(_replicate, mixture, rows.noise_keys))
+    groups["observed_data"] = xr.Dataset({RESPONSE_SITE: ("row", observed)}, row_coords)
+    if name == "posterior" and spec.family.is_normalised:
+        groups["log_likelihood"] = pointwise(partial(_log_likelihood, mixture, observations.shares))
+    return xr.DataTree.from_dict(groups)
+
+
+def _sample_coords(draws: Draws) -> dict[str, Any]:
+    return {name: np.arange(size) for name, size in zip(_SAMPLE, draws.scales.shape, strict=False)}
+
+
+def _replicate(mixture: Mixture, keys: Array, block: RowBlock) -> Array:
+    return mixture.observations(block, keys[block.positions])
+
+
+def _log_likelihood(mixture: Mixture, shares: Array, block: RowBlock) -> Array:
+    return shares[block.positions, None] * mixture.log_likelihood(block)
+
+
+def on_demand(
+    read: Callable[[Array, Array], Array], shape: tuple[int, ...], dimension: str
+) -> xr.Variable:
+    """Return a (chain, draw, row) variable that, if large, computes only the part that is read.
+
+    `read` maps the positions of some draws and rows to values of shape (rows, draws).
+    """
+    lazy = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(_Pointwise(read, shape)))
+    variable = xr.Variable((*_SAMPLE, dimension), lazy)
+    return variable.load() if variable.size <= _LOADED_VALUES else variable
+
+
+class _Pointwise(BackendArray):
+    def __init__(self, read: Callable[[Array, Array], Array], shape: tuple[int, ...]) -> None:
+        self._function, self.shape, self.dtype = read, shape, np.dtype(float)
+
+    def __getitem__(self, key: Any) -> Array:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER, self._read
+        )
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        chains, draws, rows = (np.arange(n)[k] for n, k in zip(self.shape, key, strict=True))
+        picked = np.add.outer(chains * self.shape[1], draws).ravel()
+        limits.check_array(
+            picked.size * rows.size,
+            "This many draws of this many rows",
+            "Select a part first, as in tree.isel(draw=slice(50)), or use the fit's own loo().",
+        )
+        values = self._function(picked, rows.ravel())
+        return values.T.reshape(chains.shape + draws.shape + rows.shape)

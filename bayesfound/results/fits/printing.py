@@ -1,0 +1,130 @@
+"""Models and fits as text."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from bayesfound.model.design import INTERCEPT
+from bayesfound.model.latent_model import WIDTH_LABEL, Spec
+from bayesfound.priors.scalar import DEFAULT_WIDTH
+
+
+def describe_model(spec: Spec) -> str:
+    lists = _listed("Terms", term_lines(spec)), _listed("Priors", prior_lines(spec))
+    return "\n\n".join(filter(None, [_header(spec, "Model"), *lists, "\n".join(spec.notes)]))
+
+
+def term_lines(spec: Spec) -> list[tuple[str, str]]:
+    terms = []
+    for predictor in spec.predictors:
+        design = predictor.design
+        own = [(INTERCEPT, "1 column")] * design.intercept
+        own += [(term.label, term.description) for term in design.terms]
+        own += [(group.label, group.description) for group in design.groups]
+        own += [(label, "coefficient fixed at 1") for label in design.offsets]
+        terms += [(predictor.named(label), text) for label, text in own]
+    return terms
+
+
+def describe_fit(
+    spec: Spec,
+    heading: str,
+    summary: pd.DataFrame,
+    edf: pd.Series,
+    lam: pd.Series,
+    remarks: Sequence[str],
+) -> str:
+    sections = [_header(spec, heading), summary_text(summary).to_string()]
+    if len(shown := smoothing_text(spec, edf, lam)):
+        sections.append(f"{shown.to_string()}\nTotal edf {edf.sum():.2f}")
+    return "\n\n".join(filter(None, [*sections, "\n".join([*spec.notes, *remarks])]))
+
+
+def summary_text(summary: pd.DataFrame) -> pd.DataFrame:
+    """Return a summary with 95% intervals as a table of text."""
+    table = pd.DataFrame(
+        [[_number(x, row.sd) for x in row[1:5]] for row in summary.itertuples()],
+        summary.index,
+        [*summary.columns[:2], "2.5%", "97.5%"],
+    )
+    for name in summary.columns[4:]:
+        table[name] = summary[name].map(("{:.3f}" if name == "r_hat" else "{:.0f}").format)
+    return table.replace("nan", "")
+
+
+def smoothing_text(spec: Spec, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
+    penalised = {block.label for block in spec.shrunk} | {term.label for term in spec.pooled}
+    labels = [
+        name
+        for label in edf.index
+        for name in [label, *(n for n in lam.index if n.startswith(f"{label}[") and n not in edf)]
+        if name in penalised or name in lam
+    ]
+    smoothing = {"edf": edf.map("{:.2f}".format), "lam": lam.dropna().map("{:.4g}".format)}
+    return pd.DataFrame(smoothing).loc[labels].dropna(axis=1, how="all").fillna("")
+
+
+def _header(spec: Spec, heading: str) -> str:
+    return f"{heading}: {'; '.join(spec.formulas)}\n{facts_of(spec)}"
+
+
+def facts_of(spec: Spec) -> str:
+    response, family = spec.response, spec.family
+    facts = [f"{family.title} family", f"{family.link} link", f"{len(spec.rows):,} rows"]
+    if response.classes:
+        first, *rest = response.classes.values
+        is_event = family.response == "event"
+        event = f"the event is {response.expression.text} = {rest[0]}"
+        facts.append(event if is_event else f"the baseline class is {first}")
+    if response.trials:
+        facts.append(f"trials {response.trials}")
+    if response.freq_weights:
+        facts.append(f"{spec.count:,.10g} observations by the weights {response.freq_weights}")
+    if response.var_weights:
+        facts.append(f"variance weights {response.var_weights}")
+    return ", ".join(facts)
+
+
+def _listed(title: str, pairs: Sequence[tuple[str, str]]) -> str:
+    width = max((len(name) for name, _ in pairs), default=0)
+    return "\n".join([title, *(f"  {name:<{width}}  {text}" for name, text in pairs)])
+
+
+def prior_lines(spec: Spec) -> list[tuple[str, str]]:
+    lines = {}
+    for predictor, layout, run in spec.parts:
+        width = f"{DEFAULT_WIDTH * predictor.spread:.4g}"
+        if any(
+            b.label == predictor.named(WIDTH_LABEL)
+            for b in spec.shrunk
+            if b.latent.start == run.start
+        ):
+            width = f"tau[{predictor.named(WIDTH_LABEL)}]"
+        for column in layout.unpenalised:
+            name = predictor.named(column.label) + ("" if column.name else ", unpenalised part")
+            if column.prior.kind != "default":
+                lines[predictor.named(column.name) if column.name else name] = column.prior.text
+            elif column.name == INTERCEPT:
+                centre = _number(predictor.centre, predictor.spread)
+                lines[name] = f"Normal({centre}, {width}) at the columns' means"
+            else:
+                columns = "the step between two values" if column.step else "orthonormal columns"
+                lines[name] = f"Normal(0, {width}) on {columns}"
+    centred = {i for t in spec.pooled if t.centres.any() for i in range(len(spec.scales))[t.scales]}
+    for i, scale in enumerate(spec.scales):
+        if scale.prior:
+            is_moved = i in centred and scale.name != scale.shown
+            lines[scale.shown] = scale.prior.text + " at the columns' means" * is_moved
+    lines |= {name: f"lam = {lam:g}" for name, lam in spec.lams.items() if not pd.isna(lam)}
+    return list(lines.items())
+
+
+def _number(value: float, sd: float) -> str:
+    """Show four digits, or as many more as it takes to resolve the uncertainty."""
+    digits = 4
+    if sd > 0 and math.isfinite(sd) and value and math.isfinite(value):
+        digits = min(
+            15, max(4, math.floor(math.log10(abs(value))) - math.floor(math.log10(sd)) + 2)
+        )
+    return f"{value:#.{digits}g}".removesuffix(".")

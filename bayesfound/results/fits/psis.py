@@ -1,0 +1,135 @@
+"""Pareto-smoothed leave-one-out, by ArviZ, without ever holding a draws × rows array."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesfound.base.arrays import Array
+from bayesfound.base.errors import BayesfoundError, counted, warn
+from bayesfound.inference.samplers.draws import Draws
+from bayesfound.inference.summaries import log_mean_exp
+from bayesfound.model.latent_model import Spec
+from bayesfound.results.fits.loo import summed
+from bayesfound.results.fits.observations import shares_of
+from bayesfound.results.prediction.mixture import Mixture
+from bayesfound.results.prediction.quantity import Quantity
+from bayesfound.results.prediction.rows import RowBlock, Rows
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from arviz_stats.utils import ELPDData
+
+FEWEST_DRAWS = 100
+SAMPLED_ROWS = 10_000  # Checks and reports score no more than these.
+_MOST_EFFECTS = 1000
+_RESAMPLED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    """The training rows at `positions`, each predicted without it. Rows are on the last axis."""
+
+    positions: Array
+    scores: Array
+    fitted: Array  # The score with the row left in.
+    pareto_k: Array
+    ranks: Array  # (2, rows)
+    means: Array  # (classes or 1, rows)
+    draws: int
+    totals: Array | None  # Each draw's whole log likelihood, if the rows are few and all here.
+
+    @classmethod
+    def of(cls, positions: Array, rows: Array, draws: int, totals: Array | None) -> "LeftOut":
+        """Split an array that holds the scores, Pareto k, ranks and means in turn."""
+        return cls(positions, rows[0], rows[1], rows[2], rows[3:5], rows[5:], draws, totals)
+
+    @property
+    def good_k(self) -> float:
+        return min(1 - 1 / np.log10(self.draws), 0.7)
+
+
+def efficiency_of(spec: Spec, draws: Draws) -> float:
+    """Return the relative effective sample size as ArviZ has it: the mean of all."""
+    import arviz_stats
+
+    from bayesfound.results.fits.export import parameter_groups
+
+    if len(draws.scales) < 2 or spec.has_network or draws.engine == "laplace":
+        return 1.0
+    varying = parameter_groups(spec, draws)[0]
+    some = {"effect": slice(None, None, 1 + spec.size // _MOST_EFFECTS)}
+    sizes = arviz_stats.ess(varying.isel(some, missing_dims="ignore"), method="mean")
+    mean = np.hstack([np.ravel(values) for values in sizes.values()]).mean()
+    return float(mean / np.prod(draws.scales.shape[:2]))
+
+
+def smooth_weights(values: Array, efficiency: float) -> tuple[Array, Array]:
+    """Return the log weights that leave out each row of log likelihoods, and its Pareto k."""
+    from arviz_stats.base import array_stats
+
+    # Where draws tie, as beyond a hinge's margin, no Pareto tail can be fitted.
+    untied = values + 1e-11 * np.linspace(0, 1, values.shape[1])[None] * (1 + abs(values[:, :1]))
+    try:
+        with np.errstate(all="ignore"):
+            log_weights, pareto_k = array_stats.psislw(untied, r_eff=efficiency)
+    except ValueError as error:
+        raise BayesfoundError(
+            f"Cannot smooth the importance weights: {error}. Take more draws."
+        ) from error
+    return log_weights, np.nan_to_num(pareto_k, nan=np.inf, posinf=np.inf)
+
+
+def scored(values: Array, log_weights: Array) -> list[Array]:
+    """Return each row's log score when it is left out, and when it is left in."""
+    return [log_mean_exp(values + log_weights) + np.log(values.shape[1]), log_mean_exp(values)]
+
+
+def pareto_smoothed(mixture: Mixture, efficiency: float, positions: Array) -> LeftOut:
+    spec, quantity, totals = mixture.spec, Quantity(mixture.spec, "mean"), {}
+    response, levels = spec.response, (np.arange(_RESAMPLED) + 0.5) / _RESAMPLED
+
+    def score(block: RowBlock) -> Array:
+        table, predictors = block.table, mixture.predictors(block)
+        values = mixture.log_likelihood(block, predictors=predictors)
+        shares = shares_of(response, table)[:, None]
+        log_weights, pareto_k = smooth_weights(shares * values, efficiency)
+        weights = np.exp(log_weights)
+        picks = np.array([np.searchsorted(own[:-1], levels) for own in weights.cumsum(axis=1)])
+        ranks = spec.family.ranks(
+            response.observed(table),
+            np.take_along_axis(predictors, picks[None], axis=2),
+            mixture.parameters[:, picks],
+            response.precisions(table),
+        )
+        if len(spec.rows) <= SAMPLED_ROWS:
+            totals[block.positions[0]] = response.counts(table) * response.powers(table) @ values
+        means = np.einsum("crd,rd->cr", quantity.of(predictors), weights)
+        return np.vstack([*scored(values, log_weights), pareto_k, ranks, means]).T
+
+    count = 1 if quantity.classes is None else len(quantity.classes)
+    found = Rows(spec, spec.rows).map(score, 5 + count, len(mixture), positions).T
+    total = np.sum([totals[key] for key in sorted(totals)], axis=0) if totals else None
+    return LeftOut.of(positions, found, len(mixture), total)
+
+
+def psis_result(scores: "xr.DataArray", fitted: float, pareto_k: Array, draws: int) -> "ELPDData":
+    """Return ArviZ's result for these held-out scores, of observations or of groups."""
+    from arviz_stats.utils import ELPDDataLOO
+
+    good_k = min(1 - 1 / np.log10(draws), 0.7)  # Vehtari et al. (2024).
+    unit = "group" if scores.dims == ("group",) else "observation"
+    if unreliable := int((pareto_k > good_k).sum()):
+        warn(
+            f"Leave-one-out is unreliable for {counted(unreliable, unit)} with Pareto k above "
+            f"{good_k:.2f}. They sway the fit: see pareto_k, and "
+            + ("refit without each to score it." if unit == "group" else "check them.")
+        )
+    return ELPDDataLOO(
+        **summed(scores, fitted),
+        n_samples=draws,
+        scale="log",
+        good_k=good_k,
+        pareto_k=scores.copy(data=pareto_k),
+        warning=bool(unreliable),
+    )
