@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
+from itertools import batched
 from typing import Any
 
 import pandas as pd
@@ -45,7 +46,7 @@ class DaskParts(Partitions):
         work = delayed(cloudpickle.dumps((function, merge, stored)))
         results = [delayed(_on_worker)(work, i, part) for i, part in enumerate(parts.to_delayed())]
         while len(results) > 1:
-            groups = (results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN))
+            groups = batched(results, _FAN_IN, strict=False)
             results = [delayed(_merged_on_worker)(work, *group) for group in groups]
         return results[0].compute()
 

@@ -1,7 +1,7 @@
 """Dates and times as days from 1970-01-01 UTC, in the training rows' zone and order."""
 
 from collections.abc import Collection
-from datetime import tzinfo
+from datetime import timedelta, timezone, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -44,8 +44,7 @@ def read_dates(
 ) -> tuple[ColumnType, Array]:
     """Read text that matches `DATE`. A day that does not exist is NaN."""
     codes, uniques = pd.factorize(cells)
-    spelled = pd.Series(uniques, cells.index[~cells.duplicated().to_numpy()])
-    rows, spelled = spelled.index, spelled.reset_index(drop=True)
+    rows, spelled = cells.index[~cells.duplicated().to_numpy()], pd.Series(uniques)
     if (unsure := spelled.str.fullmatch(_UNSURE_CENTURY)).any():
         raise BayesfoundError(
             f"Column {name!r} holds the date {spelled[unsure].iloc[0]!r}, whose century is "
@@ -134,8 +133,8 @@ def _zone_name(zone: tzinfo) -> str:
         return name
     if (offset := zone.utcoffset(None)) is None:
         return SEVERAL_ZONES
-    hours, minutes = divmod(abs(round(offset.total_seconds() / 60)), 60)
-    return f"{'-' if offset.days < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
+    fixed = timezone(timedelta(minutes=round(offset.total_seconds() / 60)))
+    return str(fixed).removeprefix("UTC") or "UTC"
 
 
 def _is_day_first(

@@ -24,7 +24,7 @@ import pyarrow.compute as pc
 
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.data.quotes import mended, split
-from bayesfound.data.sheets import HEADER_SEARCH_ROWS, header_names, header_score
+from bayesfound.data.sheets import EMPTY, HEADER_SEARCH_ROWS, header_names, header_score
 
 _SEPARATORS = "\t,;| "  # The first stands for none, in a file of one column.
 _BLOCK_CHARACTERS = 2**22
@@ -75,7 +75,7 @@ class Delimited:
         with io.TextIOWrapper(_bytes(path), decoded.encoding, newline="") as text:
             head = _plain("".join(islice(text, HEADER_SEARCH_ROWS + _TELLING_ROWS)))
         if not head.strip():
-            raise BayesfoundError(f"{path} is empty. It needs a header row and rows of data.")
+            raise BayesfoundError(f"{path} {EMPTY}")
         records = {separator: split(head, separator) for separator in _SEPARATORS}
 
         def layout(row: int, separator: str) -> tuple[list[str], list[list[str]]]:

@@ -37,7 +37,7 @@ def read_labels(
     given, exact = labels.categories.tolist(), set(known)
     spelled, absent = given, {""}
     if in_file:
-        spelled = [x if x in exact else unicodedata.normalize("NFC", x.strip()) for x in given]
+        spelled = [x if x in exact else _tidy(x) for x in given]
         absent = _missing_among({*spelled, *known}) - ({"NA"} if quotes_text else set())
         if known and all(map(_NUMERAL.fullmatch, known)):
             absent |= {label for label in spelled if label.lower() in NOT_A_NUMBER}

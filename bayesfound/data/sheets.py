@@ -10,6 +10,7 @@ from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.data.body import data_rows
 
 HEADER_SEARCH_ROWS = 100
+EMPTY = "is empty. It needs a header row and rows of data."
 
 
 def _fold(name: str) -> str:
@@ -42,7 +43,7 @@ def read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.
         for position, row in enumerate(cells.head(HEADER_SEARCH_ROWS).to_numpy())
     ]
     if not candidates:
-        raise BayesfoundError(f"{path} is empty. It needs a header row and rows of data.")
+        raise BayesfoundError(f"{path} {EMPTY}")
     best, name, row = max(candidates, key=lambda candidate: candidate[0])
     rivals = dict.fromkeys(name for score, name, _ in candidates if score[0] == len(wanted))
     if len(rivals) > 1 and best[0]:

@@ -118,9 +118,7 @@ class Table:
 
     def distinct(self, names: Iterable[str]) -> tuple[Table, Array]:
         """Return the first row with each combination of these columns, and each row's place."""
-        homes, found = pd.factorize(hashed((self.columns[name] for name in names), len(self)))
-        first = np.empty(len(found), int)
-        first[homes[::-1]] = np.arange(len(self))[::-1]
+        first, homes = first_of_each(hashed((self.columns[name] for name in names), len(self)))
         return self.take(first), homes
 
     def stored(self) -> dict[str, object]:
@@ -225,6 +223,14 @@ def hashed(columns: Iterable[Values], rows: int) -> Array:
     for values in columns:
         keys = pd.util.hash_array(keys) ^ pd.util.hash_array(values)
     return keys
+
+
+def first_of_each(keys: Array) -> tuple[Array, Array]:
+    """Return where each distinct key first stands, and each key's place among those."""
+    homes, found = pd.factorize(keys)
+    first = np.empty(len(found), int)
+    first[homes[::-1]] = np.arange(len(keys))[::-1]
+    return first, homes
 
 
 def joined(*tables: Table) -> Table:

@@ -164,7 +164,7 @@ def _are_names(
         return bool(is_whole and cells.str.fullmatch(_CODE).any() and cells.str.isdigit().all())
     is_first = ~cells.duplicated().to_numpy()
     cells, numbers = cells[is_first], numbers[is_first]
-    if cells.str.match(r"[+-]?0\d").any() or (abs(numbers) >= EXACT).any():
+    if _are_ids(cells, numbers):
         return True
     if trained or cells.str.fullmatch(_WHOLE).all():
         return False
@@ -174,6 +174,10 @@ def _are_names(
     is_padded &= not cells.str.fullmatch(r"-?\d{1,3}([.,]\d{3})+").any()
     is_odd = cells.str.contains(r"^\+|[eE]\d|[1-9]\d{0,17}[.,]?\d{17}").any()
     return bool(is_padded or is_odd or len(set(numbers)) < len(numbers))
+
+
+def _are_ids(cells: pd.Series | pd.Index, numbers: Array) -> bool:
+    return bool(cells.str.match(r"[+-]?0\d").any() or (abs(numbers) >= EXACT).any())
 
 
 def _is_top_coded(distinct: pd.Series) -> bool:
@@ -187,7 +191,7 @@ def _is_top_coded(distinct: pd.Series) -> bool:
 def _numeral_labels(text: pd.Series, cells: pd.Series, numbers: Array) -> tuple[ColumnType, Values]:
     """Unless they are ids, they sort as their numbers do, and are those outside C()."""
     values = pd.Series(numbers, cells).groupby(level=0).first().sort_values(kind="stable")
-    if values.index.str.match(r"[+-]?0\d").any() or (values.abs() >= EXACT).any():
+    if _are_ids(values.index, values.to_numpy()):
         return _LABEL, pd.Categorical(text)
     own = ColumnType("label", codes=tuple(values.tolist()), is_measure=True)
     return own, pd.Categorical(text, values.index.rename(None))

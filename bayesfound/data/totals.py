@@ -11,10 +11,11 @@ from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.text import numbers_among
 
 _TOTAL = r"(sub-?)?total(s|e|es)?|totaal|(gesamt|zwischen)?summe|(ins)?gesamt"
+_AVERAGE = "mean|average|avg|mittelwert"
 _BEFORE, _AFTER = r"(\S+ ){0,3}", r"([ :(,-]+[^ :(,-]+){0,4}"
 _WORDS = {
     "sum": rf"{_BEFORE}({_TOTAL}|sum|suma|somme){_AFTER}|all|overall",
-    "mean": rf"{_BEFORE}(mean|average|avg|mittelwert){_AFTER}|all|overall",
+    "mean": rf"{_BEFORE}({_AVERAGE}){_AFTER}|all|overall",
     "median": "median",
     "low": "min(imum)?",
     "high": "max(imum)?",
@@ -24,7 +25,7 @@ _WORDS = {
     "count": "count|n",
 }
 _CODES = {"se", "sem", "var", "n"}  # Likelier labels than summaries, unless beside others.
-_MEAN = re.compile(r"(?i)\W*(mean|average|avg|mittelwert)\W*")
+_MEAN = re.compile(rf"(?i)\W*({_AVERAGE})\W*")
 _FOOTER_ROWS = 8
 _ANY_WORD = rf"^\W*(?i:{'|'.join(_WORDS.values())})\W*$"
 _SCOPES = 20  # A subtotal may span this many lesser ones.
