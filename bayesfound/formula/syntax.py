@@ -4,6 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from bayesfound.base import limits
 from bayesfound.base.errors import BayesfoundError, listing, suggestion
@@ -105,8 +106,7 @@ def parse_expression(source: str, term_functions: Collection[str]) -> Expression
     try:
         expression = convert(ast.parse(with_powers, mode="eval").body, 0)
         if isinstance(expression, Call) and with_powers != aliased:
-            as_typed = restore(ast.parse(aliased, mode="eval").body)
-            return Call(as_typed, expression.function, expression.arguments, expression.keywords)
+            return replace(expression, text=restore(ast.parse(aliased, mode="eval").body))
     except (SyntaxError, IndexError) as error:
         raise BayesfoundError(
             f"Cannot read {source} in the formula. Check its brackets, commas and operators, "

@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from bayesfound.programs.posterior import ProgramPosterior
 from bayesfound.results.fits.map_fit import MapFit
 from bayesfound.results.fits.posterior import Posterior
 from bayesfound.results.prediction.rows import Rows
-
-if TYPE_CHECKING:
-    pass
 
 GREATEST_SHIFT = 0.3
 RATIOS = 0.85, 1.2

@@ -30,11 +30,7 @@ from bayesfound.results.checks.residuals import Residuals, observations
 from bayesfound.results.fits.base import Fit
 from bayesfound.results.fits.loo import Loo
 from bayesfound.results.prediction.effects import Curves, Subject
-from bayesfound.results.prediction.forecaster import (
-    Forecaster,
-    indicator_summary,
-    summary_frame,
-)
+from bayesfound.results.prediction.forecaster import Forecaster, indicator_summary, summary_frame
 from bayesfound.results.prediction.grid import Domain, Grid
 from bayesfound.results.prediction.losses import Loss
 from bayesfound.results.prediction.weighted import Atoms, Request
@@ -152,9 +148,7 @@ class Average(Forecaster):
         rng = np.random.default_rng(0 if seed is None else require_integer("seed", seed, 0))
         first = members[0].predict_draws(data, kind=kind, seed=seed, **options)
         count = first.sizes["chain"] * first.sizes["draw"]
-        owners = np.searchsorted(
-            np.cumsum(self._shares)[:-1], (rng.permutation(count) + 0.5) / count
-        )
+        owners = self._owners(count)[rng.permutation(count)]
         values = first.to_numpy().reshape(count, *first.shape[2:])
         for k, fit in enumerate(members[1:], 1):
             own = np.concatenate(
@@ -266,7 +260,7 @@ class Average(Forecaster):
         forms = {fit.response.form for fit in [self, *self._used.values()]}
         if len(forms) > 1 or any(own is None for own in parts):
             return None
-        owners = np.searchsorted(np.cumsum(self._shares)[:-1], (np.arange(count) + 0.5) / count)
+        owners = self._owners(count)
         return np.array(
             [np.asarray(parts[k])[i % len(np.asarray(parts[k]))] for i, k in enumerate(owners)]
         )
@@ -320,6 +314,10 @@ class Average(Forecaster):
         source = open_source(data, names, weights)
         wanted = dict.fromkeys([*names, *(name for name in weights if name in source.names)])
         return source.table(wanted, self.group_columns, self.all_rows.types)
+
+    def _owners(self, count: int) -> Array:
+        """Deal so many draws among the fits, by their shares."""
+        return np.searchsorted(np.cumsum(self._shares)[:-1], (np.arange(count) + 0.5) / count)
 
     def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
         return self._restaters[fit](values) if kind == "mean" else values

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,6 @@ from bayesfound.base.errors import BayesfoundError, require_integer
 from bayesfound.base.runtime import progress_bar
 from bayesfound.results.fits.base import Fit
 from bayesfound.results.prediction.forecaster import Forecaster
-
-if TYPE_CHECKING:
-    pass
 
 Learner = Callable[[pd.DataFrame], Any]
 

@@ -13,6 +13,7 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing, require_choice, require_integer, warn
 from bayesfound.base.records import storable
 from bayesfound.base.runtime import computing, slices
+from bayesfound.data.table import first_of_each
 from bayesfound.learners.nearest import JaccardSearch, euclidean_search
 from bayesfound.learners.sample import Sample
 from bayesfound.learners.simplex import stack_squares
@@ -95,13 +96,12 @@ class Neighbours(Smoother):
     def __init__(self, sample: Sample, weights: dict[int, float] | None, metric: str) -> None:
         super().__init__(sample)
         self.metric = metric
-        self._homes, keys = pd.factorize(row_hashes(self._points))
-        self._counts, first = np.bincount(self._homes), np.empty(len(keys), int)
-        first[self._homes] = np.arange(len(self._homes))
+        first, self._homes = first_of_each(row_hashes(self._points))
+        self._counts = np.bincount(self._homes)
         self._whitening = _whitening(self._points) if metric == "mahalanobis" else None
         search = JaccardSearch if metric == "jaccard" else euclidean_search
         self._search = search(
-            self._measured(self._points if len(keys) == len(self.rows) else self._points[first])
+            self._measured(self._points if len(first) == len(self.rows) else self._points[first])
         )
         with computing(0):
             self._weights = weights or ({1: 1.0} if len(self.rows) == 1 else self._stacked())

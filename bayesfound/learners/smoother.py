@@ -21,11 +21,7 @@ from bayesfound.linalg.kernels import row_hashes
 from bayesfound.results.checks.residuals import Residuals, measurements
 from bayesfound.results.fits.loo import Loo, by_group, group_codes
 from bayesfound.results.prediction.effects import Subject
-from bayesfound.results.prediction.forecaster import (
-    Forecaster,
-    indicator_summary,
-    summary_frame,
-)
+from bayesfound.results.prediction.forecaster import Forecaster, indicator_summary, summary_frame
 from bayesfound.results.prediction.grid import Domain
 from bayesfound.results.prediction.weighted import Atoms, Request, student_grid
 from bayesfound.results.student import log_student
@@ -89,7 +85,7 @@ class Smoother(Forecaster):
         prob, (table, complete) = require_share("prob", prob), self._sample.table(data)
         estimate, squares = self._at(table, complete, self._targets)
         if not self.response.classes:
-            sd = self._sd(squares, kind)[None]
+            sd = self._sd(estimate, squares, kind)
             reach = special.stdtrit(self._freedom, (1 + prob) / 2) * sd
             summary = np.dstack([estimate, sd, estimate - reach, estimate + reach])
         elif kind == "observation":
@@ -100,7 +96,7 @@ class Smoother(Forecaster):
             ends = [
                 ((estimate + room / 2 + side * reach) / (1 + room)).clip(0, 1) for side in (-1, 1)
             ]
-            summary = np.dstack([estimate, self._share_sd(estimate, squares), *ends])
+            summary = np.dstack([estimate, self._sd(estimate, squares, kind), *ends])
         return summary_frame(summary, table.index, self.response.many_classes)
 
     def log_density(self, data: object = None) -> pd.Series:
@@ -144,10 +140,7 @@ class Smoother(Forecaster):
 
         def predict(table: Table) -> tuple[Array, Array]:
             estimate, squares = self._at(table, np.ones(len(table), bool), self._targets)
-            is_share = bool(self.response.classes)
-            return estimate, self._share_sd(estimate, squares) if is_share else self._sd(
-                squares, kind
-            )[None]
+            return estimate, self._sd(estimate, squares, kind)
 
         evaluate = partial(smoothed_curves, predict, rows=rows, freedom=self._freedom)
         domain = Domain.of(rows, self._sample.factors, None)
@@ -171,7 +164,7 @@ class Smoother(Forecaster):
             )
         else:
             with np.errstate(all="ignore"):
-                scores = (targets - estimate) / self._sd(squares, "observation")[None]
+                scores = (targets - estimate) / self._sd(estimate, squares, "observation")
             ranks = np.tile(special.stdtr(self._freedom, scores), (2, 1))
         inputs = measurements(table, self.variables, self._sample.factors)
         return Residuals(
@@ -208,7 +201,7 @@ class Smoother(Forecaster):
         table, complete = self._sample.table(data)
         estimate, squares = self._at(table, complete, self._targets)
         is_share = bool(self.response.classes)
-        sd = self._share_sd(estimate, squares) if is_share else self._sd(squares, kind)[None]
+        sd = self._sd(estimate, squares, kind)
         grid = student_grid(np.inf if is_share else self._freedom)[None, None]
 
         def atoms(part: slice) -> Atoms:
@@ -274,23 +267,21 @@ class Smoother(Forecaster):
             estimate[:, complete] = values.T
         return _as_shares(estimate) if self.response.classes else estimate, squares
 
-    def _sd(self, squares: Array, kind: str) -> Array:
-        return self.sigma * np.sqrt(squares + (kind == "observation"))
+    def _sd(self, estimate: Array, squares: Array, kind: str) -> Array:
+        if not self.response.classes:
+            return self.sigma * np.sqrt(squares + (kind == "observation"))[None]
+        soft = self._softened(estimate, squares)
+        return np.sqrt(soft * (1 - soft) * np.minimum(squares, 1)[None])
 
     def _softened(self, shares: Array, squares: Array) -> Array:
         """Add half a vote to each class, so that none is impossible."""
         return (shares + squares[None] / 2) / (1 + max(2, len(shares)) * squares[None] / 2)
 
-    def _share_sd(self, shares: Array, squares: Array) -> Array:
-        soft = self._softened(shares, squares)
-        return np.sqrt(soft * (1 - soft) * np.minimum(squares, 1)[None])
-
     def _log_density(self, observed: Array, estimate: Array, squares: Array) -> Array:
         if not self.response.classes:
             with np.errstate(all="ignore"):
-                return log_student(
-                    observed - estimate[0], self._sd(squares, "observation"), self._freedom
-                )
+                (sd,) = self._sd(estimate, squares, "observation")
+                return log_student(observed - estimate[0], sd, self._freedom)
         chances = self.as_chances(self._softened(estimate, squares))
         return np.log(chances[observed.astype(int), np.arange(len(observed))])
 

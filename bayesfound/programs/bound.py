@@ -76,14 +76,14 @@ class Bound:
     def parents(self) -> dict[str, set[str]]:
         """For each sample site, the latent sites on which its distribution depends."""
         drawn = {name: self.sites[name] for name in (*self.named("latent"), *self.named("missing"))}
-
-        def densities(**values: AnyArray) -> dict[str, AnyArray]:
-            trace = self.trace(values, jax.random.key(0))
-            return {n: log_density(site) for n, site in trace.items() if site["type"] == "sample"}
-
         blanks = {n: np.zeros(s.shape, int if s.is_discrete else float) for n, s in drawn.items()}
-        found = eval_provenance(densities, **blanks)
+        found = eval_provenance(lambda **values: self.densities(values), **blanks)
         return {name: set(own) - {name} for name, own in found.items()}
+
+    def densities(self, values: Mapping[str, AnyArray]) -> dict[str, AnyArray]:
+        """Return the terms of each sample site's log density."""
+        trace = self.trace(values, jax.random.key(0))
+        return {n: log_density(site) for n, site in trace.items() if site["type"] == "sample"}
 
     def named(self, role: str) -> list[str]:
         return [name for name, site in self.sites.items() if site.role == role]
@@ -248,6 +248,11 @@ def _copied_leaf(leaf: Any) -> Any:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             return leaf.astype(float)
     return leaf
+
+
+def counted_values(terms: Array, count: int) -> Array:
+    """Return the positions among a site's `count` values of those whose terms are marked."""
+    return np.flatnonzero(np.repeat(terms, count // max(len(terms), 1)))
 
 
 def likelihood_of(*sites: str) -> Callable[[Trace, AnyArray], AnyArray]:

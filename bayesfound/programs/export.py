@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfound.base.arrays import Array
-from bayesfound.programs.bound import Bound, Samples, likelihood_of, values_of
+from bayesfound.programs.bound import Bound, Samples, counted_values, likelihood_of, values_of
 from bayesfound.results.fits.export import on_demand
 
 _SAMPLE = ("chain", "draw")
@@ -49,9 +49,7 @@ def to_tree(
         counts, row = unmasked[name], f"{name}_row"
         term = row if len(counts) == len(values) else f"{name}_term"
         terms = positions[term] = np.flatnonzero(counts)
-        rows = positions[row] = np.flatnonzero(
-            np.repeat(counts, len(values) // max(len(counts), 1))
-        )
+        rows = positions[row] = counted_values(counts, len(values))
         data[name] = row, values[rows]
         scores = partial(read, likelihood_of(name), terms)
         likelihoods[name] = on_demand(scores, (*shape, len(terms)), term)

@@ -15,12 +15,7 @@ from bayesfound.base.names import resolve
 from bayesfound.base.runtime import slices
 from bayesfound.data.table import sampled
 from bayesfound.inference.summaries import log_mean_exp, summarise
-from bayesfound.programs.bound import (
-    Bound,
-    Samples,
-    likelihood_of,
-    values_of,
-)
+from bayesfound.programs.bound import Bound, Samples, counted_values, likelihood_of, values_of
 from bayesfound.programs.described import SEEN, UNSEEN
 from bayesfound.results.fits import psis
 from bayesfound.results.fits.printing import summary_text
@@ -63,6 +58,7 @@ class ProgramFit:
         self._samples = {name: samples[name] for name in bound.named("latent")}
         self._flat = {name: np.concatenate(values) for name, values in self._samples.items()}
         self._shape = next(iter(samples.values())).shape[:2]
+        self._draw_count = math.prod(self._shape)
         self._observed = bound.named("observed")
 
     def samples(self, group_by_chain: bool = False) -> dict[str, Array]:
@@ -103,7 +99,7 @@ class ProgramFit:
 
         bound, site = self._asked(args, kwargs, site)
         shape = bound.sites[site].shape
-        size = math.prod(self._shape) * math.prod(shape)
+        size = self._draw_count * math.prod(shape)
         limits.check_array(size, "These draws", "Ask for fewer rows, or use predict().")
         values = bound.over(values_of(site), self._flat, self._seed(seed))
         dims = ["chain", "draw", "row", *(f"{site}_dim_{i}" for i in range(1, len(shape)))]
@@ -148,7 +144,7 @@ class ProgramFit:
 
     @cached_property
     def some_left_out(self) -> psis.LeftOut | None:
-        if not self._observed or math.prod(self._shape) < psis.FEWEST_DRAWS:
+        if not self._observed or self._draw_count < psis.FEWEST_DRAWS:
             return None
         return self._leave_out(self._counted[sampled(len(self._counted), psis.SAMPLED_ROWS)])
 
@@ -194,7 +190,7 @@ class ProgramFit:
         """Return the draws, data, log likelihood and predictive draws, each site flattened."""
         from bayesfound.programs.export import to_tree
 
-        most = max(_MOST_DERIVED, _MOST_EXPORTED // math.prod(self._shape))
+        most = max(_MOST_DERIVED, _MOST_EXPORTED // self._draw_count)
         names = [n for n in self.bound.named("deterministic") if self.bound.sites[n].size <= most]
         shown = {
             name: values.reshape(*self._shape, *values.shape[1:])
@@ -210,11 +206,10 @@ class ProgramFit:
 
     def replicates(self, most: int, count: int) -> list[tuple[str, Array, Array]]:
         """Return each observed site's name, some of its values, and `count` simulations of them."""
-        kept = np.linspace(0, math.prod(self._shape) - 1, count).astype(int)
+        kept = np.linspace(0, self._draw_count - 1, count).astype(int)
         few, found = {name: values[kept] for name, values in self._flat.items()}, []
         for name, observed in self.observations.items():
-            counts = self._unmasked[name]
-            rows = np.flatnonzero(np.repeat(counts, len(observed) // len(counts)))
+            rows = counted_values(self._unmasked[name], len(observed))
             rows = rows[sampled(len(rows), most)]
             (values,) = self.bound.by_rows(values_of(name), few, self.seed, rows)
             found.append((name, observed[rows], values.T))
@@ -330,8 +325,8 @@ class ProgramFit:
         has_ranks = all(site.shape == site.terms for site in sites) and bound.can_simulate
         copies = run(values_of(*self._observed)) if has_ranks else None
         observed = np.concatenate([*self.observations.values()])[positions]
-        parts, totals, efficiency = [], np.zeros(math.prod(self._shape)), self._efficiency()
-        for block in run(likelihood_of(*bound.named("observed"))):
+        parts, totals, efficiency = [], np.zeros(self._draw_count), self._efficiency()
+        for block in run(likelihood_of(*self._observed)):
             own, observed = np.split(observed, [len(block)])
             drawn = next(copies) if copies else np.full((len(block), 1), np.nan)
             totals += block.sum(axis=0)
@@ -346,7 +341,7 @@ class ProgramFit:
                     np.vstack([*psis.scored(block[rows], log_weights), pareto_k, *below, means])
                 )
         whole = totals if len(positions) == len(self._counted) else None
-        return psis.LeftOut.of(positions, np.hstack(parts), math.prod(self._shape), whole)
+        return psis.LeftOut.of(positions, np.hstack(parts), self._draw_count, whole)
 
 
 def _require_whole_terms(bound: Bound) -> None:

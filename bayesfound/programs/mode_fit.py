@@ -10,10 +10,7 @@ from numpyro.infer import NUTS
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.inference.summaries import summarise
-from bayesfound.programs.bound import (
-    Bound,
-    values_of,
-)
+from bayesfound.programs.bound import Bound, values_of
 from bayesfound.programs.fits import ProgramFit
 from bayesfound.programs.mode import find_mode
 from bayesfound.programs.starts import at_median, initial_states

@@ -1,6 +1,5 @@
 """The fit that `Program.sample()` returns."""
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -62,9 +61,7 @@ class ProgramPosterior(ProgramFit):
 
     def _efficiency(self) -> float:
         sizes = self._mixing_columns["ess_bulk"]
-        return (
-            float(np.nanmean(sizes)) / math.prod(self._shape) if np.isfinite(sizes).any() else 1.0
-        )
+        return float(np.nanmean(sizes)) / self._draw_count if np.isfinite(sizes).any() else 1.0
 
     def _sampling(self) -> tuple[Samples, Array | None]:
         """As for a model, the prior leaves out the sites that other parameters govern."""

@@ -12,7 +12,7 @@ from bayesfound.base.arrays import AnyArray
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.base.interrupts import interruptible
 from bayesfound.programs.bound import Bound
-from bayesfound.programs.described import MEDIAN, log_density
+from bayesfound.programs.described import MEDIAN
 
 
 def at_median(site: dict[str, Any]) -> AnyArray:
@@ -41,9 +41,8 @@ def initial_states(bound: Bound, kernel: NUTS, keys: AnyArray, warmup: int) -> l
 def _culprits(bound: Bound, position: dict[str, Any]) -> str:
     @jax.jit
     def finite(free: dict[str, Any]) -> dict[str, Any]:
-        trace = bound.trace(constrain_fn(bound, (), {}, free), jax.random.key(0))
-        sampled = (name for name, site in trace.items() if site["type"] == "sample")
-        return {name: jnp.isfinite(log_density(trace[name])).all() for name in sampled}
+        densities = bound.densities(constrain_fn(bound, (), {}, free))
+        return {name: jnp.isfinite(own).all() for name, own in densities.items()}
 
     names = [name for name, is_finite in finite(position).items() if not is_finite]
     return f", at {listing(names)}" if names else ""
