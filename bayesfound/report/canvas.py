@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import matplotlib as mpl
@@ -12,19 +12,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 GREY = "0.8"
+DOTS = 2000
 MOST_LABELS = 16
 _LONGEST_LABEL = 32
 _is_detached = ContextVar("is_detached", default=False)
 
 
-@contextmanager
-def detached() -> Iterator[None]:
+def detached() -> AbstractContextManager[object]:
     """Make figures that pyplot does not know of, and so neither shows nor keeps."""
-    token = _is_detached.set(True)
-    try:
-        yield
-    finally:
-        _is_detached.reset(token)
+    return _is_detached.set(True)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from bayesfound.base.names import resolve
 from bayesfound.data.table import Table, Withheld, as_given
 from bayesfound.programs.fits import ProgramFit
 from bayesfound.report.boundary import draw_boundary
-from bayesfound.report.canvas import canvas, draw_points
+from bayesfound.report.canvas import DOTS, canvas, draw_points
 from bayesfound.report.curves import draw_effect
 from bayesfound.results.checks.residuals import measurements
 from bayesfound.results.fits.base import Fit
@@ -24,7 +24,6 @@ from bayesfound.terms.groups import Grouping
 Panel = tuple[str, Callable[[Axes], None]]
 
 MOST_PANELS = 24
-_DOTS = 2000
 
 
 def plot_fit(
@@ -95,7 +94,7 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
     spec, has_rows = fit.spec, not isinstance(fit.rows, Withheld)
     wanted = None if names is None else spec.find(names, "plot")
     effects, summary = cache(partial(fit.group_effects, prob)), cache(partial(fit.summary, prob))
-    residuals = cache(lambda: fit.working_residuals(fit.rows.sample(_DOTS)))
+    residuals = cache(lambda: fit.working_residuals(fit.rows.sample(DOTS)))
 
     def draw_group(name: str, axes: Axes) -> None:
         draw_points(axes, effects().loc[name].sort_values("estimate"), "effect")
@@ -107,7 +106,7 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
         values, dots = fit.effect(label, prob=prob, kind="term"), None
         if has_dots:
             working, weights = residuals()
-            dots = _dots(fit.rows.sample(_DOTS), values, working[k], weights[k])
+            dots = _dots(fit.rows.sample(DOTS), values, working[k], weights[k])
         draw_effect(axes, _levels_as_text(fit, values), "contribution", dots, is_term=True)
 
     for k, predictor in enumerate(spec.predictors):
@@ -127,7 +126,7 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
 def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
     values, rows, response = (
         _levels_as_text(fit, fit.effect(name, prob=prob, kind="mean")),
-        fit.all_rows.sample(_DOTS),
+        fit.all_rows.sample(DOTS),
         fit.response,
     )
     if (classes := response.many_classes) is not None:

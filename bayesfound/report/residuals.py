@@ -8,18 +8,16 @@ from scipy import special
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.table import sampled
-from bayesfound.report.canvas import GREY, canvas
+from bayesfound.report.canvas import DOTS, GREY, canvas
 from bayesfound.results.checks.distribution import calibration
 from bayesfound.results.checks.findings import Checks
-
-_DOTS = 2000
 
 
 def plot_checks(checks: Checks) -> Figure:
     own = checks.examined
     if own is None or not own.response.family.is_normalised:
         raise BayesfoundError("This fit has no residuals to draw. See the checks' table.")
-    normal, some = own.normal, sampled(len(own.table), _DOTS)
+    normal, some = own.normal, sampled(len(own.table), DOTS)
     style = {"s": 12 if len(some) < 300 else 5, "alpha": 0.5, "linewidths": 0}
     with canvas(3, size=(3.7, 3.0)) as (figure, panel):
         if own.forecasts:

@@ -4,15 +4,11 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from bayesfound.inference.samplers.draws import GREATEST_R_HAT, LEAST_ESS, Mixing
 from bayesfound.results.checks.residuals import Residuals
-
-if TYPE_CHECKING:
-    pass
 
 # A fit faces about ten tests, and one sound fit in a hundred may then be doubted.
 LEVEL = 1e-3

@@ -128,6 +128,12 @@ def _least(p_values: Collection[float]) -> float:
     return min(1.0, len(p_values) * min(p_values))
 
 
+def _worst(tests: dict[str, tuple[float, float]]) -> tuple[str, float, float]:
+    """Of p-values and sizes by name, return the least one's name, adjusted p-value and size."""
+    name = min(tests, key=lambda name: tests[name][0])
+    return name, _least([p for p, _ in tests.values()]), tests[name][1]
+
+
 def _check_level(residuals: Residuals) -> Finding:
     scores, response = residuals.scores[0], residuals.response
     if response.family.is_believed and response.family.is_normalised:
@@ -169,8 +175,7 @@ def _check_spread(residuals: Residuals, cells: _Cells, inputs: list[str]) -> Fin
         means = pd.Series(sizes).groupby(own).mean()
         ratio = means.max() / means.min() if means.min() > 0 else 1.0
         found[name] = cell_test(sizes - sizes.mean(), own, 0, 1), ratio
-    worst = min(found, key=lambda name: found[name][0])
-    p, ratio = _least([p for p, _ in found.values()]), found[worst][1]
+    worst, p, ratio = _worst(found)
     return Finding("spread", f"varies {ratio:.2f}-fold along {worst}", p).failing(
         p < LEVEL and ratio > _LEAST_SPREAD_RATIO,
         f"The noise is not constant: its spread varies {ratio:.1f}-fold along {worst}.",
@@ -199,8 +204,7 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
     found = {name: _neighbour_test(scores, order) for name, order in orders.items()}
     if not found:
         return Finding("dependence", "the rows have no order to test")
-    worst = min(found, key=lambda name: found[name][0])
-    p, correlation = _least([p for p, _ in found.values()]), found[worst][1]
+    worst, p, correlation = _worst(found)
     return Finding("dependence", f"lag-1 correlation {correlation:z.2f} in {worst}", p).failing(
         p < LEVEL and correlation > _LEAST_CORRELATION,
         f"Neighbouring residuals are dependent (autocorrelation {correlation:.2f} in {worst}), so "
