@@ -11,6 +11,7 @@ import pandas as pd
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing, warn
 from bayesfound.data.labels import NOT_A_NUMBER
+from bayesfound.data.table import NAMED_ROWS
 from bayesfound.data.totals import Audit, summary_words
 
 type Blocks = Iterator[pd.DataFrame]
@@ -24,6 +25,9 @@ _NOTE = re.compile(
     r"|(generated|exported|downloaded|printed|created|end of|page \d)\b",
     re.IGNORECASE,
 )
+_FOOTER_REACH = 10  # Rows above a note, among which an empty one sets it apart.
+_USUAL_GAPS = 3  # With so many empty rows there, they set nothing apart.
+_LABEL_WORDS = 3  # More are prose.
 
 
 def data_rows(read: Callable[[], Blocks], header: list[str], mark: str) -> Blocks:
@@ -49,8 +53,8 @@ def data_rows(read: Callable[[], Blocks], header: list[str], mark: str) -> Block
         yield cells.set_axis(header, axis=1).loc[:, list(map(bool, header))]
     if lines := sorted(left_out):
         warn(
-            f"Left out line{'s' * (len(lines) > 1)} {listing(lines, 5)}, as totals or notes: "
-            f"{listing([left_out[line][:40] for line in lines], 5)}."
+            f"Left out line{'s' * (len(lines) > 1)} {listing(lines, NAMED_ROWS)}, as totals or "
+            f"notes: {listing([left_out[line][:40] for line in lines], NAMED_ROWS)}."
         )
 
 
@@ -100,8 +104,8 @@ class _Layout:
         last = range(len(cells) - 1, -1, -1) if is_last else ()
         for place in last:
             if kept[place] and not is_empty[place]:
-                gaps = is_empty[max(0, place - 10) : place]
-                is_apart = bool(gaps.any()) and gaps.sum() < 3
+                gaps = is_empty[max(0, place - _FOOTER_REACH) : place]
+                is_apart = bool(gaps.any()) and gaps.sum() < _USUAL_GAPS
                 if not self._is_note(cells, place, is_apart):
                     break
                 notes[cells.index[place]] = next(filter(None, cells.iloc[place].dropna()))
@@ -122,13 +126,14 @@ class _Layout:
             return False
         first, placed = next(iter(cells.values())), [cells[j] for j in self.numeric if j in cells]
         is_marked, words = bool(_NOTE.match(first)), len(" ".join(cells.values()).split())
+        is_long = words > _LABEL_WORDS
         is_misplaced = first in placed and not re.fullmatch(_FIGURE, first)
         if any(re.fullmatch(_FIGURE, cell) for cell in placed):
             return is_marked and (is_misplaced or (is_apart and len(cells) < len(self.header)))
         if len(self.header) == 1:
-            return (is_marked or words > 3) if placed else (is_marked and is_apart)
+            return (is_marked or is_long) if placed else (is_marked and is_apart)
         if placed:
-            return is_marked or is_apart or (is_misplaced and (len(cells) == 1 or words > 3))
+            return is_marked or is_apart or (is_misplaced and (len(cells) == 1 or is_long))
         if len(cells) > 1:
             return False
         # What is left may be a row with only its label, so a note must not look like one.

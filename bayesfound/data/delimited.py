@@ -30,6 +30,8 @@ _SEPARATORS = "\t,;| "  # The first stands for none, in a file of one column.
 _BLOCK_CHARACTERS = 2**22
 _SPARE_CELLS = 2**25
 _TELLING_ROWS = 20
+_PIECE_BYTES = 2**22  # From which the encoding is told.
+_BLOCK_CHARACTERS_PER_COLUMN = 2**13  # So that a wide file's blocks still hold many rows.
 
 
 def _unzipped(path: Path, _: str) -> IO[bytes]:
@@ -65,7 +67,7 @@ class Delimited:
         from charset_normalizer import from_bytes
 
         with _bytes(path) as stream:  # Only text beyond ASCII shows the encoding.
-            pieces = iter(lambda: stream.read(2**22) + stream.readline(2**22), b"")
+            pieces = iter(lambda: stream.read(_PIECE_BYTES) + stream.readline(_PIECE_BYTES), b"")
             content = next((each for each in pieces if not each.isascii()), b"")
         if content.startswith((b"\xff\xfe", b"\xfe\xff")):
             content = content[: len(content) // 2 * 2]
@@ -107,7 +109,7 @@ class Delimited:
 
     def blocks(self, size: int = 0) -> Iterator[pd.DataFrame]:
         """Yield the cells below the header. Rows that are too long add columns to their block."""
-        size = max(size or _BLOCK_CHARACTERS, 2**13 * len(self.header))
+        size = max(size or _BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN * len(self.header))
         with io.TextIOWrapper(_bytes(self.path), self.encoding, newline="") as stream:
             pieces = iter(lambda: _plain(stream.read(size) + stream.readline()), "")
             line, text = self.line + 1, next(pieces, "")

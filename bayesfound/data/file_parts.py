@@ -23,6 +23,7 @@ from bayesfound.data.sources import Source
 LARGE_TEXT = 2**26  # Bytes.
 _COMPRESSION = 4  # About how many times smaller compressed text is.
 PART_ROWS, _PART_VALUES = 2**17, 2**22
+_FEWEST_PART_ROWS = 1024
 
 
 class FileParts(Partitions):
@@ -48,7 +49,7 @@ class FileParts(Partitions):
 
     @property
     def _part_rows(self) -> int:
-        return min(PART_ROWS, max(1024, _PART_VALUES // len(self.names)))
+        return min(PART_ROWS, max(_FEWEST_PART_ROWS, _PART_VALUES // len(self.names)))
 
 
 class ParquetParts(FileParts):

@@ -26,6 +26,7 @@ _READSTAT |= {".sas7bdat": "sas7bdat", ".xpt": "xport"}
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "workbook", ".xlsm": "workbook"}
 _FORMATS |= {".feather": "feather", ".arrow": "feather", **dict.fromkeys(_READSTAT, "statistical")}
 _UNSUPPORTED = {".xls", ".ods", ".json", ".jsonl", ".rds", ".rda", ".rdata", ".tar", ".7z"}
+_SPELLING_CHARACTERS = 2**16
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class File:
 
     def rows(self, text: Delimited) -> tuple[Spelling, Iterator[pd.DataFrame]]:
         """Return a text file's spelling, and its rows of data in blocks."""
-        spelling = self.spelling(next(text.blocks(2**16), pd.DataFrame()), text)
+        spelling = self.spelling(next(text.blocks(_SPELLING_CHARACTERS), pd.DataFrame()), text)
         return spelling, data_rows(text.blocks, text.header, spelling.mark or ".")
 
 

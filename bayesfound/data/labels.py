@@ -23,6 +23,8 @@ _CODE = re.compile("(?!NO|OK)[A-Z]{2}")
 _BESIDE_NULL = re.compile(r"(?i)wt|wild.?type|het(ero.*)?|mut(ant)?|alt(ernat.*)?|non.?null")
 _MANY = 1000
 _VOWEL = re.compile(r"(?i)[aeiouy]|[^\x00-\x7f]")
+_CODE_LETTERS, _ABBREVIATION_LETTERS = 4, 2  # The most that each has.
+_WORDS_SHARE = 0.9
 
 
 def read_labels(
@@ -161,8 +163,8 @@ def _is_plainly_cased(label: str) -> bool:
 def _are_words(labels: Sequence[str]) -> bool:
     """Whether they are names such as Köln or low, in which case means nothing, and not ids."""
     lengths = set(map(len, labels))
-    is_prose = max(lengths) > 4 or len(lengths) > 1 or all(map(str.istitle, labels))
+    is_prose = max(lengths) > _CODE_LETTERS or len(lengths) > 1 or all(map(str.istitle, labels))
     words = sum(
         bool(_VOWEL.search(x)) and not re.search(r"\d", x) and _is_plainly_cased(x) for x in labels
     )
-    return is_prose and max(lengths) > 2 and words >= 0.9 * len(labels)
+    return is_prose and max(lengths) > _ABBREVIATION_LETTERS and words >= _WORDS_SHARE * len(labels)

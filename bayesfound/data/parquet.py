@@ -15,6 +15,7 @@ from bayesfound.data.arrow import as_frame, stacked
 
 _NOT_DATA = re.compile(r"(^|/)[._][^=/]*(/|$)|\.(md|txt|json|crc)$")
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+_BUFFER_BYTES = 2**18
 
 
 class Parquet:
@@ -77,7 +78,7 @@ def tables(file: Any, columns: list[str], rows: int | None) -> Iterator[pa.Table
     import pyarrow.parquet as pq
 
     # Unbuffered, Arrow would read each row group whole, however large.
-    with pq.ParquetFile(file, pre_buffer=False, buffer_size=2**18) as parquet:
+    with pq.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES) as parquet:
         if rows is None:
             yield parquet.read(columns, use_pandas_metadata=True)
             return

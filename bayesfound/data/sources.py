@@ -22,6 +22,8 @@ from bayesfound.data.sheets import header_names
 from bayesfound.data.table import EXACT, ColumnType, Table, level_text
 from bayesfound.data.text import Spelling
 
+_WIDE_COLUMNS, _SMALL_VALUES = 16, 2**21
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -71,7 +73,7 @@ class Source:
     def _floats(self, names: list[str]) -> tuple[dict[str, Array], object]:
         """Take a small, wide frame's floats in one step: pandas is slow to give each column."""
         frame = self.frame
-        is_wide = len(names) >= 16 and len(names) * len(frame) <= 2**21
+        is_wide = len(names) >= _WIDE_COLUMNS and len(names) * len(frame) <= _SMALL_VALUES
         if not (is_wide and isinstance(frame, pd.DataFrame)):
             return {}, None
         wanted, kinds = set(names), zip(self.names, frame.dtypes.tolist(), strict=True)

@@ -25,6 +25,7 @@ NEEDS_ROWS = (
 EXACT = 2**53  # From here on, two whole numbers can be one float.
 SEVERAL_ZONES = "several"
 _ORDERING_COLUMNS = 8
+_WHOLE_ATOL, _WHOLE_RTOL, _WHOLE_MOST_GAP = 1e-7, 2e-6, 0.1
 
 
 @storable
@@ -213,8 +214,8 @@ def whole(values: Array) -> Array:
     nearest = np.round(values)
     if np.array_equal(nearest, values):
         return values
-    is_close = abs(values - nearest) <= np.minimum(1e-7 + 2e-6 * abs(nearest), 0.1)
-    return np.where(is_close, nearest + 0.0, values)
+    slack = np.minimum(_WHOLE_ATOL + _WHOLE_RTOL * abs(nearest), _WHOLE_MOST_GAP)
+    return np.where(abs(values - nearest) <= slack, nearest + 0.0, values)
 
 
 def hashed(columns: Iterable[Values], rows: int) -> Array:

@@ -30,6 +30,11 @@ _FOOTER_ROWS = 8
 _ANY_WORD = rf"^\W*(?i:{'|'.join(_WORDS.values())})\W*$"
 _SCOPES = 20  # A subtotal may span this many lesser ones.
 _WEAK, _STRONG = 1, 2
+_FOOTER_SHARE = 1 / 3  # Of the rows, at most.
+_RANGE_SLACK, _TOTAL_SLACK = 0.02, 0.01  # The most of each that rounding can explain.
+_FLOAT_SLACK = 1e-9
+_CHANCE_ADDENDS = 2  # So few nonzero values can add up to another by chance.
+_OUTSIZED_SHARE, _OUTSIZED_ADDENDS = 0.9, 4  # So much of the sum of so many may be a stale total.
 
 
 def summary_words(cells: pd.DataFrame, is_last: bool) -> pd.Series:
@@ -100,7 +105,8 @@ class Audit:
             return found
         line, (word, _) = max(passed.items())
         is_mean = any(_MEAN.fullmatch(word) for word, _ in passed.values())
-        if is_mean and 0 < self._rows - self._rows_above[line] <= min(_FOOTER_ROWS, self._rows / 3):
+        below = self._rows - self._rows_above[line]
+        if is_mean and 0 < below <= min(_FOOTER_ROWS, _FOOTER_SHARE * self._rows):
             raise BayesfoundError(
                 f"Line {line} is the {word!r} of the rows above it, and the few lines below it "
                 "could be data or further summaries. Delete every summary from the file."
@@ -143,8 +149,8 @@ class Audit:
         if "median" in named and near:
             known["median"] = pd.DataFrame(near[0][near[1]]).median().to_numpy()
         # Each part of a sum was rounded too.
-        slack = np.minimum(rounding, 0.02 * (high - low)) + 1e-9 * abs(row)
-        slacks = {"sum": np.maximum(slack, np.minimum(rounding * count, 0.01 * abs(total)))}
+        slack = np.minimum(rounding, _RANGE_SLACK * (high - low)) + _FLOAT_SLACK * abs(row)
+        slacks = {"sum": np.maximum(slack, np.minimum(rounding * count, _TOTAL_SLACK * abs(total)))}
         agrees = np.zeros(total.shape, bool)
         for key in known.keys() & named:
             agrees |= abs(row - known[key]) <= slacks.get(key, slack)
@@ -155,15 +161,16 @@ class Audit:
             is_mean = tells & (abs(row - mean) <= slack)
             agrees |= is_mean & (is_mean.sum(axis=1, keepdims=True) > 1)
         do_most = bool((2 * (agrees & tells).sum(axis=1) > tells.sum(axis=1)).any())
-        if np.any(is_sum & (nonzero > 2) & ((row > high) | (row < low))) and (word or do_most):
+        is_telling_sum = is_sum & (nonzero > _CHANCE_ADDENDS) & ((row > high) | (row < low))
+        if np.any(is_telling_sum) and (word or do_most):
             return _STRONG
         return _WEAK * do_most
 
     def _is_outsized(self, row: Array) -> bool:
         """Whether it is as large as a total of all the rows, as after some were deleted."""
         _, nonzero, total, _, low, high = self._scopes[:, 0]
-        tells = ~np.isnan(row) & (nonzero > 3) & (low >= 0) & (low < high)
-        return bool(tells.any() and (row >= 0.9 * total)[tells].all())
+        tells = ~np.isnan(row) & (nonzero >= _OUTSIZED_ADDENDS) & (low >= 0) & (low < high)
+        return bool(tells.any() and (row >= _OUTSIZED_SHARE * total)[tells].all())
 
 
 @np.errstate(all="ignore")

@@ -18,6 +18,8 @@ from bayesfound.data.table import Table, name_rows
 from bayesfound.data.text import read_text
 from bayesfound.formula.functions import ELEMENTWISE, LEARNED
 
+_SUMMED_ROWS = 2**14  # Few, since a polynomial makes many columns of each.
+
 
 @storable
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Observed:
         return self.table.fold(
             lambda part: function(numbers(x, part)) @ read_weights(weights, part),
             names=[*columns_in(x), *filter(None, [weights])],
-            size=2**14,
+            size=_SUMMED_ROWS,
         )
 
     def distinct(self) -> Array:

@@ -15,6 +15,9 @@ from bayesfound.base.errors import require_integer
 Frozen = tuple[str, dict[str, Any]]
 """The name of a function in `ELEMENTWISE`, and the learned keywords to call it with."""
 
+_ROUNDING_SD = 1e-9  # Of the mean: rounding can give a constant column as much.
+_KNOT_VALUES = 1e6  # Frequency weights repeat the values up to about so many.
+
 
 class Observations(Protocol):
     """A column's training values and their frequency weights. Each call may take a pass."""
@@ -35,7 +38,7 @@ def _learn_scale(
     shift = float(total / count if center is True else center)
     if scale is True:
         scale = float(np.sqrt(seen.total(lambda x: (x - shift) ** 2) / (count - ddof)))
-        may_be_constant = center is not True or not scale > 1e-9 * abs(shift)
+        may_be_constant = center is not True or not scale > _ROUNDING_SD * abs(shift)
         if may_be_constant and len(seen.distinct()) == 1:
             raise ValueError("its values are all the same")
     return "frozen scale", {"shift": shift, "scale": float(scale or 1)}
@@ -82,7 +85,7 @@ def _learn_bs(seen: Observations, df: int | None = None, **options: Any) -> Froz
         raise ValueError(f"the greatest degree is {limits.POLYNOMIAL_DEGREE}")
     x, counts = seen.loaded_for("bs()")
     limits.check_array(len(x) * (df or 0), "The columns of bs()", "Lower df, or use s().")
-    copies = np.ceil(counts / max(1.0, counts.sum() / 1e6)).astype(int)
+    copies = np.ceil(counts / max(1.0, counts.sum() / _KNOT_VALUES)).astype(int)
     state: dict[str, Any] = {}
     basis_spline(np.repeat(x, copies), df=df, **options, _state=state)
     return "frozen bs", {**options, "df": df, "_state": state}

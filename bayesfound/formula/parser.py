@@ -29,6 +29,8 @@ _TOKEN = re.compile(
 )
 _BRACKET = re.compile(rf"{STRING}|{QUOTED_NAME}|(?P<open>[(\[{{])|(?P<close>[)\]}}])")
 _OPERATORS = {"+", "-", "*", ":", "/", "**", "^", "%in%", "(", ")", ".", "0", "1"}
+_KEPT_FORMULAS = 64
+_MOST_ORDER, _MOST_COUNT = 20, 1e9  # Beyond any limit on terms, yet short of overflow.
 
 GROUP = "|"
 """The function of a group term, whose arguments are its grouping factors. Its keywords are
@@ -216,7 +218,7 @@ def _group_calls(
     return calls[1:]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_KEPT_FORMULAS)
 def full_rank_codings(
     intercept: bool, products: tuple[tuple[int, ...], ...], categorical: frozenset[int]
 ) -> list[list[list[tuple[int, bool]]]]:
@@ -282,7 +284,7 @@ def _tokenize(text: str, term_functions: Collection[str]) -> Iterator[str | Expr
             yield Column(token["name"].strip("`")) if token["name"] else token["other"]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_KEPT_FORMULAS)
 def _expand(right_side: str) -> tuple[tuple[str, ...], ...]:
     """Return the products of placeholders, by degree and then as written; () is the intercept."""
     tree = DefaultFormulaParser().get_ast(right_side)
@@ -309,6 +311,6 @@ def _most_terms(tree: Any) -> float:
             if symbol == ":":
                 count = math.prod(sides)
             elif symbol in ("**", "^"):
-                count = max(sides[0], 2) ** min(float(str(node.args[1])), 20)
-        size[id(node)] = min(count, 1e9)
+                count = max(sides[0], 2) ** min(float(str(node.args[1])), _MOST_ORDER)
+        size[id(node)] = min(count, _MOST_COUNT)
     return size[id(tree)]

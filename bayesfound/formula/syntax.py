@@ -31,6 +31,7 @@ _OPERATORS: dict[type, str] = {
 }
 _FROM_R = {"factor": "C", "as.factor": "C", "ifelse": "where", "pmin": "minimum", "pmax": "maximum"}
 _FUNCTIONS = {"I", "C", *ELEMENTWISE, *LEARNED, *CONTRASTS}
+_DEEPEST_TREE = 10 * limits.FORMULA_NESTING  # Operators nest without brackets.
 
 
 def parse_expression(source: str, term_functions: Collection[str]) -> Expression:
@@ -52,7 +53,7 @@ def parse_expression(source: str, term_functions: Collection[str]) -> Expression
         )
 
     def convert(node: ast.AST, depth: int) -> Expression:
-        if depth > 10 * limits.FORMULA_NESTING:
+        if depth > _DEEPEST_TREE:
             raise RecursionError
         text = restore(node)
 
