@@ -24,6 +24,11 @@ RATIOS = 0.85, 1.2
 PREDICTIONS = "predictions"
 _ROWS = 500
 _MOST_CURVES = 20
+_CONSTANT_SD = 1e-12  # Of the estimate.
+_SAME_DATA = 1e-6  # One fit may have seen the data in float32.
+_UNRELIABLE_SHARE = 0.05  # Of the rows, with a high Pareto k.
+_SHIFT_ERRORS, _RATIO_ERRORS, _SCORE_ERRORS = 3, 2, 2  # Standard errors that excuse a gap.
+_LEAST_SCORE_GAP = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +86,7 @@ def map_vs_mcmc(
             f"a {type(mode).__name__} and a {type(post).__name__}."
         )
     first, second = mode.summary(), post.summary()
-    second = second[second["sd"] > 1e-12 * second["estimate"].abs()]
+    second = second[second["sd"] > _CONSTANT_SD * second["estimate"].abs()]
     first = first.reindex(second.index)
     parameters = pd.DataFrame(
         {"mode": first["estimate"], "mean": second["estimate"], "sd": second["sd"]}
@@ -163,12 +168,12 @@ def _of_programs(mode: ProgramMode, post: ProgramPosterior, data: Any) -> tuple[
     if mode.bound.sites != post.bound.sites:
         raise BayesfoundError("The two fits have different sites. Take both from one Program.")
     pairs = zip(mode.observations.values(), post.observations.values(), strict=True)
-    if not all(np.allclose(*pair, rtol=1e-6, atol=0, equal_nan=True) for pair in pairs):
+    if not all(np.allclose(*pair, rtol=_SAME_DATA, atol=0, equal_nan=True) for pair in pairs):
         raise BayesfoundError("The two fits observed different data. Take both from one Program.")
     if data is None:
         first, second = mode.some_left_out, post.some_left_out
         # Draws around a joint mode can be too far from the posterior to leave rows out of.
-        if not (first and second) or np.mean(first.pareto_k > first.good_k) > 0.05:
+        if not (first and second) or np.mean(first.pareto_k > first.good_k) > _UNRELIABLE_SHARE:
             return {}, pd.DataFrame()
         densities = [first.scores, second.scores]
     else:
@@ -196,16 +201,17 @@ def _reasons(
     shift, ratio, noise, reasons = both["shift"].abs(), both["width_ratio"], both["noise"], []
     if collapsed := getattr(mode, "collapsed", ()):
         reasons.append(f"the scale {listing(collapsed)} has collapsed to 0")
-    if len(far := shift[shift > GREATEST_SHIFT + 3 * noise].sort_values(ascending=False)):
+    is_far_off = shift > GREATEST_SHIFT + _SHIFT_ERRORS * noise
+    if len(far := shift[is_far_off].sort_values(ascending=False)):
         reasons.append(
             f"it is off by up to {far.iloc[0]:.1f} posterior sds, for {listing(far.index, 4)}"
         )
-    if len(narrow := ratio[ratio < RATIOS[0] - 2 * noise].sort_values()):
+    if len(narrow := ratio[ratio < RATIOS[0] - _RATIO_ERRORS * noise].sort_values()):
         reasons.append(
             f"its intervals are up to {1 - narrow.iloc[0]:.0%} too narrow, for "
             f"{listing(narrow.index, 4)}"
         )
-    if len(wide := ratio[ratio > RATIOS[1] + 2 * noise].sort_values(ascending=False)):
+    if len(wide := ratio[ratio > RATIOS[1] + _RATIO_ERRORS * noise].sort_values(ascending=False)):
         reasons.append(
             f"its intervals are up to {wide.iloc[0]:.1f} times too wide, for "
             f"{listing(wide.index, 4)}"
@@ -213,8 +219,10 @@ def _reasons(
     if ratio.isna().any():
         which = "" if ratio.isna().all() else f" for {listing(ratio.index[ratio.isna()], 4)}"
         reasons.append(f"it has no intervals{which}")
-    if len(scores) and (gap := -scores["elpd_diff"].iloc[0]) > max(2, 2 * scores["dse"].iloc[0]):
-        reasons.append(f"it predicts worse, by {gap:.1f} in the log score")
+    if len(scores):
+        gap, error = -scores["elpd_diff"].iloc[0], scores["dse"].iloc[0]
+        if gap > max(_LEAST_SCORE_GAP, _SCORE_ERRORS * error):
+            reasons.append(f"it predicts worse, by {gap:.1f} in the log score")
     is_short = (curves["shift"] > GREATEST_SHIFT) | (curves["width_ratio"] < RATIOS[0])
     return reasons, curves.index[is_short].tolist()
 

@@ -14,6 +14,7 @@ from bayesfound.results.fits.base import Fit
 from bayesfound.results.prediction.forecaster import Forecaster
 
 Learner = Callable[[pd.DataFrame], Any]
+_EDF_REPEATS = 10  # The edf varies little between repeats.
 
 
 class Decomposition(pd.DataFrame):
@@ -79,7 +80,7 @@ def bias_variance(
             errors = _estimates(name, fit, tests) - wanted
             scatter += (errors - bias) ** 2 * (count - 1) / count
             bias += (errors - bias) / count
-            edf += [fit.edf.sum()] if count <= 10 and hasattr(fit, "edf") else []
+            edf += [fit.edf.sum()] if count <= _EDF_REPEATS and hasattr(fit, "edf") else []
             bar.update()
         excess = float(np.mean(bias**2 + scatter / repeats))
         # The mean of the repeats has variance of its own, which is not bias.

@@ -21,6 +21,13 @@ from bayesfound.learners.smoother import Smoother
 
 MOST_COEFFICIENTS = 21
 _CHOOSING_ROWS = 5000
+_NARROWEST, _WIDEST = 0.5, 16  # The scan's ends: in the rows' spacing, and in the columns' sds.
+_LEAST_RADIUS = 1e-30  # Of the points' range, for rows that coincide.
+_TRIALS_PER_COLUMN = 20
+# These are in the logarithm of a bandwidth.
+_RUNG = 0.7
+_COMMON_SEARCH, _COLUMN_SEARCH = {"xatol": 0.01}, {"rhobeg": _RUNG, "tol": 0.03}
+_BEYOND_SCAN = np.array([-3, 1])  # How far one column's may go.
 
 
 def local(
@@ -177,7 +184,7 @@ class LocalFit(Smoother):
         radii = np.linalg.norm(offsets / self._units(bandwidth), axis=1, keepdims=True)
         if self.kernel != "nearest":
             return np.broadcast_to(bandwidth, points.shape), radii[:, 0] ** 2
-        least = 1e-30 * (np.ptp(self._points) or 1)
+        least = _LEAST_RADIUS * (np.ptp(self._points) or 1)
         return np.broadcast_to(np.maximum(radii, least), points.shape), np.zeros(len(points))
 
     def _choose(self) -> Array:
@@ -189,7 +196,8 @@ class LocalFit(Smoother):
         points, truth = self._points[own], self._targets[own] - self._level
         sd = np.where(np.ptp(self._points, axis=0) > 0, self._points.std(axis=0), 1)
         fewest = min(rows - 1, coefficient_count(dimensions, self.degree) + 1)
-        ends = np.log([fewest, rows - 1] if is_counted else [0.5 * rows ** (-1 / dimensions), 16])
+        narrowest = _NARROWEST * rows ** (-1 / dimensions)
+        ends = np.log([fewest, rows - 1] if is_counted else [narrowest, _WIDEST])
 
         def bandwidth(logs: Array | float) -> Array:
             return np.round(np.exp(logs) + 0 * sd) if is_counted else sd * np.exp(logs)
@@ -209,17 +217,17 @@ class LocalFit(Smoother):
             def score(logs: Array | float) -> float:
                 return error(*bandwidth(logs))
 
-            rungs = np.linspace(ends[1], ends[0], 2 + int(np.ptp(ends) / 0.7))
+            rungs = np.linspace(ends[1], ends[0], 2 + int(np.ptp(ends) / _RUNG))
             best = int(np.argmin([score(rung) for rung in rungs]))
             near = rungs[min(best + 1, len(rungs) - 1)], rungs[max(best - 1, 0)]
-            found = optimize.minimize_scalar(score, bounds=near, options={"xatol": 0.01}).x
+            found = optimize.minimize_scalar(score, bounds=near, options=_COMMON_SEARCH).x
             logs = np.full(dimensions, min(found, rungs[best], key=score))
             if dimensions > 1 and not is_counted:
                 logs = optimize.minimize(
                     lambda at: score(at) / (score(logs) or 1),
                     logs,
                     method="COBYLA",
-                    bounds=[(ends[0] - 3, ends[1] + 1)] * dimensions,
-                    options={"rhobeg": 0.7, "tol": 0.03, "maxiter": 20 * dimensions},
+                    bounds=[tuple(ends + _BEYOND_SCAN)] * dimensions,
+                    options={**_COLUMN_SEARCH, "maxiter": _TRIALS_PER_COLUMN * dimensions},
                 ).x
         return bandwidth(logs)

@@ -11,9 +11,14 @@ from bayesfound.base.runtime import CORES, in_parallel, slices
 
 # With more dimensions a tree visits most of its leaves.
 _TREE_DIMENSIONS = 8
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES, _RANKED_VALUES = 2**21, 2**18
 _GROUP = 16
 _SPARE = 3
+_LEAF_POINTS = 16
+_THREADED_QUERIES = 300  # Fewer do not repay starting the threads.
+_BLOCK_QUERIES = 16, 128  # The fewest and the most.
+_FARTHEST = 1e15  # Its square is still finite in float32.
+_TREE_RANKS, _POINTS_PER_TREE_RANK = 16, 100  # For further ranks, measuring every point is quicker.
 
 
 class Search(Protocol):
@@ -27,10 +32,11 @@ def euclidean_search(points: Array) -> Search:
 
 class _Tree:
     def __init__(self, points: Array) -> None:
-        self._tree = KDTree(points, leafsize=16, balanced_tree=False)
+        self._tree = KDTree(points, leafsize=_LEAF_POINTS, balanced_tree=False)
 
     def query(self, queries: Array, count: int) -> tuple[Array, Array]:
-        found = self._tree.query(queries, count, workers=CORES if len(queries) > 300 else 1)
+        workers = CORES if len(queries) > _THREADED_QUERIES else 1
+        found = self._tree.query(queries, count, workers=workers)
         return found[0].reshape(-1, count), found[1].reshape(-1, count)
 
 
@@ -41,7 +47,7 @@ class _Blocks(ABC):
 
     def query(self, queries: Array, count: int) -> tuple[Array, Array]:
         widest = max(len(self._points), count * self._points.shape[1])
-        blocks = slices(len(queries), int(np.clip(_BLOCK_VALUES // widest, 16, 128)))
+        blocks = slices(len(queries), int(np.clip(_BLOCK_VALUES // widest, *_BLOCK_QUERIES)))
         found = in_parallel(lambda rows: self._nearest(queries[rows], count), blocks, "Searching")
         distances, places = zip(*found, strict=True)
         return np.concatenate(distances), np.concatenate(places)
@@ -67,10 +73,8 @@ class _Products(_Blocks):
         self._factors[-1] = np.einsum("ij,ij->j", self._factors[:-1], self._factors[:-1]) / 4
 
     def _nearest(self, queries: Array, count: int) -> tuple[Array, Array]:
-        centred, size = (
-            np.clip((queries - self._centre) / self._unit, -1e15, 1e15),
-            len(self._points),
-        )
+        centred = np.clip((queries - self._centre) / self._unit, -_FARTHEST, _FARTHEST)
+        size = len(self._points)
         scores = (
             np.column_stack([centred, np.ones(len(queries))]).astype(np.float32) @ self._factors
         )
@@ -109,14 +113,14 @@ class JaccardSearch(_Blocks):
 
 def kth_nearest(tree: KDTree, queries: Array, rank: int) -> Array:
     """Return the position of each query's nearest point but `rank` − 1."""
-    if rank < 16 + tree.n // 100:
+    if rank < _TREE_RANKS + tree.n // _POINTS_PER_TREE_RANK:
         return tree.query(queries, [rank])[1][:, 0]
 
     def block(rows: slice) -> Array:
         squares = distance.cdist(queries[rows], tree.data, "sqeuclidean")
         return (squares == np.partition(squares, rank - 1)[:, rank - 1 : rank]).argmax(axis=1)
 
-    blocks = slices(len(queries), max(1, _BLOCK_VALUES // 8 // tree.n))
+    blocks = slices(len(queries), max(1, _RANKED_VALUES // tree.n))
     return np.concatenate(list(in_parallel(block, blocks, None)))
 
 

@@ -24,6 +24,11 @@ METRICS = ("euclidean", "mahalanobis", "jaccard")
 _STACKING_ROWS = 20_000
 _VALUES_AT_ONCE = 2**19
 _TIE = 1e-12
+_STACKED_KS = 18
+_GREATEST_K = 60, 400  # The bounds on the greatest k that is stacked, which is 2√n.
+_MEDIAN_TIE = 1e-9  # A total weight so near a half lies between two responses.
+_WIDENING = 3  # How much further each search looks than the last.
+_LEAST_STRENGTH = 1e-10  # Of the greatest, for a direction in which the points vary.
 
 
 def knn(
@@ -123,8 +128,8 @@ class Neighbours(Smoother):
         return f"Nearest neighbours: {self._sample.formula}\n{self.metric} distance, {chosen}"
 
     def _stacked(self) -> dict[int, float]:
-        most = min(len(self.rows) - 1, int(np.clip(2 * len(self.rows) ** 0.5, 60, 400)))
-        ks = np.unique(np.round(np.geomspace(1, most, 18)).astype(int)).tolist()
+        most = min(len(self.rows) - 1, int(np.clip(2 * len(self.rows) ** 0.5, *_GREATEST_K)))
+        ks = np.unique(np.round(np.geomspace(1, most, _STACKED_KS)).astype(int)).tolist()
         own, sums = self._some_rows(_STACKING_ROWS), self._own_sums
         errors = np.empty((len(own), self._targets.shape[1], len(ks)))
         for ranks in self._rank(self._points[own], most, own):
@@ -159,7 +164,7 @@ class Neighbours(Smoother):
             matrix = ranks.matrix(ranks.weights(self._totals), len(self._counts))
             for part in slices(len(ranks.queries), size):
                 by_value = (matrix[part] @ members).sorted_indices()
-                halves = np.arange(by_value.shape[0]) + 0.5 + np.array([[-1e-9], [1e-9]])
+                halves = np.arange(by_value.shape[0]) + 0.5 + _MEDIAN_TIE * np.array([[-1], [1]])
                 sides = by_value.indices[np.searchsorted(np.cumsum(by_value.data), halves)]
                 rows = np.flatnonzero(complete)[ranks.queries[part]]
                 medians[rows] = self._targets[order[sides], 0].mean(axis=0)
@@ -212,7 +217,7 @@ class Neighbours(Smoother):
                         *(each[is_done] for each in (queries, places, counts, first, last))
                     )
                 unsettled.append(queries[~is_done])
-            waiting, count = np.concatenate(unsettled), 3 * count
+            waiting, count = np.concatenate(unsettled), _WIDENING * count
 
     def _measured(self, points: Array) -> Array:
         """Return the points in the coordinates that the search works in."""
@@ -236,5 +241,5 @@ def _whitening(points: Array) -> Array:
     centred = points - points.mean(axis=0, keepdims=True)
     sd = np.where(np.ptp(points, axis=0) > 0, centred.std(axis=0), np.inf)
     _, strengths, rotation = np.linalg.svd(np.linalg.qr(centred / sd[None], mode="r"), False)
-    is_kept = strengths >= 1e-10 * strengths[0]
+    is_kept = strengths >= _LEAST_STRENGTH * strengths[0]
     return (rotation[is_kept] / sd[None]).T / np.maximum(strengths[None, is_kept], 1e-300)

@@ -12,18 +12,22 @@ import numpy as np
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import in_parallel, padded, slices, to_device
 
+_TIE = 1e-11
 # Each maps the squared distance in bandwidths to a weight.
 KERNELS = {
     "gaussian": lambda squares: jnp.exp(-squares / 2),
     "epanechnikov": lambda squares: jnp.maximum(1 - squares, 0),
     "tricube": lambda squares: jnp.maximum(1 - squares * jnp.sqrt(squares), 0) ** 3,
-    "nearest": lambda squares: 1.0 * (squares <= 1 + 1e-11),
+    "nearest": lambda squares: 1.0 * (squares <= 1 + _TIE),
 }
 FAR = 5.0  # Gaussian bandwidths.
 _QUERIES = 64
 _TILE = 128
 _QUERIES_PER_TASK = 8 * _QUERIES
 _NEGLIGIBLE = 80.0  # A Gaussian weight is then e⁻⁴⁰ of the nearest row's.
+_BOUNDED_REACH = 1.001  # Squared bandwidths: rounding must not hide a row on the edge.
+_FEWEST_ROWS = 8 * _TILE
+_SINGULAR = 1e-12  # An eigenvalue of a Gram matrix with a unit diagonal.
 
 
 def coefficient_count(dimensions: int, degree: int) -> int:
@@ -37,7 +41,7 @@ class LocalFits:
         order, self._kernel, self._degree = np.argsort(points[:, 0]), kernel, degree
         self._first, self._ranks = points[order, 0], np.argsort(order)
         # Few sizes, so that a new n seldom compiles.
-        size = max(1024, 4 ** math.ceil(math.log(len(points), 4)))
+        size = max(_FEWEST_ROWS, 4 ** math.ceil(math.log(len(points), 4)))
         self._tiles = to_device(
             tuple(padded(x[order], size).reshape(-1, _TILE, x.shape[1]) for x in (points, targets))
         )
@@ -51,7 +55,8 @@ class LocalFits:
         in bandwidths to the nearest row. `own` gives a row that each query leaves out.
         """
         shift = nearest * (self._kernel == "gaussian")  # Keeps the weights from underflowing.
-        reach = widths[:, 0] * np.sqrt(shift + _NEGLIGIBLE if self._kernel == "gaussian" else 1.001)
+        squares = shift + _NEGLIGIBLE if self._kernel == "gaussian" else _BOUNDED_REACH
+        reach = widths[:, 0] * np.sqrt(squares)
         left_out = np.full(len(queries), -1) if own is None else self._ranks[own]
         packed, order = (
             np.column_stack([shift, left_out, queries, 1 / widths]),
@@ -144,8 +149,8 @@ def _solve(sums: Array, is_far: Array, dimensions: int, degree: int, with_errors
         gram = sums[waiting][:, pairs[:size, :size]]
         norms = np.sqrt(np.maximum(np.einsum("qii->qi", gram), 1e-200))
         values, vectors = np.linalg.eigh(gram / norms[:, :, None] / norms[:, None, :])
-        is_null = values < 1e-12
-        is_fixed = (is_null * vectors[:, 0] ** 2).sum(axis=1) < 1e-12
+        is_null = values < _SINGULAR
+        is_fixed = (is_null * vectors[:, 0] ** 2).sum(axis=1) < _SINGULAR
         is_fixed &= ~is_far[waiting] | (size == 1)
         along = vectors[:, 0] / np.where(is_null, np.inf, values)
         found = np.einsum("qij,qj->qi", vectors, along) / norms / norms[:, :1]

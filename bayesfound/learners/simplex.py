@@ -9,6 +9,12 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
 
 _GAP = 1e-5
+_RESTARTS, _MULTIPLICATIVE_STEPS = 20, 20
+_RESTART_SHARE = 0.01  # Of even weights, since multiplying cannot revive a weight of 0.
+_SLSQP = {"ftol": 1e-15, "maxiter": 500}
+_NNLS_STEPS = 100  # For each weight.
+_SWEEPS, _SWEEP_GAIN, _MOVE_TOLERANCE = 200, 1e-9, 1e-7
+_NEGLIGIBLE, _LEAST_WEIGHT = 1e-12, 1e-6
 
 
 def stack_densities(log_densities: Array) -> Array:
@@ -18,7 +24,7 @@ def stack_densities(log_densities: Array) -> Array:
     shares = np.full(len(densities), 1 / len(densities))
 
     def score(weights: Array) -> tuple[float, Array]:
-        mixed = np.maximum(densities @ weights, 1e-12 * shares)
+        mixed = np.maximum(densities @ weights, _NEGLIGIBLE * shares)
         return -shares @ np.log(mixed), -(shares / mixed) @ densities
 
     return _convex_minimum(score, densities.shape[1])
@@ -33,7 +39,8 @@ def stack_squares(errors: Array, counts: Array | None = None) -> Array:
         return (sizes == 0) / np.sum(sizes == 0)
     # The nonnegative solution of (errors·v, Σv) ≈ (0, 1) is a multiple of the weights.
     system = np.vstack([np.linalg.qr(errors / sizes, mode="r"), sizes.min() / sizes])
-    weights = optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(sizes))[0] / sizes
+    target = np.eye(len(system))[-1]
+    weights = optimize.nnls(system, target, maxiter=_NNLS_STEPS * len(sizes))[0] / sizes
     return weights / weights.sum()
 
 
@@ -41,26 +48,26 @@ def stack_any(loss: Callable[[Array], float], starts: Array) -> Array:
     """Minimise a loss that may have corners, by moving weight between pairs from the best start."""
     weights = min(starts, key=loss).copy()
     best, count = loss(weights), len(weights)
-    for _ in range(200):
+    for _ in range(_SWEEPS):
         before = best
         for i, j in zip(*np.triu_indices(count, 1), strict=True):
             move = np.eye(count)[i] - np.eye(count)[j]
             found = optimize.minimize_scalar(
                 lambda step, move=move, at=weights: loss(at + step * move),
                 bounds=(-weights[i], weights[j]),
-                options={"xatol": 1e-7},
+                options={"xatol": _MOVE_TOLERANCE},
             )
             if found.fun < best:
                 weights, best = weights + found.x * move, found.fun
-        if not best < before - 1e-9 * abs(before):
+        if not best < before - _SWEEP_GAIN * abs(before):
             break
     return _tidied(weights)
 
 
 def _convex_minimum(score: Callable[[Array], tuple[float, Array]], count: int) -> Array:
     weights = np.full(count, 1 / count)
-    for _ in range(20):
-        for _ in range(20):  # Multiplicative steps never overshoot onto a face of the simplex.
+    for _ in range(_RESTARTS):
+        for _ in range(_MULTIPLICATIVE_STEPS):  # They never overshoot onto a face of the simplex.
             weights = _tidied(-weights * score(weights)[1], 0)
         found = optimize.minimize(
             score,
@@ -69,18 +76,18 @@ def _convex_minimum(score: Callable[[Array], tuple[float, Array]], count: int) -
             method="SLSQP",
             bounds=[(0, 1)] * count,
             constraints=optimize.LinearConstraint(np.ones(count), 1, 1),
-            options={"ftol": 1e-15, "maxiter": 500},
+            options=_SLSQP,
         )
-        weights = min(weights, _tidied(found.x, 1e-12), key=lambda each: score(each)[0])
+        weights = min(weights, _tidied(found.x, _NEGLIGIBLE), key=lambda each: score(each)[0])
         slope = score(weights)[1]
         if slope @ weights - slope.min() < _GAP:  # No weights can score better by more than this.
             return weights
-        weights = 0.99 * weights + 0.01 / count
+        weights = (1 - _RESTART_SHARE) * weights + _RESTART_SHARE / count
     raise BayesfoundError(
         "The stacking weights did not settle. Use weights='equal', or fewer fits."
     )
 
 
-def _tidied(weights: Array, least: float = 1e-6) -> Array:
+def _tidied(weights: Array, least: float = _LEAST_WEIGHT) -> Array:
     weights = np.where(weights > least, weights, 0)
     return weights / weights.sum()

@@ -28,6 +28,8 @@ from bayesfound.results.student import log_student
 
 _NOISE_ROWS = 1000
 _REFITTING = "refitting, with the smoothing held fixed"
+_EDF_ROWS = 20_000
+_HASHED_COLUMNS = 8
 
 
 class Smoother(Forecaster):
@@ -69,7 +71,7 @@ class Smoother(Forecaster):
     @property
     def edf(self) -> pd.Series:
         """The trace of the matrix that takes the responses to the fitted values."""
-        own = self._some_rows(20 * _NOISE_ROWS)
+        own = self._some_rows(_EDF_ROWS)
         with computing(0):
             total = len(self.rows) * self._leverages(own).mean()
         return pd.Series({" + ".join(self._sample.names): total}, name="edf")
@@ -249,7 +251,8 @@ class Smoother(Forecaster):
             return np.arange(len(self.rows))
         if self._sample.picks_by_rank:
             return self.rows.shuffled()[:most]
-        keys = row_hashes(np.column_stack([self._points[:, :8], self.response.observed(self.rows)]))
+        leading = self._points[:, :_HASHED_COLUMNS]
+        keys = row_hashes(np.column_stack([leading, self.response.observed(self.rows)]))
         return np.argsort(keys)[np.linspace(0, len(keys) - 1, most).astype(int)]
 
     def _at(self, table: Table, complete: Array, targets: Array) -> tuple[Array, Array]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_DERIVED = 100  # Entries of a deterministic site that a summary shows.
 _MOST_EXPORTED = 2**22  # Its values over all the draws, for ArviZ.
+_SMOOTHED_ROWS = 256  # At once.
 
 
 class Entries(NamedTuple):
@@ -330,7 +331,7 @@ class ProgramFit:
             own, observed = np.split(observed, [len(block)])
             drawn = next(copies) if copies else np.full((len(block), 1), np.nan)
             totals += block.sum(axis=0)
-            for rows in slices(len(block), 256):
+            for rows in slices(len(block), _SMOOTHED_ROWS):
                 log_weights, pareto_k = psis.smooth_weights(block[rows], efficiency)
                 weights, gaps = np.exp(log_weights), drawn[rows] - own[rows, None]
                 below = [

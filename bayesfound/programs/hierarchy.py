@@ -25,6 +25,8 @@ Probe = Callable[[Samples], tuple[Samples, Samples]]
 # sd, a variance or a precision, or the logarithm of an sd or a variance.
 _TRADES = [(2, 0, 0.5), (4, 0, 0.5), (0.25, 0, 0.5), (1, math.log(2), 0.5), (1, math.log(4), 0.5)]
 _STEP = 0.1
+_UNCHANGED = 1e-8  # Of the change that the effect makes alone.
+_STRAIGHT = 1e-6  # A second difference, as a share of the first.
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ def _multiplies(probe: Probe, values: Samples, scale: str, effect: str) -> bool:
     before = rest()
     alone = abs(rest(**{effect: values[effect] / 2}) - before)
     trades = ({scale: a * values[scale] + b, effect: c * values[effect]} for a, b, c in _TRADES)
-    return math.isfinite(alone) and any(abs(rest(**t) - before) < 1e-8 * alone for t in trades)
+    changes = (abs(rest(**trade) - before) for trade in trades)
+    return math.isfinite(alone) and any(change < _UNCHANGED * alone for change in changes)
 
 
 def _is_coefficient(probe: Probe, values: Samples, name: str, effects: list[str]) -> bool:
@@ -114,4 +117,4 @@ def _is_coefficient(probe: Probe, values: Samples, name: str, effects: list[str]
 def _is_straight(*three: Array) -> bool:
     with np.errstate(all="ignore"):
         linked = [[link(x) for x in three] for link in (np.positive, np.log, special.logit)]
-        return any(abs(a - 2 * b + c).max() < 1e-6 * abs(c - a).max() for a, b, c in linked)
+        return any(abs(a - 2 * b + c).max() < _STRAIGHT * abs(c - a).max() for a, b, c in linked)

@@ -15,6 +15,14 @@ from bayesfound.inference.optimise import maximise
 _NEWTON_STEPS = 100
 _DIFFERENCE = 1e-3
 _REACH = 40.0  # How far the logarithm of a scale may go from where it starts.
+_IMPOSSIBLE = 1e300
+_UNIT_SDS = 5  # Standard deviations in the search's unit, for a coordinate in the user's own.
+_OUTER_TOLERANCE = 1e-9
+_SPENT_SLOPE, _SPENT_CURVATURE = 1e-5, 1e-3
+_EXACT_DECREMENT, _LAST_DECREMENT = 1e-18, 1e-8  # Newton's decrement, squared.
+_STEP_SHARES = 0.3 ** np.arange(25)
+_LAST_RISE, _ROUNDING = 1e-6, 1e-13  # By how much a step may raise the loss: absolute, relative.
+FLATTEST = 1e-13  # Less curvature is rounding error, in a matrix with a unit diagonal.
 
 
 class Surface:
@@ -37,7 +45,7 @@ class Surface:
         """Return the loss and its gradient, or a vast loss where they cannot be computed."""
         value, gradient = jax.device_get(self._slope(point))
         is_valid = np.isfinite(value) and np.isfinite(gradient).all()
-        return (float(value), gradient) if is_valid else (1e300, np.zeros_like(point))
+        return (float(value), gradient) if is_valid else (_IMPOSSIBLE, np.zeros_like(point))
 
     def hessian(self, point: Array) -> Array:
         return np.nan_to_num(np.asarray(self._curvature(point)), posinf=0, neginf=0)
@@ -69,16 +77,15 @@ class Marginal:
         self._units = np.ones(len(self._is_linear))
         if found:  # The search limits its steps, so its units must suit each coordinate.
             sds = np.diag(found[2])[~is_inner][self._is_linear] ** -0.5
-            self._units[self._is_linear] = np.maximum(1, 5 * sds)
+            self._units[self._is_linear] = np.maximum(1, _UNIT_SDS * sds)
 
     def climb(self, start: Array) -> None:
         """Look for a mode from this point."""
         first, self._last = self.start[~self._is_inner] / self._units, start
         reach, outer = np.where(self._is_linear, np.inf, _REACH), start[~self._is_inner]
         known = [mode for mode, _ in self._modes]
-        mode = maximise(
-            self._expand, outer / self._units, (first - reach, first + reach), 1e-9, known
-        )
+        bounds = first - reach, first + reach
+        mode = maximise(self._expand, outer / self._units, bounds, _OUTER_TOLERANCE, known)
         is_new = all(mode is not other for other in known)
         if is_new and np.isfinite(mode.value) and (settled := self._settle(mode.point)):
             self._modes.append((mode, settled))
@@ -102,7 +109,8 @@ class Marginal:
             hessian[j] = (-there.gradient * self._units - gradient) / _DIFFERENCE
         hessian = (hessian + hessian.T) / 2
         # A scale stops once it is as good as 0. Further down, a centred hierarchy loses its digits.
-        is_spent = (gradient < 0) & (gradient > -1e-5) & (np.abs(np.diag(hessian)) < 1e-3)
+        is_flat = np.abs(np.diag(hessian)) < _SPENT_CURVATURE
+        is_spent = (gradient < 0) & (gradient > -_SPENT_SLOPE) & is_flat
         moves = ~is_spent | self._is_linear
         return Local(outer, -here.value, gradient * moves, hessian * np.outer(moves, moves))
 
@@ -126,7 +134,7 @@ def _descend(
 ) -> tuple[Array, tuple[float, Array], Array, Array] | None:
     """Newton's method on some coordinates. Return the end, its slope, Hessian and that's factor."""
     here, is_last = surface.slope(point), False
-    for _ in range(_NEWTON_STEPS if here[0] < 1e300 else 0):
+    for _ in range(_NEWTON_STEPS if here[0] < _IMPOSSIBLE else 0):
         hessian, step = surface.hessian(point), np.zeros(len(point))
         own, gradient = hessian[np.ix_(free, free)], here[1][free]
         try:
@@ -136,13 +144,13 @@ def _descend(
             step[free] = -transform @ (gradient @ transform)
         else:
             step[free] = -linalg.cho_solve((factor, True), gradient)
-            if is_last or -here[1] @ step < 1e-18:
+            if is_last or -here[1] @ step < _EXACT_DECREMENT:
                 return point, here, hessian, factor
             # The volume is first order in what is left, so one more step is taken.
-            is_last = -here[1] @ step < 1e-8
-        for share in 0.3 ** np.arange(25):
+            is_last = -here[1] @ step < _LAST_DECREMENT
+        for share in _STEP_SHARES:
             trial = surface.slope(point + share * step)
-            if trial[0] < here[0] + 1e-6 * is_last + 1e-13 * abs(here[0]):
+            if trial[0] < here[0] + _LAST_RISE * is_last + _ROUNDING * abs(here[0]):
                 break
         else:
             return None
@@ -155,4 +163,4 @@ def whitening(matrix: Array) -> Array:
     units = np.maximum(np.abs(np.diag(matrix)), 1e-300) ** -0.5
     units = np.where(np.diag(matrix) == 0, 1, units)
     strengths, axes = np.linalg.eigh(matrix * np.outer(units, units))
-    return units[:, None] * axes / np.sqrt(np.maximum(np.abs(strengths), 1e-13))
+    return units[:, None] * axes / np.sqrt(np.maximum(np.abs(strengths), FLATTEST))

@@ -17,10 +17,18 @@ from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.base.interrupts import interruptible
 from bayesfound.programs.bound import Bound
 from bayesfound.programs.hierarchy import Hierarchy, find_hierarchy
-from bayesfound.programs.marginal import Marginal, Surface, whitening
+from bayesfound.programs.marginal import FLATTEST, Marginal, Surface, whitening
 from bayesfound.programs.smooth import STRAIGHT_CURVATURE
 
 _DRAWS = 4000
+_JITTER = 0.05, 0.25  # It takes the start to a general position.
+_LOST_FALL, _LOST_CURVATURE = 5, 0.01  # In the logarithm of a scale that has run to 0.
+_TAIL_SDS = 10
+# For each start: the data's information on a smooth, and the fall in the noise's logarithm.
+_STARTS = (1e3, 0), (1e5, 1.5), (3, 0)
+_RESCALINGS, _LEAST_GAIN = 12, 1e-10
+_QUASI_NEWTON = {"maxiter": 500, "ftol": 1e-15, "gtol": 1e-9}
+_MODE_SDS = 0.01  # How far from the peak a point may be.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +84,7 @@ def find_mode(bound: Bound, start: dict[str, Any]) -> Found:
     space = _Space(bound, start)
     size = len(space.origin)
     limits.check_columns(size, "The mode's curvature", "Use sample().")
-    general = space.origin + np.random.default_rng(0).uniform(0.05, 0.25, size)
+    general = space.origin + np.random.default_rng(0).uniform(*_JITTER, size)
     hierarchy = find_hierarchy(bound, jax.device_get(space.constrained(general)))
     # The entries that obs_mask leaves without a prior have no mode until they are given one.
     if (is_idle := space.having(lambda site: site.note == "idle")).any():
@@ -129,8 +137,8 @@ def _joint_peak(space: _Space, surface: Surface) -> _Peak:
     point = _minimise(surface, space.origin)
     matrix, gradient = surface.hessian(point), surface.slope(point)[1]
     # A scale that runs to 0 leaves its logarithm with no curvature, or never settles.
-    is_lost = space.having(lambda site: site.is_positive) & (point < space.origin - 5)
-    is_lost &= (np.diag(matrix) < 0.01) | (_root(matrix, gradient) is None)
+    is_lost = space.having(lambda site: site.is_positive) & (point < space.origin - _LOST_FALL)
+    is_lost &= (np.diag(matrix) < _LOST_CURVATURE) | (_root(matrix, gradient) is None)
     root = _root(matrix[~is_lost][:, ~is_lost], gradient[~is_lost])
     return _Peak(point, None if root is None else root @ np.eye(len(point))[~is_lost], is_lost)
 
@@ -147,7 +155,7 @@ def _marginal_peak(space: _Space, surface: Surface, hierarchy: Hierarchy) -> _Pe
         return None
     (point, _, gradient, inner_root, paths), matrix = found
     is_lost = np.zeros(len(point), bool)
-    is_lost[~is_inner] = ~is_linear[~is_inner] & (np.diag(matrix) < 0.01)
+    is_lost[~is_inner] = ~is_linear[~is_inner] & (np.diag(matrix) < _LOST_CURVATURE)
     kept = ~is_lost[~is_inner]
     if (root := _root(matrix[kept][:, kept], gradient[kept])) is None:
         return _Peak(point, None, is_lost)
@@ -171,25 +179,26 @@ def _other_starts(space: _Space, surface: Surface, mode: Array, is_scale: Array)
     # A straight part that the data see only faintly must start out in its prior's tail.
     if (is_faint := is_curve & (diagonal < 2 * STRAIGHT_CURVATURE)).any():
         sds = np.maximum(diagonal - STRAIGHT_CURVATURE, 1e-16) ** -0.5
-        start = np.where(is_faint, -10 * sds * np.sign(surface.slope(start)[1]), start)
+        start = np.where(is_faint, -_TAIL_SDS * sds * np.sign(surface.slope(start)[1]), start)
     is_noise = space.having(lambda site: site.is_positive) & ~is_scale
-    for wanted, quieter in [(1e3, 0), (1e5, 1.5), (3, 0)] if is_scale.any() else [(1, 0)]:
+    for wanted, quieter in _STARTS if is_scale.any() else [(1, 0)]:
         yield start + is_scale * np.log(wanted / information) / 2 - quieter * is_noise
 
 
 def _minimise(surface: Surface, point: Array) -> Array:
     """Alternate quasi-Newton runs, which are cheap, with rescaling by the exact curvature."""
     transform, best = np.eye(len(point)), np.inf
-    for _ in range(12):
+    for _ in range(_RESCALINGS):
 
         def rescaled(step: Array, at: Array = point, by: Array = transform) -> tuple[float, Array]:
             value, gradient = surface.slope(at + by @ step)
             return value, gradient @ by
 
-        options = {"maxiter": 500, "ftol": 1e-15, "gtol": 1e-9}
-        found = optimize.minimize(rescaled, 0 * point, jac=True, method="L-BFGS-B", options=options)
+        found = optimize.minimize(
+            rescaled, 0 * point, jac=True, method="L-BFGS-B", options=_QUASI_NEWTON
+        )
         point = point + transform @ found.x
-        if best - found.fun < 1e-10:
+        if best - found.fun < _LEAST_GAIN:
             break
         transform, best = whitening(surface.hessian(point)), found.fun
     return point
@@ -202,8 +211,8 @@ def _root(matrix: Array, gradient: Array) -> Array | None:
     except linalg.LinAlgError:
         return None
     root = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True)
-    is_definite = (np.diag(factor) ** 2 > 1e-13 * np.diag(matrix)).all()
-    return root if is_definite and np.linalg.norm(root @ gradient) < 0.01 else None
+    is_definite = (np.diag(factor) ** 2 > FLATTEST * np.diag(matrix)).all()
+    return root if is_definite and np.linalg.norm(root @ gradient) < _MODE_SDS else None
 
 
 def _even_normals(size: int) -> Array:

@@ -16,6 +16,8 @@ from bayesfound.programs.mode import find_mode
 from bayesfound.programs.starts import at_median, initial_states
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 
+_TRIAL_RUNS = 16  # Enough to show whether a site is random.
+
 
 class ProgramMode(ProgramFit):
     """The mode. Its intervals and draws are normal in the unconstrained coordinates.
@@ -69,7 +71,7 @@ class ProgramMode(ProgramFit):
 
     def _at_estimate(self, table: pd.DataFrame, bound: Bound, site: str) -> pd.DataFrame:
         # A site that rests on fresh draws has no value at the mode, only a mean.
-        copies = {name: values[[0] * 16] for name, values in self._mode.values.items()}
+        copies = {name: values[[0] * _TRIAL_RUNS] for name, values in self._mode.values.items()}
         first, *others = bound.over(values_of(site), copies, 0)
         is_drawn = site in self._observed or not all(np.array_equal(first, x, True) for x in others)
         if not is_drawn:

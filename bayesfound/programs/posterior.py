@@ -15,6 +15,8 @@ from bayesfound.results.checks.distribution import check_uniform
 from bayesfound.results.checks.findings import Checks, check_mixing
 from bayesfound.results.fits.diagnostics import Diagnostics
 
+_MOST_WATCHED = 256
+
 
 class ProgramPosterior(ProgramFit):
     """Draws from the posterior, with a `Posterior`'s `engine`, `problems`, `verdict`, `seed`."""
@@ -28,7 +30,9 @@ class ProgramPosterior(ProgramFit):
         names, _, series = Entries.of(judged, self._shape)
         # A constant entry, such as a Cholesky factor's zero, has no R-hat.
         moving = np.flatnonzero((np.ptp(series, axis=(0, 1)) > 0) | ~np.ptp(series, axis=1).any())
-        watched = {names[j]: series[..., j] for j in moving[slowest(series[..., moving], 256)]}
+        watched = {
+            names[j]: series[..., j] for j in moving[slowest(series[..., moving], _MOST_WATCHED)]
+        }
         self._mixing = Mixing.of(statistics["diverging"], watched)
         self.problems, self.verdict = tuple(self._mixing.problems), self._mixing.verdict
         self.heading = f"Posterior ({self._shape[0]} × {self._shape[1]:,} draws, {engine})"

@@ -30,6 +30,7 @@ _STATISTICS = {
     "accept_prob": "acceptance_rate",
     "num_steps": "n_steps",
 }
+_STARTING_DRAWS = 3  # The median of so few lets the chains start apart.
 
 
 class Program:
@@ -140,7 +141,7 @@ class Program:
 
 
 def _kernel(bound: Bound, rate: float, options: dict[str, Any]) -> NUTS:
-    options = {"init_strategy": init_to_median(num_samples=3), **options}
+    options = {"init_strategy": init_to_median(num_samples=_STARTING_DRAWS), **options}
     try:
         return NUTS(bound, target_accept_prob=rate, **options)
     except TypeError as error:

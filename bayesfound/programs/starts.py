@@ -14,12 +14,14 @@ from bayesfound.base.interrupts import interruptible
 from bayesfound.programs.bound import Bound
 from bayesfound.programs.described import MEDIAN
 
+_MEDIAN_DRAWS = 101
+
 
 def at_median(site: dict[str, Any]) -> AnyArray:
     """Start a site at its prior's median. Student's t would take seconds to compile draws for."""
     if site["type"] == "sample" and MEDIAN in site["infer"]:
         return jnp.full(site["fn"].shape(), site["infer"][MEDIAN], float)
-    return init_to_median(site, num_samples=101)
+    return init_to_median(site, num_samples=_MEDIAN_DRAWS)
 
 
 @interruptible
