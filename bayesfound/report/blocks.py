@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 _DOTS_PER_INCH = 110
 _SHOWN_ROWS = 25
 _MOST_ROWS = 2000
+_UNFOLDED_ROWS = 35  # A few rows more are not worth a click.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Rows:
             (flag, [_cell(value) for value in row])
             for flag, row in zip(flags, table.head(_MOST_ROWS).itertuples(), strict=False)
         ]
-        first = len(rows) if len(rows) <= _SHOWN_ROWS + 10 else _SHOWN_ROWS
+        first = len(rows) if len(rows) <= _UNFOLDED_ROWS else _SHOWN_ROWS
         columns = [str(name) for name in [table.index.name or "", *table.columns]]
         return cls(columns, rows[:first], rows[first:], len(table) - len(rows), is_numeric, caption)
 

@@ -11,15 +11,18 @@ from bayesfound.report.canvas import GREY, draw_points, shortened
 
 _BINS = 25
 _MOST_NAMED = 10
+_ROWS_PER_BIN = 8
+_MOST_POINTS = 4  # More values, if evenly spaced, are a curve.
+_UNEVENNESS = 1e-2
 
 
 def is_continuous(level: pd.Index) -> bool:
-    return level.dtype.kind in "fiuM" and level.nunique() > 4 and _is_even(level)
+    return level.dtype.kind in "fiuM" and level.nunique() > _MOST_POINTS and _is_even(level)
 
 
 def _is_even(level: pd.Index) -> bool:
     steps = np.diff(_numbers(level.unique()))
-    return bool(np.ptp(steps) < 1e-2 * steps.max())
+    return bool(np.ptp(steps) < _UNEVENNESS * steps.max())
 
 
 def _numbers(values: pd.Index | pd.Series) -> Array:
@@ -91,7 +94,8 @@ def _draw_dots(
     x, (y, weights) = _numbers(dots[name]), dots.iloc[:, -2:].to_numpy(float).T
     y = y + np.interp(x, _numbers(line), base)
     if not np.isnan(weights).any():
-        edges = np.quantile(x, np.linspace(0, 1, min(_BINS, 1 + len(x) // 8) + 1)[1:-1])
+        count = min(_BINS, 1 + len(x) // _ROWS_PER_BIN)
+        edges = np.quantile(x, np.linspace(0, 1, count + 1)[1:-1])
         bins = np.searchsorted(edges, x)
         totals = np.bincount(bins, weights)
         x, y = (np.bincount(bins, weights * v)[totals > 0] / totals[totals > 0] for v in (x, y))

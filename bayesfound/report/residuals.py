@@ -12,6 +12,9 @@ from bayesfound.report.canvas import DOTS, GREY, canvas
 from bayesfound.results.checks.distribution import calibration
 from bayesfound.results.checks.findings import Checks
 
+_TAIL_POINTS = 300
+_FEWEST_FORECASTS = 3  # At one step of the calibration curve.
+
 
 def plot_checks(checks: Checks) -> Figure:
     own = checks.examined
@@ -39,7 +42,7 @@ def _draw_quantiles(axes: Axes, normal: Array) -> None:
     ordered = np.sort(normal[np.isfinite(normal)])
     count = len(ordered)
     # Every point in the tails, and fewer between them.
-    ends = np.geomspace(1, max(1, count / 2), 300).astype(int)
+    ends = np.geomspace(1, max(1, count / 2), _TAIL_POINTS).astype(int)
     ranks = np.unique(np.append(ends, count + 1 - ends))[:count]
     expected = special.ndtri((ranks - 0.5) / max(count, 1))
     band = [special.ndtri(special.betaincinv(ranks, count + 1 - ranks, q)) for q in (0.005, 0.995)]
@@ -51,7 +54,7 @@ def _draw_quantiles(axes: Axes, normal: Array) -> None:
 def _draw_calibration(axes: Axes, outcomes: Array, chances: Array) -> None:
     axes.axline((0, 0), slope=1, color=GREY, zorder=0)
     for own in map(calibration, outcomes, chances, strict=True):
-        weights, expected, seen, variances = own[own[:, 0] >= 3].T
+        weights, expected, seen, variances = own[own[:, 0] >= _FEWEST_FORECASTS].T
         errors = 2 * np.sqrt(variances) / weights
         axes.errorbar(
             expected / weights, seen / weights, errors, marker="o", markersize=4, linewidth=1

@@ -16,6 +16,8 @@ from bayesfound.results.fits.psis import LeftOut
 _STEPS = np.linspace(0, 1, 101)
 _BAND = special.ndtri(0.9995)  # Pointwise, so that a whole curve seldom leaves it by chance.
 _MOST_TRACED = 500
+_FEWEST_BINS, _MOST_BINS = 8, 40
+_LEAST_EFFICIENCY = 0.25
 
 
 def plot_chains(series: Mapping[str, Array], ess: pd.Series, diverging: Array) -> Figure:
@@ -31,7 +33,7 @@ def plot_chains(series: Mapping[str, Array], ess: pd.Series, diverging: Array) -
             trace.set_title(shortened(name, 60), loc="left", fontsize="medium")
             shares = (values.argsort(axis=None).argsort().reshape(values.shape) + 0.5) / values.size
             # The band allows for some autocorrelation, but not so much as to excuse stuck chains.
-            size = np.clip(np.nan_to_num(ess[name]) / chains, length / 4, length)
+            size = np.clip(np.nan_to_num(ess[name]) / chains, _LEAST_EFFICIENCY * length, length)
             _draw_uniformity(ranks, shares, size)
             ranks.set_title("ranks by chain", loc="left", fontsize="medium")
     return figure
@@ -52,11 +54,11 @@ def plot_replicates(sites: Sequence[tuple[str, Array, Array]]) -> Figure:
             axes, (low, high) = panel("Distribution"), np.quantile(observed, [0.001, 0.999])
             is_whole = (simulated == np.round(simulated)).all()
             reach = 0.1 * (high - low) or 1.0
-            edges = np.linspace(
-                low - reach, high + reach, int(np.clip(len(observed) ** 0.5, 8, 40)) + 1
-            )
+            bins = int(np.clip(len(observed) ** 0.5, _FEWEST_BINS, _MOST_BINS))
+            edges = np.linspace(low - reach, high + reach, bins + 1)
             if is_whole:
-                step, least = np.ceil((high - low + 1) / 40), min(observed.min(), max(0, low - 1))
+                step = np.ceil((high - low + 1) / _MOST_BINS)
+                least = min(observed.min(), max(0, low - 1))
                 edges = np.arange(np.floor(least) - 0.5, high + step, step)
             counts = np.array([np.histogram(own, edges)[0] for own in simulated])
             lower, upper = np.quantile(counts, [0.025, 0.975], axis=0)

@@ -38,6 +38,9 @@ _PANELS = 12
 _EXTREME_GROUPS = 5
 _REPLICATED_ROWS, _REPLICATES = 2000, 60
 _MOST_SENSITIVITIES = 200
+_REPLICATED_SITES = 3
+_HIGHEST_KS = 10
+_COMPARED_PARAMETERS = 25
 
 
 class Contents:
@@ -160,9 +163,8 @@ class Contents:
     def replicates(self) -> Blocks:
         fit, sites = self.fit, []
         if isinstance(fit, ProgramFit):
-            sites = (
-                fit.replicates(_REPLICATED_ROWS, _REPLICATES)[:3] if fit.bound.can_simulate else []
-            )
+            if fit.bound.can_simulate:
+                sites = fit.replicates(_REPLICATED_ROWS, _REPLICATES)[:_REPLICATED_SITES]
         else:
             rows = observations(fit.response.counts(fit.rows))
             rows = rows[sampled(len(rows), _REPLICATED_ROWS)]
@@ -218,7 +220,7 @@ class Contents:
                 "for errors. If groups are very small, score on held-out rows"
                 + ("." if isinstance(self.fit, ProgramFit) else ", or by loo(group=).")
             )
-            worst = table[is_high].nlargest(10, "k").rename_axis("row")
+            worst = table[is_high].nlargest(_HIGHEST_KS, "k").rename_axis("row")
             yield Rows.of(worst, "The rows with the highest k.")
 
     def sensitivity(self) -> Blocks:
@@ -254,7 +256,8 @@ class Contents:
             "mean square. Scales are shown and not judged, since they matter only through the rest."
         )
         yield Picture.of(plot_agreement(own), caption)
-        yield Rows.of(worst_rows(own.parameters, 25).round({"shift": 2, "width_ratio": 2}))
+        worst = worst_rows(own.parameters, _COMPARED_PARAMETERS)
+        yield Rows.of(worst.round({"shift": 2, "width_ratio": 2}))
         if len(own.scores):
             yield Rows.of(
                 own.scores.round({"elpd_diff": 2, "dse": 2}), f"Scores on {own.scored_on}."

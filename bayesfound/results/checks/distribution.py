@@ -11,12 +11,19 @@ from bayesfound.results.checks.residuals import MOST_SQUARE, Counts, Residuals, 
 
 _FEWEST_ROWS = 20
 _LOG_ODDS = np.arange(-6.0, 7.0)
+_LEAST_SD = 1e-6  # Of residuals that have a shape.
+_COVERAGE = 0.8
+_DISPERSION_SHRINKAGE = 2 / 3  # With less, a close fit passes for underdispersion.
+# With many rows any flaw is significant, so it must also be this large.
+_UNIFORM_GAP, _COVERAGE_GAP, _LOG_ODDS_GAP = 0.03, 0.05, 0.15
+_SKEWNESS, _EXCESS_KURTOSIS = 0.5, 1
+_UNDERDISPERSION, _OVERDISPERSION, _EXCESS_ZEROS = 0.6, 1.15, 1.05
 
 
 def check_distribution(residuals: Residuals) -> Iterator[Finding]:
     family = residuals.response.family
     if family.response == "number" and family.is_believed:
-        if len(residuals.table) >= _FEWEST_ROWS and residuals.normal.std() > 1e-6:
+        if len(residuals.table) >= _FEWEST_ROWS and residuals.normal.std() > _LEAST_SD:
             yield _check_shape(residuals)
             yield from [_check_coverage(residuals)] if residuals.are_unseen else []
     elif residuals.counts:
@@ -33,7 +40,7 @@ def check_uniform(ranks: Array) -> Finding:
     result = stats.kstest(spread_ties(ranks), "uniform")
     measured = f"off by up to {result.statistic:.3f} from uniform"
     return Finding("LOO-PIT", measured, float(result.pvalue)).failing(
-        result.pvalue < LEVEL and result.statistic > 0.03,
+        result.pvalue < LEVEL and result.statistic > _UNIFORM_GAP,
         "The observations do not follow their leave-one-out predictive distributions.",
         "If too many are extreme, allow overdispersion or heavier tails; if too few, less noise.",
     )
@@ -44,8 +51,8 @@ def _check_shape(residuals: Residuals) -> Finding:
 
     values = residuals.normal
     skew, tails = float(stats.skew(values)), float(stats.kurtosis(values))
-    is_skewed = stats.skewtest(values).pvalue, abs(skew) > 0.5
-    is_heavy = stats.kurtosistest(values, alternative="greater").pvalue, tails > 1
+    is_skewed = stats.skewtest(values).pvalue, abs(skew) > _SKEWNESS
+    is_heavy = stats.kurtosistest(values, alternative="greater").pvalue, tails > _EXCESS_KURTOSIS
     failed = [2 * p < LEVEL and is_large for p, is_large in (is_skewed, is_heavy)]
     p = min(1.0, 2 * min(is_skewed[0], is_heavy[0]))
     return Finding("shape", f"skewness {skew:z.2f}, excess kurtosis {tails:z.2f}", p).failing(
@@ -59,12 +66,12 @@ def _check_shape(residuals: Residuals) -> Finding:
 
 def _check_coverage(residuals: Residuals) -> Finding:
     """On rows that the fit has not seen, level and scale can be wrong too."""
-    inside = np.mean(np.abs(residuals.uniform - 0.5) < 0.4)
-    error = np.sqrt(0.16 * residuals.inflation / len(residuals.table))
-    p = float(2 * special.ndtr(-abs(inside - 0.8) / error))
-    return Finding("coverage", f"{inside:.0%} lie in their 80% intervals", p).failing(
-        p < LEVEL and abs(inside - 0.8) > 0.05,
-        f"The 80% intervals hold {inside:.0%} of the responses.",
+    inside = np.mean(np.abs(residuals.uniform - 0.5) < _COVERAGE / 2)
+    error = np.sqrt(_COVERAGE * (1 - _COVERAGE) * residuals.inflation / len(residuals.table))
+    p = float(2 * special.ndtr(-abs(inside - _COVERAGE) / error))
+    return Finding("coverage", f"{inside:.0%} lie in their {_COVERAGE:.0%} intervals", p).failing(
+        p < LEVEL and abs(inside - _COVERAGE) > _COVERAGE_GAP,
+        f"The {_COVERAGE:.0%} intervals hold {inside:.0%} of the responses.",
         "These rows differ from the training rows, or the family does not suit them. Refit with "
         "rows like these.",
     )
@@ -79,7 +86,9 @@ def _check_dispersion(residuals: Residuals, counts: Counts) -> Finding:
     finding = Finding("dispersion", f"the variance is {ratio:.2f} times the model's", p)
     if total < mean:
         return finding.failing(
-            p < LEVEL and total < 0.6 * mean and residuals.shrinkage > 2 / 3,
+            p < LEVEL
+            and total < _UNDERDISPERSION * mean
+            and residuals.shrinkage > _DISPERSION_SHRINKAGE,
             f"The counts are underdispersed: their variance is {ratio:.2f} times the model's, so "
             "intervals are too wide.",
             "If they have an upper limit, use family='binomial'; or model them as numbers.",
@@ -87,7 +96,7 @@ def _check_dispersion(residuals: Residuals, counts: Counts) -> Finding:
     family = residuals.response.family
     is_plain = family.response == "count" and not family.parameters
     return finding.failing(
-        p < LEVEL and total > 1.15 * mean,
+        p < LEVEL and total > _OVERDISPERSION * mean,
         f"The counts show overdispersion: their variance is {ratio:.1f} times the model's, so "
         "intervals are too narrow.",
         "Use family='negative_binomial', or add" * is_plain
@@ -104,7 +113,7 @@ def _check_zeros(residuals: Residuals, counts: Counts) -> Finding:
     p = float(special.gammainc(excess, variance)) if excess > 0 else 1.0
     return Finding("zeros", f"{seen:,} seen, {expected:,.1f} expected", p).failing(
         # Shrunken effects expect too few.
-        p < LEVEL and seen * residuals.shrinkage > 1.05 * expected,
+        p < LEVEL and seen * residuals.shrinkage > _EXCESS_ZEROS * expected,
         f"There are excess zeros: {seen:,}, where the model expects {expected:,.0f}.",
         "If the counts are overdispersed too, deal with that first. Otherwise model whether a "
         "count is zero with family='bernoulli', and the others apart.",
@@ -137,7 +146,7 @@ def _check_calibration(residuals: Residuals, outcomes: Array, chances: Array) ->
     p = float(special.chdtrc(np.count_nonzero(weights > 1) or 1, (gaps**2 / variances).sum()))
     said, found = (values[worst] / max(weights[worst], 1e-12) for values in (expected, seen))
     return Finding("calibration", f"probabilities are off by {error:.3f} on average", p).failing(
-        p < LEVEL and abs(found - said) > 0.15 * said * (1 - said),
+        p < LEVEL and abs(found - said) > _LOG_ODDS_GAP * said * (1 - said),
         f"The probabilities are miscalibrated: outcomes that are given {said:.0%} happen "
         f"{found:.0%} of the time.",
         "Let the model bend, with s() or an interaction, or try another link. On new rows, check "

@@ -12,18 +12,26 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import listing
 from bayesfound.data.table import Table
 from bayesfound.results.checks.findings import LEVEL, Finding
-from bayesfound.results.checks.residuals import Basis, Residuals
+from bayesfound.results.checks.residuals import LEAST_SHRINKAGE, Basis, Residuals
 
 _MOST_COLUMNS, _MOST_LEVELS = 50, 12
 _SMALL_BASIS = 20  # Below this, dependence along a term's column is blamed on the term.
 _LEAST_BIAS = 0.25
 _LEAST_CORRELATION = 0.1
 _LEAST_SPREAD_RATIO = 1.5
+_CELL_VARIABLES = 3  # In more dimensions, cells are too coarse to show anything.
+_LINEARITY_CELLS, _SPREAD_CELLS = (5, 20), 4
+_CELLS_PER_BASIS_COLUMN = 2, 8
+_ROWS_PER_CELL = 4
+_SORTED_ROWS = 50_000  # Enough to place the cells' edges.
+_ORDERING_COLUMNS = 10
+_GREATEST_SIZE, _GREATEST_SCORE = 4, 5  # One outlier must not pass for a pattern.
+_NO_VARIANCE, _NO_PRODUCTS = 1e-30, 1e-12  # Below these, the scores are rounding error.
 
 
 def check_patterns(residuals: Residuals) -> Iterator[Finding]:
     cells, explained = _Cells(residuals.table), set[str]()
-    if residuals.response.family.response == "number" and residuals.shrinkage <= 0.01:
+    if residuals.response.family.response == "number" and residuals.shrinkage <= LEAST_SHRINKAGE:
         yield Finding("residuals", "none are left").failing(
             True,
             "The fit passes through every row, which leaves nothing to check it by.",
@@ -38,9 +46,13 @@ def check_patterns(residuals: Residuals) -> Iterator[Finding]:
     for basis in residuals.bases:
         yield (finding := _check_basis(residuals, basis, cells))
         explained.update(basis.variables if finding.problem and basis.size < _SMALL_BASIS else ())
-    curved = {name for b in residuals.bases if len(b.variables) <= 3 for name in b.variables}
+    curved = {
+        name for b in residuals.bases if len(b.variables) <= _CELL_VARIABLES for name in b.variables
+    }
     if straight := [name for name in inputs if name not in curved]:
-        found = {name: _mean_test(residuals, cells, [name], (5, 20), 1) for name in straight}
+        found = {
+            name: _mean_test(residuals, cells, [name], _LINEARITY_CELLS, 1) for name in straight
+        }
         bent = [name for name, p in found.items() if p * len(found) < LEVEL]
         explained.update(bent)
         yield Finding(
@@ -61,8 +73,8 @@ class _Cells:
     """Sorts rows into cells of about equal size, keeping equal values together."""
 
     def __init__(self, table: Table) -> None:
-        self.table = table
-        self._sorted = cache(lambda name: np.sort(table.keys(name)[:: 1 + len(table) // 50_000]))
+        self.table, step = table, 1 + len(table) // _SORTED_ROWS
+        self._sorted = cache(lambda name: np.sort(table.keys(name)[::step]))
 
     def varies(self, name: str) -> bool:
         return bool(np.count_nonzero(np.diff(self._sorted(name))) > 1)
@@ -78,7 +90,7 @@ class _Cells:
         for name in labels:
             codes = self.table.keys(name).astype(int)
             cells = pd.factorize(cells * (codes.max() + 1) + codes)[0]
-        each = min(count, len(self.table) / 4) / (cells.max() + 1)
+        each = min(count, len(self.table) / _ROWS_PER_CELL) / (cells.max() + 1)
         steps = max(2, round(each ** (1 / max(1, len(numbers)))))
         for name in numbers:
             cells = cells * steps + _binned(self.table.keys(name), self._sorted(name), steps)
@@ -98,7 +110,7 @@ def cell_test(scores: Array, cells: Array, edf: float, inflation: float) -> floa
     sizes = np.bincount(cells).clip(1)
     first, second, fourth = (np.bincount(cells, x) for x in (scores, scores**2, (scores**2) ** 2))
     variances = np.maximum(second**2 - fourth, 0) / sizes**2
-    if not variances.sum() > 1e-30:
+    if not variances.sum() > _NO_VARIANCE:
         return 1.0
     freedom = variances.sum() ** 3 / (variances**1.5).sum() ** 2
     standard = ((first**2 - second) / sizes).sum() / np.sqrt(2 * variances.sum())
@@ -150,8 +162,8 @@ def _check_level(residuals: Residuals) -> Finding:
 
 def _check_basis(residuals: Residuals, basis: Basis, cells: _Cells) -> Finding:
     """Look for structure on scales finer than the term can follow."""
-    p, counts = np.nan, (2 * basis.size, 8 * basis.size)
-    if len(basis.variables) <= 3:
+    p, counts = np.nan, [each * basis.size for each in _CELLS_PER_BASIS_COLUMN]
+    if len(basis.variables) <= _CELL_VARIABLES:
         p = _mean_test(residuals, cells, basis.variables, counts, basis.edf, basis.predictor)
     if len(basis.variables) == 1 and basis.size < _SMALL_BASIS:
         # With few rows, cells are too coarse to show what neighbours do.
@@ -167,9 +179,9 @@ def _check_basis(residuals: Residuals, basis: Basis, cells: _Cells) -> Finding:
 
 
 def _check_spread(residuals: Residuals, cells: _Cells, inputs: list[str]) -> Finding:
-    sizes, level = np.abs(residuals.normal).clip(max=4), residuals.level
-    splits = {"the fitted value": _binned(level, np.sort(level), 4)}
-    splits |= {name: cells.of([name], 4) for name in [*inputs, *cells.few_levelled()]}
+    sizes, level = np.abs(residuals.normal).clip(max=_GREATEST_SIZE), residuals.level
+    splits = {"the fitted value": _binned(level, np.sort(level), _SPREAD_CELLS)}
+    splits |= {name: cells.of([name], _SPREAD_CELLS) for name in [*inputs, *cells.few_levelled()]}
     found = {}
     for name, own in splits.items():
         means = pd.Series(sizes).groupby(own).mean()
@@ -194,7 +206,7 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
         start = np.random.default_rng(0).permutation(start)
     else:
         orders["the rows' order"] = start
-    for name in inputs[:10]:
+    for name in inputs[:_ORDERING_COLUMNS]:
         orders[f"the order of {name}"] = order = _ordered(start, table.keys(name))
         if grouping is not None:
             orders[f"the order of {name} within groups"] = _ordered(order, grouping)
@@ -220,9 +232,9 @@ def _ordered(start: Array, keys: Array) -> Array:
 
 def _neighbour_test(scores: Array, order: Array) -> tuple[float, float]:
     """Return the p-value against a positive correlation of each with the next, and its size."""
-    values = scores[order].clip(-5, 5)
+    values = scores[order].clip(-_GREATEST_SCORE, _GREATEST_SCORE)
     products = values[1:] * values[:-1]
-    if not (size := np.linalg.norm(products)) > 1e-12:
+    if not (size := np.linalg.norm(products)) > _NO_PRODUCTS:
         return 1.0, 0.0
     return float(special.ndtr(-products.sum() / size)), float(products.sum() / (values @ values))
 

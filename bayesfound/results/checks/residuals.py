@@ -13,6 +13,9 @@ from bayesfound.data.table import Table
 from bayesfound.model.response import Response
 
 MOST_SQUARE = 25.0  # One wild count must not pass for overdispersion.
+LEAST_SHRINKAGE = 0.01
+_LEAST_TAIL = 1e-15  # It keeps a normal quantile finite.
+_MOST_OBSERVATIONS = 10**6
 
 
 class Basis(NamedTuple):
@@ -69,7 +72,7 @@ class Residuals:
     def normal(self) -> Array:
         """Dunn and Smyth's randomised quantile residuals."""
         left = self.shrinkage if self.response.family.response == "number" else 1
-        return special.ndtri(self.uniform.clip(1e-15, 1 - 1e-15)) / left**0.5
+        return special.ndtri(self.uniform.clip(_LEAST_TAIL, 1 - _LEAST_TAIL)) / left**0.5
 
     @property
     def level(self) -> Array:
@@ -86,7 +89,7 @@ class Residuals:
     @property
     def shrinkage(self) -> float:
         """The share of their variance that fitting leaves the residuals."""
-        return max(1 - self.edf / len(self.table), 0.01)
+        return max(1 - self.edf / len(self.table), LEAST_SHRINKAGE)
 
 
 def spread_ties(ranks: Array) -> Array:
@@ -95,7 +98,7 @@ def spread_ties(ranks: Array) -> Array:
     return lower + np.random.default_rng(0x9E3779B97F4A7C15).random(len(lower)) * (upper - lower)
 
 
-def observations(counts: Array, most: int = 10**6) -> Array:
+def observations(counts: Array, most: int = _MOST_OBSERVATIONS) -> Array:
     """Return the row of each observation, or of `most` of them at even steps."""
     totals = np.cumsum(counts)
     number = int(np.clip(round(totals[-1]), 1, most))
