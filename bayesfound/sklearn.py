@@ -105,7 +105,7 @@ class _Estimator(BaseEstimator):
         table = table.set_axis(self._columns, axis=1)
         for name, numbers in _numbers_in_text(table).items() if reset else ():
             table[name] = numbers
-        if not reset and (gaps := [c for c in self.fit_.variables if table[c].hasnans]):
+        if not reset and (gaps := [c for c in self.fit_._variables if table[c].hasnans]):
             raise BayesfoundError(f"{listing(gaps)} has missing values (NaN). Impute them first.")
         return table
 
@@ -250,7 +250,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         check_is_fitted(self)
         table = self._table(X, reset=False)
         chances = np.zeros((len(table), len(self.classes_)))
-        chances[:, self._seen] = self.fit_.chances(table)[self._names]
+        chances[:, self._seen] = self.fit_._chances(table)[self._names]
         return chances
 
 

@@ -13,7 +13,7 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bayesfound as bf
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.sites import site_values
 
 
@@ -47,8 +47,12 @@ def assert_same_distribution(ours, theirs):
 
 def program_density(model, theta, latent, log_local=()):
     """Return the program's log density of θ, the latent vector and the log local scales."""
-    spec, axes, local = model.spec, Axes(model.spec, sampling=True), np.exp(log_local)
-    scales = axes.scales(theta)
+    spec, space, local = (
+        model._model,
+        UnconstrainedSpace(model._model, sampling=True),
+        np.exp(log_local),
+    )
+    scales = space.hyperparameters(theta)
     sites = site_values(spec, latent, scales, local)
     trace = handlers.trace(handlers.substitute(model.program, sites)).get_trace()
     sampled = {name: sites[name] for name in sites if trace[name]["type"] == "sample"}
@@ -60,7 +64,7 @@ def program_density(model, theta, latent, log_local=()):
     count = len(latent)
     basis = site_values(spec, np.eye(count), *(np.tile(v, (count, 1)) for v in (scales, local)))
     linear = [v.reshape(count, -1) for name, v in basis.items() if name.startswith(("z[", "coef["))]
-    slopes = np.where(axes.is_correlation, 1 - np.tanh(theta) ** 2, np.exp(theta))
+    slopes = np.where(space.is_bounded, space.supports.half / np.cosh(theta) ** 2, np.exp(theta))
     jacobian = np.linalg.slogdet(np.hstack(linear))[1] + np.log(slopes).sum() + np.sum(log_local)
     return float(density) + jacobian
 

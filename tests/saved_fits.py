@@ -81,6 +81,8 @@ def build(name):
         "binomial": lambda: mode("hits ~ s(z, period=(-3, 3), k=5)", family="binomial", trials="n"),
         "gamma": lambda: posterior("share ~ x", family="gamma", priors={"shape": "jeffreys"}),
         "beta": lambda: mode("share ~ x", family="beta", priors={"x": dist.HalfNormal(2)}),
+        "lognormal": lambda: posterior("share ~ x + ar1(day, by=g)", family="lognormal"),
+        "series": lambda: mode("count ~ x + ar1(day) + (1 + x|g)", family="poisson"),
         "classes": lambda: mode("kind ~ x + z", family="categorical"),
         "event": lambda: mode("event ~ x + z", family="bernoulli", link="probit"),
         "machine": lambda: mode("event ~ gp(x, z, width=1, lam=1)", family="hinge", priors="flat"),
@@ -92,7 +94,7 @@ def build(name):
 
 NAMES = [
     *("average", "withheld", "width", "prior", "scale", "quantile", "poisson", "bursts"),
-    *("binomial", "gamma", "beta", "classes", "event", "machine"),
+    *("binomial", "gamma", "beta", "classes", "event", "machine", "lognormal", "series"),
 ]
 
 
@@ -100,9 +102,9 @@ def answers(fit):
     """Return numbers that involve no fresh random draws."""
     new = training().head(5).assign(z=lambda rows: 0.9 * rows["z"])
     found = {"predict": fit.predict(new), "summary": fit.summary()}
-    if not isinstance(fit.rows, Withheld):
+    if not isinstance(fit._rows, Withheld):
         found["training"] = fit.predict()["estimate"]
-    if fit.has_probabilities:
+    if fit._has_probabilities:
         found["log_density"] = fit.log_density(new)
     if hasattr(fit, "edf"):
         found["edf"] = fit.edf

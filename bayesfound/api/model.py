@@ -1,9 +1,7 @@
 """`Model`: the front that ties the layers together."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,28 +17,25 @@ from bayesfound.base.errors import (
     require_share,
     warn,
 )
-from bayesfound.base.runtime import computing, quietly
+from bayesfound.base.runtime import computing
 from bayesfound.data.table import Table
 from bayesfound.families import get_family
 from bayesfound.families.base import Family
-from bayesfound.inference.laplace.prior_conflict import run_pilot
 from bayesfound.inference.laplace.propriety import require_proper_prior
 from bayesfound.inference.map import find_map
-from bayesfound.inference.nonlinear.copies import specify_despite_copies
-from bayesfound.inference.nonsmooth.support_vectors import is_machine
+from bayesfound.inference.preparation import Prepared
 from bayesfound.inference.samplers.nuts import run_prior
 from bayesfound.inference.samplers.sampling import ENGINES, Run, sample_posterior
-from bayesfound.model.assembly import Assembled, assemble
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.assembly import assemble
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.program import run_program
-from bayesfound.model.specification import build_spec
-from bayesfound.priors.scalar import flat_names
+from bayesfound.priors.choices import flat_names
 from bayesfound.results.fits.map_fit import MapFit
 from bayesfound.results.fits.posterior import Posterior, PriorDraws
 from bayesfound.results.fits.printing import describe_model
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock, Rows
-from bayesfound.terms.dictionary import Nonlinear
+from bayesfound.terms.dictionary import networks_in
 
 
 class Model:
@@ -75,7 +70,7 @@ class Model:
         Whether work that takes over two seconds shows a bar on standard error.
     """
 
-    __slots__ = ("_outline", "_prepare", "_prepared")
+    __slots__ = ("_prepared",)
 
     def __init__(
         self,
@@ -106,41 +101,29 @@ class Model:
                 formulas, data, distribution, columns, event, missing, flat_names(priors)
             )
         priors = dict(priors) if isinstance(priors, Mapping) else priors
-        self._prepare = partial(_prepare, assembled, priors, progress)
-        self._prepared: tuple[Spec, Array | None] | None = None
-        if is_machine(assembled):  # Its mode needs no columns, and those may be thousands.
-            with computing(0):
-                self._outline = build_spec(assembled, priors)
-        else:
-            self._outline = self.spec
-        for note in self._outline.notes:
+        self._prepared = Prepared(assembled, priors, progress)
+        for note in self._prepared.outline.notes:
             warn(note)
 
     @property
-    def spec(self) -> Spec:
-        """The frozen internal description. Its fields may change between releases."""
-        return self._ready()[0]
+    def _model(self) -> LatentModel:
+        return self._prepared.model
 
     @property
-    def rows(self) -> Table:
+    def _rows(self) -> Table:
         """The training rows, in the internal form."""
-        return self._outline.rows
-
-    def _ready(self) -> tuple[Spec, Array | None]:
-        """Return the description with all its columns, and a start for its fits."""
-        self._prepared = self._prepared or self._prepare()
-        return self._prepared
+        return self._prepared.outline.rows
 
     def design(self, data: object = None, parameter: str | None = None) -> pd.DataFrame:
         """Return the design matrix: a column for each of `coef`, then the smooths' columns.
 
         Group effects and networks have no columns. `parameter` picks a further formula's matrix.
         """
-        spec, quantity = self.spec, Quantity(self.spec, "link", parameter)
-        predictor, layout, _ = spec.parts[quantity.predictor]
-        rows = Rows.read(spec, data, [*quantity.unused, *(term.label for term in spec.pooled)])
+        model, quantity = self._model, Quantity(self._model, "link", parameter)
+        predictor, layout, _ = model.parts[quantity.predictor]
+        rows = Rows.read(model, data, [*quantity.unused, *(term.label for term in model.indexed)])
         entries = replace(predictor, label=None).basis_entries(layout)
-        for network in (t for t in predictor.design.terms if isinstance(t, Nonlinear)):
+        for network in networks_in(predictor.design.terms):
             entries = entries[~entries.index.str.contains(f"{network.label}.", regex=False)]
         named, basis = predictor.coef_columns, layout.embedding[:, entries]
         names = [
@@ -162,14 +145,14 @@ class Model:
         generates the sites ``"mean"`` and ``"y"`` for those rows, as `Predictive` needs.
         The sites ``"coef"`` and ``"sigma"`` are in the data's units.
         """
-        table = None if data is None else Rows.read(self.spec, data, noise=True).table
-        run_program(self.spec, table)
+        table = None if data is None else Rows.read(self._model, data, noise=True).table
+        run_program(self._model, table)
 
     def map(self, *, progress: bool = True) -> MapFit:
         """Return the mode: least squares under flat priors, and REML for a learned smooth."""
-        spec, pilot = (self._outline, None) if is_machine(self._outline) else self._ready()
-        with computing(spec.dense_size, progress):
-            return MapFit(find_map(spec, pilot))
+        model, initial = self._prepared.outline, self._prepared.mode_start
+        with computing(model.latent.dense_size, progress):
+            return MapFit(find_map(model, initial))
 
     def sample(
         self,
@@ -202,11 +185,11 @@ class Model:
         warmup = require_integer("warmup", warmup, 0)
         if target_accept is not None:
             target_accept = require_share("target_accept", target_accept)
-        spec, pilot = self._ready()
+        model, initial = self._prepared.with_start
         run = Run(chains, engine, warmup, target_accept, np.random.default_rng(seed))
-        with computing(spec.dense_size, progress):
-            result, mixing, notes = sample_posterior(spec, pilot, draws, run)
-        posterior = Posterior(spec, result, seed, mixing, notes)
+        with computing(model.latent.dense_size, progress):
+            result, mixing, notes = sample_posterior(model, initial, draws, run)
+        posterior = Posterior(model, result, seed, mixing, notes)
         if notes or posterior.problems:
             warn(" ".join([*notes, posterior.verdict]))
         return posterior
@@ -216,26 +199,17 @@ class Model:
     ) -> PriorDraws:
         """Draw from the prior, which must be proper."""
         draws, chains, seed = self._check_run(draws, chains, seed)
-        require_proper_prior(self.spec, "drawing from it")
-        with computing(self.spec.dense_size):
-            result = run_prior(self.spec, draws, chains, np.random.default_rng(seed))
-        return PriorDraws(self.spec, result, seed)
+        require_proper_prior(self._model, "drawing from it")
+        with computing(self._model.latent.dense_size):
+            result = run_prior(self._model, draws, chains, np.random.default_rng(seed))
+        return PriorDraws(self._model, result, seed)
 
     def __repr__(self) -> str:
-        return describe_model(self._outline)
+        return describe_model(self._prepared.outline)
 
     def _check_run(self, draws: object, chains: object, seed: object) -> tuple[int, int, int]:
         draws = require_integer("draws", draws, 1)
         chains = require_integer("chains", chains, 1, limits.CHAINS)
-        values = draws * chains * (self.spec.size + len(self.spec.scales))
+        values = draws * chains * (self._model.latent.size + len(self._model.hyperparameters))
         limits.check_array(values, "The draws", "Take fewer.")
         return draws, chains, chosen_seed(seed)
-
-
-def _prepare(assembled: Assembled, priors: object, progress: bool) -> tuple[Spec, Array | None]:
-    with nullcontext() if progress else quietly():
-        spec = specify_despite_copies(assembled, priors)
-    if is_machine(spec):
-        return spec, None
-    with computing(spec.dense_size, progress):
-        return run_pilot(spec)

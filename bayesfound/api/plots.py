@@ -40,7 +40,7 @@ def _plot_fit(
     """
     from bayesfound.report.plots import plot_fit
 
-    return plot_fit(self.at_hand, terms, require_share("prob", prob), kind)
+    return plot_fit(self._at_hand, terms, require_share("prob", prob), kind)
 
 
 @method(Forecaster, "report")
@@ -48,7 +48,7 @@ def _report_fit(self: Forecaster, path: str | os.PathLike[str], data: object = N
     """Write one self-contained HTML page, verdict first. `data` gives held-out rows."""
     from bayesfound.report.page import write_report
 
-    return write_report(self.at_hand, path, data)
+    return write_report(self._at_hand, path, data)
 
 
 @method(Checks, "plot")

@@ -20,17 +20,14 @@ class BayesfoundWarning(UserWarning):
     """Something that a reader of the result must know, such as rows that were left out."""
 
 
-_subject = ContextVar("subject", default="")
+_estimand = ContextVar("subject", default="")
 
 
 @contextmanager
-def warning_about(subject: str) -> Iterator[None]:
+def warning_about(estimand: str) -> Iterator[None]:
     """Begin each warning from inside with what it concerns."""
-    token = _subject.set(f"{_subject.get()}{subject}: ")
-    try:
+    with _estimand.set(f"{_estimand.get()}{estimand}: "):
         yield
-    finally:
-        _subject.reset(token)
 
 
 def warn(message: str) -> None:
@@ -38,7 +35,7 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("bayesfound."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(_subject.get() + message, BayesfoundWarning, stacklevel=level)
+    warnings.warn(_estimand.get() + message, BayesfoundWarning, stacklevel=level)
 
 
 def listing(values: Collection[object], most: int = 8, count: int | None = None) -> str:

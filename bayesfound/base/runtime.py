@@ -22,6 +22,7 @@ from bayesfound.base.interrupts import Work, awaited
 
 CORES = os.process_cpu_count() or 1
 PROGRESS_DELAY_SECONDS = 2.0
+KERNEL_ROWS = 4096  # The row kernels always see this many, so that a new number compiles nothing.
 # Narrower work is up to three times faster on one thread: NumPy and SciPy each have their own
 # BLAS, and one's threads spin while the other's work.
 _THREADED_BLAS_WIDTH = 2000
@@ -92,11 +93,8 @@ def computing(width: int, progress: bool = True) -> Iterator[None]:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Show no progress bar for the work inside."""
-    token = _show_progress.set(False)
-    try:
+    with _show_progress.set(False):
         yield
-    finally:
-        _show_progress.reset(token)
 
 
 class _Bar(tqdm):
@@ -133,12 +131,8 @@ def _is_watched(stream: Any) -> bool:
 @contextmanager
 def as_worker() -> Iterator[None]:
     """Work in float64, which a new thread lacks, and on one core, since others are as busy."""
-    token = _is_worker.set(True)
-    try:
-        with jax.enable_x64(True), _serial_blas:
-            yield
-    finally:
-        _is_worker.reset(token)
+    with _is_worker.set(True), jax.enable_x64(True), _serial_blas:
+        yield
 
 
 def in_parallel[Item, Result](

@@ -48,7 +48,7 @@ def fit(options: argparse.Namespace, notes: Notes) -> str:
     run = {"engine": result.engine, "seed": result.seed} if isinstance(result, Posterior) else {}
     return _as_json(
         formula="; ".join(options.formula),
-        rows=len(result.rows),
+        rows=len(result._rows),
         **run,
         summary={name: _finite(row) for name, row in result.summary().iterrows()},
         edf=_finite(result.edf),
@@ -110,15 +110,15 @@ def _blocks(
 ) -> Iterator[tuple[Source | Table, list[pd.Series]]]:
     """Yield the rows to predict with their `kept` cells: a large file's in parts."""
     # The header is found by the columns that this prediction cannot do without.
-    wanted, types = [*saved.needed(options.kind, options.groups), *kept], saved.all_rows.types
-    unread = set(columns_in(saved.response.expression)).difference(saved.variables)
+    wanted, types = [*saved._needed(options.kind, options.groups), *kept], saved._all_rows.types
+    unread = set(columns_in(saved._response.expression)).difference(saved._variables)
     file = _file(options)
     if parts := open_parts(file, wanted, types):
         names = [name for name in types if name in parts.names and name not in unread]
         parts.require(wanted)
         parts.keep(read := list(dict.fromkeys([*names, *kept])))
         if parts.length:
-            conversion = learn_conversion(parts, names, saved.group_columns, types)
+            conversion = learn_conversion(parts, names, saved._group_columns, types)
             for part in parts.each(read):
                 yield conversion.table(part, names), list(map(part.cells, kept))
             return
@@ -143,11 +143,11 @@ def compare(options: argparse.Namespace, notes: Notes) -> str:
     assert isinstance(frame, pd.DataFrame)
     shared = pd.Series(True, frame.index)
     for model in models.values():
-        shared &= shared.index.isin(model.rows.index)
+        shared &= shared.index.isin(model._rows.index)
     source = replace(source, frame=frame[shared])
     fits = {}
     for text, model in models.items():
-        if (dropped := len(model.rows) - shared.sum()) > 0:
+        if (dropped := len(model._rows) - shared.sum()) > 0:
             warn(f"{text} leaves out {counted(dropped, 'row')} that another formula cannot use.")
         fits[text] = _fitted(_model(text, source, options) if dropped else model, options)
     group = None

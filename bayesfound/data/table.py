@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.base.runtime import added, in_parallel, slices
 
 type Kind = Literal["number", "integer", "boolean", "date", "label"]
@@ -28,7 +28,9 @@ _ORDERING_COLUMNS = 8
 _WHOLE_ATOL, _WHOLE_RTOL, _WHOLE_MOST_GAP = 1e-7, 2e-6, 0.1
 
 
-@storable
+@record(
+    "table/column_type", "kind labels originals is_ordered zone decimal dayfirst codes is_measure"
+)
 @dataclass(frozen=True)
 class ColumnType:
     """How a training column was read, so that new rows are read the same way."""
@@ -44,7 +46,7 @@ class ColumnType:
     is_measure: bool = False  # Whether it has labels only because it also names levels or groups.
 
 
-@storable
+@record("table", "columns types index used")
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns of equal length: labels as categoricals of text, all else as float64.
@@ -122,7 +124,7 @@ class Table:
         first, homes = first_of_each(hashed((self.columns[name] for name in names), len(self)))
         return self.take(first), homes
 
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         return {
             "columns": self.columns,
             "types": self.types,
@@ -160,7 +162,7 @@ class Table:
         return pd.util.hash_array(keys + repeat)
 
 
-@storable
+@record("table/withheld", "types length")
 class Withheld(Table):
     """Stands for training rows that were not saved. Only their types and number are known."""
 
@@ -175,7 +177,7 @@ class Withheld(Table):
             raise AttributeError(name)
         raise BayesfoundError(NEEDS_ROWS)
 
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         return {"types": self.types, "length": len(self)}
 
 

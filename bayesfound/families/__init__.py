@@ -13,6 +13,7 @@ from bayesfound.families.gamma import Gamma
 from bayesfound.families.gaussian import Gaussian
 from bayesfound.families.hinge import Hinge
 from bayesfound.families.laplace import Laplace
+from bayesfound.families.lognormal import LogNormal
 from bayesfound.families.negative_binomial import NegativeBinomial
 from bayesfound.families.poisson import Poisson
 from bayesfound.families.student_t import StudentT
@@ -27,6 +28,7 @@ FAMILIES: dict[str, Callable[[], Family]] = {
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,
     "gamma": Gamma,
+    "lognormal": LogNormal,
     "beta": Beta,
     "hinge": Hinge,
 }

@@ -1,4 +1,4 @@
-"""The contract that every family meets, with the behaviour that most of them share."""
+"""The contract that every family meets. Its NumPyro distribution gives all but its name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.errors import BayesfoundError, listing
+from bayesfound.families.evaluation import on_arrays
 from bayesfound.families.links import LINKS
-from bayesfound.priors.scalar import Prior
+from bayesfound.priors.hyperparameters import Supports
+from bayesfound.priors.scalar import POSITIVE, SHARE, Prior, Support
 
 Values = Mapping[str, AnyArray]
+FAMILY_FIELDS = "link modelled locations"  # Of every family's record.
 
 
 class Corners(NamedTuple):
@@ -39,24 +42,30 @@ class Means(NamedTuple):
 
 @dataclass(frozen=True)
 class Parameter:
-    """A positive parameter of a family. Without a `prior` it is a scale in the response's units.
+    """A positive parameter of a family or, with the logit `link`, a share.
 
-    One with a `limit` has a likelihood that levels off as it grows. It keeps its proper prior
-    when the rest are flat, except in `map()`, which searches up to the limit.
+    Without a `prior` it is a scale in the response's units. One with a `limit` has a likelihood
+    that levels off as it grows. It keeps its proper prior when the rest are flat, except in
+    `map()`, which searches up to the limit.
     """
 
     name: str
     prior: Prior | None = None
     typical: float = 1.0
     limit: float = np.inf
+    link: Literal["log", "logit"] = "log"  # Of its own formula, if it has one.
+
+    @property
+    def support(self) -> Support:
+        return POSITIVE if self.link == "log" else SHARE
 
 
 @dataclass(frozen=True)
 class Family(ABC):
     """How a response depends on its linear predictors.
 
-    The first predictors give the location, and one more follows for each of `modelled`, on the
-    log scale. `precision` is a row's variance weight, or its number of trials. Instances are
+    The first predictors give the location, and one more follows for each of `modelled`, under
+    its own link. `precision` is a row's variance weight, or its number of trials. Instances are
     hashable, because compiled kernels take them as static arguments.
     """
 
@@ -71,6 +80,10 @@ class Family(ABC):
     response: ClassVar[Literal["number", "count", "successes", "event", "class"]] = "number"
     # The φ that `lam` is relative to is the first parameter to this power.
     dispersion: ClassVar[float] = 0
+    # Whether a prediction of the mean is just the inverse link of η, which saves work.
+    is_mean_linked: ClassVar[bool] = False
+    # Under an identity link, η is the location of this link of the response.
+    transform: ClassVar[str] = "identity"
     # Whether the distribution function is cheap enough to solve for a mixture's quantiles.
     has_quick_cdf: ClassVar[bool] = False
     # Whether the log density is piecewise linear in η, as `corners` describes.
@@ -92,15 +105,25 @@ class Family(ABC):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> Distribution:
         """Return the response's distribution. It must not validate: NaN in gives NaN out."""
 
-    @abstractmethod
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        """Draw from `distribution` with NumPy, whose samplers are many times faster on a CPU."""
+        """Draw from `distribution`. NumPy's samplers are many times faster, if it has this one."""
+        return on_arrays(_sample, self, eta, values, precision, rng.integers(2**31, size=len(eta)))
 
-    @abstractmethod
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        """Return the probability of a response of at most y, in NumPy."""
+        """Return the probability of a response of at most y, if NumPyro has it at a fair speed."""
+        return on_arrays(_cdf, self, eta, values, precision, y)
+
+    def moments(self, eta: Array, values: Values, precision: AnyArray) -> Array:
+        """Return the mean and the variance of `distribution`, along a new first axis."""
+        return on_arrays(_moments, self, eta, values, precision, 0.0)
+
+    def mean(self, eta: Array, values: Values, precision: AnyArray = 1.0) -> Array:
+        """Return what a prediction of the mean gives."""
+        if self.is_mean_linked:
+            return self.inverse_link(eta)
+        return self.moments(eta, values, precision)[0]
 
     def ranks(self, observed: Array, predictors: Array, free: Array, precision: Array) -> Array:
         """Return the chances of a smaller response and of one no larger, shape (2, rows).
@@ -135,13 +158,43 @@ class Family(ABC):
         return tuple(each for each in self.parameters if each.name not in self.modelled)
 
     @property
+    def supports(self) -> Supports:
+        """Those of the `free` parameters."""
+        return Supports.of([each.support for each in self.free])
+
+    def unconstrained(self, hyperparameters: Array) -> Array:
+        """Return the `free` parameters' coordinates, given all the hyperparameters."""
+        return self.supports.unconstrained(hyperparameters[: len(self.free)])
+
+    def link_of(self, parameter: str) -> str:
+        return next(each.link for each in self.parameters if each.name == parameter)
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether η is in the units of the response, or of its `transform`."""
+        return self.link == "identity"
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.response == "number"
+
+    @property
+    def is_counted(self) -> bool:
+        return self.response in ("count", "successes")
+
+    @property
+    def scale_name(self) -> str:
+        """The scale that η is on."""
+        return self.transform if self.is_additive else self.link
+
+    @property
     def noise_power(self) -> float:
         """`dispersion`, unless that parameter has a formula."""
         return self.dispersion if self.free[:1] == self.parameters[:1] else 0
 
     @property
     def is_quadratic(self) -> bool:
-        """Whether the log likelihood is −n log σ − RSS/2σ²."""
+        """Whether the log likelihood is −n log σ − RSS/2σ², for the `transform` of y."""
         return False
 
     @property
@@ -166,8 +219,7 @@ class Family(ABC):
     def allows(self, observed: Array, precision: Array) -> Array:
         return np.ones(len(observed), bool)
 
-    def mean(self, eta: AnyArray) -> AnyArray:
-        """Apply the inverse link, in NumPy or in JAX."""
+    def inverse_link(self, eta: AnyArray) -> AnyArray:
         return LINKS[self.link].inverse(eta)
 
     def centres(self, means: Means) -> Sequence[float]:
@@ -182,14 +234,17 @@ class Family(ABC):
         return [LINKS[self.link].forward(mean) - means.offset]
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
-        """Return one row's positive working weight: the Fisher information in η."""
+        """Return one row's positive working weight: the curvature in η where y is at its mean.
 
-        def mean(at: AnyArray) -> AnyArray:
-            return self.distribution(at, values, precision).mean
+        In an exponential family that is the Fisher information.
+        """
+        mean, one = self.distribution(eta, values, precision).mean, jnp.ones_like(eta)
 
-        slope = jax.jvp(mean, (eta,), (jnp.ones_like(eta),))[1]
-        variance = self.distribution(eta, values, precision).variance
-        return jnp.where(variance > 0, slope**2 / variance, 0)
+        def density(at: AnyArray) -> AnyArray:
+            return self.distribution(at, values, precision).log_prob(mean)
+
+        curvature = jax.jvp(lambda at: jax.jvp(density, (at,), (one,))[1], (eta,), (one,))[1]
+        return jnp.maximum(-curvature, 0)
 
     def robustness_weight(
         self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray
@@ -205,7 +260,7 @@ class Family(ABC):
         """Split predictors of shape (K, ...) into the location's, and the parameters by name."""
         values = {each.name: free[i] for i, each in enumerate(self.free)}
         for k, name in enumerate(self.modelled, self.locations):
-            values[name] = namespace(predictors).exp(predictors[k])
+            values[name] = LINKS[self.link_of(name)].inverse(predictors[k])
         return predictors[: self.locations] if self.response == "class" else predictors[0], values
 
     def at(self, predictors: AnyArray, free: AnyArray, precision: AnyArray) -> Distribution:
@@ -214,3 +269,15 @@ class Family(ABC):
 
 def are_counts(values: Array) -> Array:
     return (values >= 0) & (values == np.round(values))
+
+
+def _sample(distribution: Distribution, seed: AnyArray) -> AnyArray:
+    return distribution.sample(jax.random.key(seed.astype(int)))
+
+
+def _cdf(distribution: Distribution, y: AnyArray) -> AnyArray:
+    return distribution.cdf(y)
+
+
+def _moments(distribution: Distribution, _: AnyArray) -> AnyArray:
+    return jnp.stack([distribution.mean, distribution.variance])

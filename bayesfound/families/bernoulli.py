@@ -7,16 +7,17 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 
 
-@storable
+@record("family/bernoulli", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Bernoulli(Family):
     name = "bernoulli"
     links: ClassVar[tuple[str, ...]] = PROBABILITY_LINKS
+    is_mean_linked = True
     response = "event"
     support = (
         "0 and 1, or two labels. For two other numbers give event=; for more classes use "
@@ -30,9 +31,9 @@ class Bernoulli(Family):
         return dist.BernoulliLogits(log_odds(self.link, eta), validate_args=False)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        return np.where(y > 0, 1, 1 - self.mean(eta))
+        return np.where(y > 0, 1, 1 - self.inverse_link(eta))
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return rng.random(len(eta)) < self.mean(eta)
+        return rng.random(len(eta)) < self.inverse_link(eta)

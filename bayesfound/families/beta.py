@@ -11,8 +11,8 @@ from jax.scipy.special import gammaln, polygamma
 from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 from bayesfound.priors.scalar import default_prior
 
@@ -25,11 +25,12 @@ class _Beta(dist.Beta):
         return kernel + gammaln(a + b) - gammaln(a) - gammaln(b)
 
 
-@storable
+@record("family/beta", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Beta(Family):
     name = "beta"
     links = PROBABILITY_LINKS
+    is_mean_linked = True
     parameters = (Parameter("phi", default_prior(dist.LogNormal, 2.0, 4.0), typical=8.0),)
     support = (
         "numbers strictly between 0 and 1. Divide percentages by 100; for successes out of "
@@ -49,16 +50,16 @@ class Beta(Family):
         return _Beta(total * shares[0], total * shares[1], validate_args=False)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        mean, total = np.clip(self.mean(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
+        mean, total = np.clip(self.inverse_link(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
         return special.betainc(total * mean, total * (1 - mean), y)
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        mean, total = np.clip(self.mean(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
+        mean, total = np.clip(self.inverse_link(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
         return rng.beta(total * mean, total * (1 - mean))
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
-        mean, slope = jax.jvp(self.mean, (eta,), (jnp.ones_like(eta),))
+        mean, slope = jax.jvp(self.inverse_link, (eta,), (jnp.ones_like(eta),))
         total = values["phi"] * precision
         return (total * slope) ** 2 * polygamma(1, total * jnp.stack([mean, 1 - mean])).sum()

@@ -8,16 +8,17 @@ import numpyro.distributions as dist
 from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Values, are_counts
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Values, are_counts
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 
 
-@storable
+@record("family/binomial", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Binomial(Family):
     name = "binomial"
     links = PROBABILITY_LINKS
+    is_mean_linked = True
     response = "successes"
     support = (
         "whole numbers from 0 to each row's trials. Check both columns, and turn shares into counts"
@@ -32,9 +33,11 @@ class Binomial(Family):
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         failures = np.maximum(precision - y, 1)
-        return np.where(y < precision, special.betainc(failures, y + 1, 1 - self.mean(eta)), 1)
+        return np.where(
+            y < precision, special.betainc(failures, y + 1, 1 - self.inverse_link(eta)), 1
+        )
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return rng.binomial(np.asarray(precision, int), self.mean(eta), len(eta))
+        return rng.binomial(np.asarray(precision, int), self.inverse_link(eta), len(eta))

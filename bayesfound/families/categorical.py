@@ -10,8 +10,8 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesfound.base.arrays import AnyArray, Array, namespace
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Means, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Means, Values
 
 
 class _Classes(dist.CategoricalLogits):
@@ -28,14 +28,15 @@ def with_baseline(eta: AnyArray) -> AnyArray:
     return namespace(eta).concatenate([0 * eta[:1], eta])
 
 
-@storable
+@record("family/categorical", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Categorical(Family):
     name = "categorical"
     links = ("logit",)
+    is_mean_linked = True
     response = "class"
 
-    def mean(self, eta: AnyArray) -> AnyArray:
+    def inverse_link(self, eta: AnyArray) -> AnyArray:
         """Return every class's probability, along the first axis."""
         logits = with_baseline(eta)
         odds = namespace(eta).exp(logits - logits.max(axis=0, keepdims=True))
@@ -48,13 +49,15 @@ class Categorical(Family):
         return _Classes(jnp.moveaxis(with_baseline(eta), 0, -1), validate_args=False)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        return (self.mean(eta) * np.less_equal.outer(np.arange(len(eta) + 1), y)).sum(axis=0)
+        return (self.inverse_link(eta) * np.less_equal.outer(np.arange(len(eta) + 1), y)).sum(
+            axis=0
+        )
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return (self.mean(eta).cumsum(axis=0)[:-1] < rng.random(eta.shape[1])).sum(axis=0)
+        return (self.inverse_link(eta).cumsum(axis=0)[:-1] < rng.random(eta.shape[1])).sum(axis=0)
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
-        shares = self.mean(eta)[1:]
+        shares = self.inverse_link(eta)[1:]
         return jnp.diag(shares) - jnp.outer(shares, shares)

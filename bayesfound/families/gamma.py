@@ -7,16 +7,17 @@ import numpyro.distributions as dist
 from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
 from bayesfound.priors.scalar import default_prior
 
 
-@storable
+@record("family/gamma", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Gamma(Family):
     name = "gamma"
     links = ("log", "inverse")
+    is_mean_linked = True
     parameters = (Parameter("shape", default_prior(dist.LogNormal, 2.0, 4.0), typical=4.0),)
     dispersion = -1
     support = "numbers above 0. Model the zeros apart, or use a family of counts"
@@ -26,14 +27,14 @@ class Gamma(Family):
 
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         shape = values["shape"] * precision
-        return dist.Gamma(shape, shape / self.mean(eta), validate_args=False)
+        return dist.Gamma(shape, shape / self.inverse_link(eta), validate_args=False)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         shape = values["shape"] * precision
-        return special.gammainc(shape, shape * y / self.mean(eta))
+        return special.gammainc(shape, shape * y / self.inverse_link(eta))
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
         shape = values["shape"] * precision
-        return self.mean(eta) * rng.gamma(shape) / shape
+        return self.inverse_link(eta) * rng.gamma(shape) / shape

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
 
 
-@storable
+@record("family/gaussian", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Gaussian(Family):
     name = "gaussian"
     links = ("identity", "log")
+    is_mean_linked = True
     parameters = (Parameter("sigma"),)
     dispersion = 2
     has_quick_cdf = True
@@ -31,12 +31,11 @@ class Gaussian(Family):
 
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         scale = values["sigma"] / jnp.sqrt(precision)
-        return dist.Normal(self.mean(eta), scale, validate_args=False)
-
-    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        return special.ndtr((y - self.mean(eta)) * np.sqrt(precision) / values["sigma"])
+        return dist.Normal(self.inverse_link(eta), scale, validate_args=False)
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return self.mean(eta) + values["sigma"] / np.sqrt(precision) * rng.standard_normal(len(eta))
+        return self.inverse_link(eta) + values["sigma"] / np.sqrt(precision) * rng.standard_normal(
+            len(eta)
+        )

@@ -10,8 +10,8 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Corners, Family, Means, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Corners, Family, Means, Values
 from bayesfound.families.bernoulli import Bernoulli
 
 _ROUNDING = 0.35  # The width of the smoothed corner.
@@ -38,7 +38,7 @@ class _Margin(dist.Distribution):
         return -jnp.maximum(shortfall, 0)
 
 
-@storable
+@record("family/hinge", f"{FAMILY_FIELDS} is_rounded")
 @dataclass(frozen=True)
 class Hinge(Bernoulli):
     is_rounded: bool = field(default=False, kw_only=True, repr=False)

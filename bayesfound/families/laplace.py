@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS
 from bayesfound.families.quantile import Quantile
 
 
-@storable
+@record("family/laplace", f"{FAMILY_FIELDS} q sandwich is_rounded")
 @dataclass(frozen=True)
 class Laplace(Quantile):
     q: float = 0.5

@@ -12,8 +12,8 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Parameter, Values, are_counts
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values, are_counts
 from bayesfound.families.poisson import COUNTS, draw_counts
 from bayesfound.priors.scalar import default_prior
 
@@ -52,11 +52,12 @@ class _NegativeBinomial(dist.NegativeBinomial2):
         return value * self.log_mean - (value + theta) * excess + constant
 
 
-@storable
+@record("family/negative_binomial", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class NegativeBinomial(Family):
     name = "negative_binomial"
     links = ("log",)
+    is_mean_linked = True
     parameters = (
         Parameter("theta", default_prior(dist.LogNormal, 1.5, 2.5), typical=4.0, limit=1e8),
     )
@@ -71,9 +72,11 @@ class NegativeBinomial(Family):
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         theta = values["theta"]
-        return special.betainc(theta, y + 1, theta / (theta + self.mean(eta)))
+        return special.betainc(theta, y + 1, theta / (theta + self.inverse_link(eta)))
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return draw_counts(rng, self.mean(eta) * rng.gamma(values["theta"]) / values["theta"])
+        return draw_counts(
+            rng, self.inverse_link(eta) * rng.gamma(values["theta"]) / values["theta"]
+        )

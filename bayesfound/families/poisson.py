@@ -10,8 +10,8 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Values, are_counts
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Values, are_counts
 
 COUNTS = (
     "whole numbers of at least 0. For a rate, model the count with an offset, as in "
@@ -40,11 +40,12 @@ def draw_counts(rng: np.random.Generator, rate: Array) -> Array:
     return np.where(rate < 1e15, rng.poisson(np.fmin(rate, 1e15)), rate)
 
 
-@storable
+@record("family/poisson", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Poisson(Family):
     name = "poisson"
     links = ("log",)
+    is_mean_linked = True
     response = "count"
     support = COUNTS
 
@@ -55,9 +56,9 @@ class Poisson(Family):
         return _Poisson(eta)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        return special.pdtr(y, self.mean(eta))
+        return special.pdtr(y, self.inverse_link(eta))
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        return draw_counts(rng, self.mean(eta))
+        return draw_counts(rng, self.inverse_link(eta))

@@ -12,8 +12,8 @@ from jax.scipy.special import betaln
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
-from bayesfound.families.base import Corners, Family, Parameter, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Corners, Family, Parameter, Values
 
 # The width of the smoothed corner, as a share of the scale of the density's steeper side.
 _ROUNDING = 0.35
@@ -33,7 +33,7 @@ class _Rounded(dist.Distribution):
         return -loss - jnp.log(width * self.scale) - betaln(-lower * width, upper * width)
 
 
-@storable
+@record("family/quantile", f"{FAMILY_FIELDS} q sandwich is_rounded")
 @dataclass(frozen=True)
 class Quantile(Family):
     """Models the `q` quantile of the response. ρ(r) is q·r above 0 and (q − 1)·r below.
@@ -48,6 +48,7 @@ class Quantile(Family):
 
     name = "quantile"
     links = ("identity",)
+    is_mean_linked = True
     parameters = (Parameter("sigma"),)
     dispersion = 1
     has_quick_cdf = True
@@ -85,17 +86,6 @@ class Quantile(Family):
             return _Rounded(eta, scale, self.kink)
         steepness = self.kink[1] - self.kink[0]
         return dist.AsymmetricLaplaceQuantile(eta, scale / steepness, self.q, validate_args=False)
-
-    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        residual, (lower, upper) = (y - eta) * np.sqrt(precision) / values["sigma"], self.kink
-        tail = np.exp(-np.maximum(lower * residual, upper * residual))
-        return np.where(residual < 0, self.q * tail, 1 - (1 - self.q) * tail)
-
-    def simulate(
-        self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
-    ) -> Array:
-        noise = (1 / np.array(self.kink)) @ rng.standard_exponential((2, len(eta)))
-        return eta + values["sigma"] / np.sqrt(precision) * noise
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
         return -self.kink[0] * self.kink[1] * precision / values["sigma"] ** 2

@@ -8,16 +8,17 @@ import numpyro.distributions as dist
 from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.base.records import storable
-from bayesfound.families.base import Family, Parameter, Values
+from bayesfound.base.records import record
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
 from bayesfound.priors.scalar import default_prior
 
 
-@storable
+@record("family/student_t", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class StudentT(Family):
     name = "student_t"
     links = ("identity",)
+    is_mean_linked = True
     parameters = (
         Parameter("sigma"),
         Parameter("nu", default_prior(dist.Gamma, 2.0, 0.1), typical=5.0, limit=1e4),

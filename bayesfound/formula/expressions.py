@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.dates import CLOCK
 from bayesfound.data.distinct import MOST_VALUES, Distinct
 from bayesfound.data.selection import read_weights
@@ -21,20 +21,20 @@ from bayesfound.formula.functions import ELEMENTWISE, LEARNED
 _SUMMED_ROWS = 2**14  # Few, since a polynomial makes many columns of each.
 
 
-@storable
+@record("expression/column", "text")
 @dataclass(frozen=True)
 class Column:
     text: str
 
 
-@storable
+@record("expression/constant", "text value")
 @dataclass(frozen=True)
 class Constant:
     text: str
     value: Any
 
 
-@storable
+@record("expression/call", "text function arguments keywords")
 @dataclass(frozen=True)
 class Call:
     text: str

@@ -1,1 +1,1 @@
-"""Engines: a `Spec` goes in; arrays and a status come out."""
+"""Engines: a `LatentModel` goes in; arrays and a status come out."""

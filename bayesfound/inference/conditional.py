@@ -1,22 +1,21 @@
-"""The marginal engine: a Gaussian linear model with its coefficients integrated out.
+"""A Gaussian linear model with its coefficients integrated out.
 
 The log likelihood is −n log σ − RSS(β)/2σ², and β ~ N(0, P⁻¹). One factorisation of
 ZᵀZ + σ²P gives both p(y | σ, scales) and the Gaussian β | y, σ, scales, at a cost that is free
-of n. A *point* is log σ followed by the scales as `Penalties` takes them.
+of n. A *point* is log σ followed by the scales as `JointPrior` takes them.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesfound.base.arrays import AnyArray, Array, namespace
-from bayesfound.base.runtime import compiled
-from bayesfound.linalg.arrowhead import TINY, Bordered, Factor
-from bayesfound.priors.joint import Penalties, Precision
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.runtime import added
+from bayesfound.linalg.arrowhead import Arrowhead, ArrowheadFactor, Covariance
+from bayesfound.linalg.factor import solve
+from bayesfound.priors.joint import JointPrior, Moments, Precision
 
 
 class Quadratic(NamedTuple):
@@ -26,7 +25,7 @@ class Quadratic(NamedTuple):
     far below sd(y).
     """
 
-    gram: Bordered
+    gram: Arrowhead
     moment: AnyArray  # (p,) slope + gram·anchor
     anchor: AnyArray
     slope: AnyArray
@@ -46,99 +45,71 @@ class Quadratic(NamedTuple):
         return Quadratic.at(self.anchor - origin, self.gram, self.slope, self.height, self.count)
 
     def squares(self, latent: AnyArray) -> AnyArray:
-        """Return RSS for a vector, or for each row of a matrix."""
+        """Return RSS for vectors on the last axis."""
         if self.root is not None:
-            residual = self.root[:, :-1] @ latent - self.root[:, -1]
-            return residual @ residual
-        step = latent - self.anchor.reshape((1,) * (latent.ndim - 1) + (-1,))
-        return self.height - 2 * step @ self.slope + (step * self.gram.times(step.T).T).sum(axis=-1)
+            return ((latent @ self.root[:, :-1].T - self.root[:, -1]) ** 2).sum(axis=-1)
+        step = latent - self.anchor
+        return self.height - 2 * step @ self.slope + (step * self.gram.times(step)).sum(axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    """The Gaussian distribution of β at one point."""
+    """The Gaussian distribution of β at one point, or at each of a batch on the first axis."""
 
-    log_density: float  # log p(y | σ, scales), up to a constant
-    misfit: float  # RSS/σ² + βᵀPβ at the mean
+    log_density: AnyArray  # log p(y | σ, scales), up to a constant
+    misfit: AnyArray  # RSS/σ² + βᵀPβ at the mean
     mean: Array
-    noise: float
-    factor: Factor
+    noise: AnyArray
+    factor: ArrowheadFactor
     prior: Precision
+    joint_prior: JointPrior
+
+    def draw(self, normals: Array) -> Array:
+        return self.mean + self.noise[..., None] * self.factor.backward(normals)
 
     @cached_property
-    def loadings(self) -> Array:
-        """Shape (p, r + q): β = mean + loadings·z, where each level has its own last q of z."""
-        (effects, _, levels), size = self.factor.inverse.shape, len(self.factor.root)
-        sources = np.zeros((len(self.mean), size + effects))
-        sources[:size, :size] = np.eye(size)
-        sources[size:, size:] = np.repeat(np.eye(effects), levels, axis=0)
-        shared = self.factor.backward(sources[:, :size])
-        own = self.factor.inverse.transpose(1, 2, 0).reshape(-1, effects)
-        sources[:, :size], sources[size:, size:] = shared, own
-        return self.noise * sources
+    def covariance(self) -> Covariance:
+        return self.factor.selected_inverse().scaled(self.noise)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.joint_prior.covariances(self.covariance)
 
     @cached_property
     def edf(self) -> Array:
         """Each coordinate's share of the hat matrix's trace: the diagonal of 1 − CP."""
-        return 1 - np.einsum("ik,ik->i", self.loadings, self.prior.times(self.loadings))
+        edf = 1 - self.prior.diagonal * self.moments.diagonal
+        if self.prior.pattern:
+            edf -= (self.prior.off_diagonal * self.moments.off_diagonal).sum(axis=0)
+        return edf
 
     def covariance_times(self, x: Array) -> Array:
-        return self.noise**2 * self.factor.solve(x)
+        return self.noise**2 * solve(self.factor, x)
 
 
-def _solve(
-    quadratic: Quadratic, prior: Precision, log_noise: AnyArray, noise: AnyArray
-) -> tuple[AnyArray, ...]:
-    """Return the log marginal, the misfit, the columns [mean, coloured noise], and the factor."""
-    xp = namespace(log_noise)
-    variance = xp.exp(2 * log_noise)
-    factor = prior.added_to(quadratic.gram, variance).factor()
-    solved = factor.backward(xp.column_stack([factor.forward(quadratic.moment), noise]))
-    mean = solved[:, 0]
-    misfit = quadratic.squares(mean) / variance + mean @ prior.times(mean)
-    log_density = (len(mean) - quadratic.count) * log_noise - 0.5 * (
-        misfit + factor.log_determinant - prior.log_determinant
-    )
-    return xp.where(xp.isfinite(log_density), log_density, -xp.inf), misfit, solved, factor
-
-
-@compiled
-def draw_batch(
-    quadratic: Quadratic, penalties: Penalties, points: AnyArray, noise: AnyArray
-) -> AnyArray:
-    """Return rows (log marginal, misfit, an exact draw of β...), one for each of `points`.
-
-    `noise` is standard normal, of shape (batch, p).
-    """
-
-    def draw(point: AnyArray, z: AnyArray) -> AnyArray:
-        log_density, misfit, solved, _ = _solve(quadratic, penalties.at(point[1:]), point[0], z)
-        return jnp.hstack([log_density, misfit, solved[:, 0] + jnp.exp(point[0]) * solved[:, 1]])
-
-    if len(quadratic.gram.dense) <= TINY:
-        return jax.vmap(draw)(points, noise)
-    # A loop, also because jaxlib 0.10 deadlocks when several threads run batched LAPACK calls.
-    return jax.lax.map(lambda pair: draw(*pair), (points, noise))
-
-
-def condition(quadratic: Quadratic, penalties: Penalties, point: Array) -> Conditional:
+def condition(quadratic: Quadratic, joint_prior: JointPrior, point: Array) -> Conditional:
+    """`point` is one, or has a row for each of a batch."""
     with np.errstate(all="ignore"):
-        prior, silence = penalties.at(point[1:]), np.empty((len(quadratic.moment), 0))
-        log_density, misfit, solved, factor = _solve(quadratic, prior, point[0], silence)
-        noise = np.exp(point[0])
-    return Conditional(float(log_density), float(misfit), solved[:, 0], noise, factor, prior)
+        prior, log_noise = joint_prior.at(point[..., 1:]), point[..., 0]
+        factor = prior.added_to(quadratic.gram, np.exp(2 * point[..., :1])).factor()
+        mean, noise = solve(factor, quadratic.moment), np.exp(log_noise)
+        misfit = quadratic.squares(mean) / noise**2 + np.vecdot(mean, prior.times(mean))
+        density = (mean.shape[-1] - quadratic.count) * log_noise
+        density -= (misfit + factor.log_determinant - prior.log_determinant) / 2
+    density = np.where(np.isfinite(density), density, -np.inf)[()]
+    return Conditional(density, misfit, mean, noise, factor, prior, joint_prior)
 
 
-def gradient(fit: Conditional, penalties: Penalties, count: float, point: Array) -> Array:
+def gradient(fit: Conditional, joint_prior: JointPrior, count: float, point: Array) -> Array:
     """Return the log marginal's gradient: −½ E[βᵀP′β] + ½ (log|P|)′, and RSS/σ² + edf − n."""
-    moments = np.column_stack([fit.mean, fit.loadings])
-    products, ranks = penalties.slopes(point[1:], moments, moments)
+    moments = added(fit.moments, joint_prior.products(fit.mean, fit.mean))
+    products, ranks = joint_prior.slopes(point[1:], moments)
     in_noise = fit.misfit - fit.mean @ fit.prior.times(fit.mean) + fit.edf.sum() - count
     return np.append(in_noise, products - ranks)
 
 
 def hessian(
-    fit: Conditional, penalties: Penalties, count: float, point: Array, slope: Array
+    fit: Conditional, joint_prior: JointPrior, count: float, point: Array, slope: Array
 ) -> Array:
     """Return the log marginal's Hessian where P is diagonal, given its gradient `slope`.
 
@@ -146,12 +117,12 @@ def hessian(
     only diagonal matrices beside C.
     """
     precision = fit.prior.diagonal
-    parts = np.vstack([-precision, np.exp(-2 * point[1:, None]) * penalties.weights])
+    parts = np.vstack([-precision, np.exp(-2 * point[1:, None]) * joint_prior.weights])
     shares = parts[1:] / np.where(precision > 0, precision, 1)
-    pulls = fit.noise * fit.factor.forward((parts * fit.mean).T)
-    traces = parts @ np.einsum("ik,ik->i", fit.loadings, fit.loadings)
+    pulls = fit.noise * fit.factor.forward(parts * fit.mean)
+    traces = parts @ fit.covariance.variances
 
-    coupling = 2 * pulls.T @ pulls + _paired_traces(fit, parts)
+    coupling = 2 * pulls @ pulls.T + _paired_traces(fit.covariance, parts)
     coupling[0] += traces
     coupling[:, 0] += traces
     coupling[0, 0] += len(fit.mean) - count
@@ -159,17 +130,15 @@ def hessian(
     return 2 * (coupling - np.diag(slope))
 
 
-def _paired_traces(fit: Conditional, diagonals: Array) -> Array:
+def _paired_traces(covariance: Covariance, diagonals: Array) -> Array:
     """Return tr(C Eᵢ C Eⱼ) for diagonal matrices, in time that is linear in the levels."""
-    (effects, _, levels), size = fit.factor.inverse.shape, len(fit.factor.root)
-    shared, folded = fit.loadings[:, :size], np.zeros((len(diagonals), size * size))
+    shared, size = covariance.shared, covariance.start
+    folded = np.zeros((len(diagonals), size * size))
     for diagonal, out in zip(diagonals, folded, strict=True):
         if (used := diagonal != 0).any():
             out[:] = (shared[used].T * diagonal[used] @ shared[used]).ravel()
-    rows = fit.loadings[size:].reshape(effects, levels, size + effects)
-    between, own = (np.einsum("agk,bgk->abg", x, x) for x in np.split(rows, [size], axis=2))
-    tails = diagonals[:, size:]
-    within = np.einsum(
-        "abg,sbg->sag", own * (own + 2 * between), tails.reshape(len(tails), effects, levels)
-    )
+    own = covariance.sd**2 * covariance.of_tail.blocks
+    rows, tails = shared[size:].reshape(*own.shape[1:], size), diagonals[:, size:]
+    paired = own * (own + 2 * np.einsum("agk,bgk->abg", rows, rows))
+    within = np.einsum("abg,sbg->sag", paired, tails.reshape(len(tails), *own.shape[1:]))
     return folded @ folded.T + tails @ within.reshape(tails.shape).T

@@ -4,24 +4,24 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 
 CHOOSING_FOLDS = 5
 HELD_OUT_FOLDS = 10
 
 
-def folds(spec: Spec, count: int) -> list[Array]:
+def folds(model: LatentModel, count: int) -> list[Array]:
     """Return a mask for each fold. They follow from the rows' ranks, not from their order."""
-    ranks = np.argsort(spec.rows.shuffled())
+    ranks = np.argsort(model.rows.shuffled())
     return [ranks % count == fold for fold in range(min(count, len(ranks)))]
 
 
-def folds_for_lam(spec: Spec, term: str) -> list[Array]:
-    if len(spec.rows) < 2 * CHOOSING_FOLDS:
+def folds_for_lam(model: LatentModel, term: str) -> list[Array]:
+    if len(model.rows) < 2 * CHOOSING_FOLDS:
         raise BayesfoundError(
             f"Choosing {term}'s lam by cross-validation needs {2 * CHOOSING_FOLDS} rows. Give lam."
         )
-    return folds(spec, CHOOSING_FOLDS)
+    return folds(model, CHOOSING_FOLDS)
 
 
 def without(fold: Array) -> Array:

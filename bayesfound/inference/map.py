@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, warn
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import ColumnType
 from bayesfound.formula.expressions import Column
 from bayesfound.inference.laplace.method import Laplace
@@ -16,143 +16,145 @@ from bayesfound.inference.laplace.propriety import (
     require_repeated_groups,
 )
 from bayesfound.inference.laplace.smooth_mode import smooth_mode
-from bayesfound.inference.marginal import Local, is_wide
+from bayesfound.inference.marginal import is_wide
 from bayesfound.inference.nonlinear.network import Networks
-from bayesfound.inference.nonsmooth.mode import KinkedMode, kinked_held_out
+from bayesfound.inference.nonsmooth.mode import NonsmoothMode, nonsmooth_held_out
 from bayesfound.inference.nonsmooth.support_vectors import (
-    is_machine,
-    machine_held_out,
-    machine_mode,
+    is_svm,
+    svm_held_out,
+    svm_mode,
 )
 from bayesfound.inference.normal_approximation import other_priors
-from bayesfound.inference.optimise import near_zero
-from bayesfound.inference.unconstrained import Axes, unconstrained
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.optimise import RISING_SLOPE, Expansion, near_zero
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.linalg.arrowhead import Covariance
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import held
 
-_FAR = 5.0
+_FAR = 5.0  # Times the ninth decile of the residuals' sizes.
+_DIFFERENCE = 1e-6
 _CLOSE_RIVAL = 3.0  # In log density: a twentieth.
 
 
-@storable
+@record("mode", "model latent covariance edf hyperparameters free_sd cornered")
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """Given the scales, the latent vector is about normal, with `Conditional.loadings`.
+    """Given the scales, the latent vector is about normal, with this `covariance`.
 
-    `spec` is the model with its widths held and its networks as their tangents here.
+    `model` is the model with its widths held and its networks as their tangents here.
     """
 
-    spec: Spec
+    model: LatentModel
     latent: Array
-    loadings: Array | None  # None where the density has a corner at the mode.
+    covariance: Covariance | None  # None where the density has a corner at the mode.
     edf: Array
-    scales: Array
+    hyperparameters: Array
     # Of each shown scale's log or atanh, from the curvature; NaN if fixed or on a boundary.
     free_sd: Array
     cornered: list[int]  # Latent coordinates at a kink or an end of their prior.
 
     def cross_validated(self) -> Array:
         """Return the training rows' predictors from other folds, for a mode with corners."""
-        if is_machine(self.spec):
-            return machine_held_out(self.spec)
-        return kinked_held_out(self.spec, self.scales, self.latent)
+        if is_svm(self.model):
+            return svm_held_out(self.model)
+        return nonsmooth_held_out(self.model, self.hyperparameters, self.latent)
 
 
-def find_map(spec: Spec, pilot: Array | None) -> Mode:
+def find_map(model: LatentModel, initial: Array | None) -> Mode:
     """Maximise over the scales with no Jacobian, so that flat priors give REML."""
-    if spec.sparse or spec.family.has_corner:
-        return _kinked_mode(held(spec), pilot)
-    require_repeated_groups(spec)
-    if spec.has_network:
-        spec, pilot = Networks(spec).at_mode()
-    axes = Axes(held(spec), sampling=False)
-    best = smooth_mode(axes, pilot, exact=True)
+    if model.sparse or model.family.has_corner:
+        return _nonsmooth_mode(held(model), initial)
+    require_repeated_groups(model)
+    if model.has_network:
+        model, initial = Networks(model).at_mode()
+    space = UnconstrainedSpace(held(model), sampling=False)
+    best = smooth_mode(space, initial, exact=True)
     if best.rivals and best.rivals[0] > best.height - _CLOSE_RIVAL:
         warn(
             "Another mode, which explains the rows in another way, is nearly as high as this one. "
             "These intervals leave it out: use sample(), which weighs them."
         )
-    target, mode = best.target, best.local
-    require_finite_scales(axes, mode.point)
-    fit, scales = target.conditional(mode.point), axes.scales(mode.point)
-    at_zero = near_zero(mode) & (mode.gradient < 1e-11) & ~axes.is_correlation
-    scales[axes.learned[at_zero & ~axes.is_family & (axes.prior.lower == 0)]] = 0
-    lower, upper = axes.bounds
-    free_sd = _scale_errors(axes, mode, ~at_zero & (mode.point > lower) & (mode.point < upper))
-    free_sd[spec.width_scales] = [survey.sd for survey in spec.surveys]
-    edf, loadings = target.degrees_of_freedom(fit), target.loadings(fit)
-    return Mode(axes.spec, best.latent, loadings, edf, scales, free_sd, best.cornered)
+    marginal, mode = best.marginal, best.expansion
+    require_finite_scales(space, mode.point)
+    fit, hyperparameters = marginal.conditional(mode.point), space.hyperparameters(mode.point)
+    at_zero = near_zero(mode) & (mode.gradient < RISING_SLOPE) & ~space.is_bounded
+    hyperparameters[space.learned[at_zero & ~space.is_family & (space.prior.lower == 0)]] = 0
+    lower, upper = space.bounds
+    free_sd = _scale_errors(space, mode, ~at_zero & (mode.point > lower) & (mode.point < upper))
+    free_sd[model.width_places] = [survey.sd for survey in model.width_profiles]
+    edf, covariance = marginal.degrees_of_freedom(fit), marginal.covariance(fit)
+    return Mode(space.model, best.latent, covariance, edf, hyperparameters, free_sd, best.cornered)
 
 
-def _kinked_mode(spec: Spec, pilot: Array | None) -> Mode:
-    axes, family, unknown = (
-        Axes(spec, sampling=False),
-        spec.family,
-        np.full(len(spec.scales), np.nan),
+def _nonsmooth_mode(model: LatentModel, initial: Array | None) -> Mode:
+    space, family, unknown = (
+        UnconstrainedSpace(model, sampling=False),
+        model.family,
+        np.full(len(model.hyperparameters), np.nan),
     )
-    for block in spec.sparse:
+    for block in model.sparse:
         if block.sparsity and not block.sparsity.slope:
             raise BayesfoundError(
                 f"{block.label} has no mode, since its prior is infinite at 0. Use sample(), or "
                 "lasso() for a sparse point estimate."
             )
-    if other_priors(spec) or spec.has_network or (family.has_corner and family.modelled):
+    if other_priors(model) or model.has_network or (family.has_corner and family.modelled):
         raise BayesfoundError(
             "With lasso(), or the laplace, hinge or a quantile family, map() needs a convex "
             "problem: normal or flat coefficient priors, no nn(), and for those families no "
             "formula for sigma. Use sample()."
         )
-    if any(spec.scales[block.scales[0]].is_learned for block in spec.sparse):
-        spec.rows.loaded_for("Choosing a lasso's lam by cross-validation")
-    if is_machine(spec):
-        fitted, latent, edf = machine_mode(spec)
-        return Mode(fitted, latent, None, edf, axes.scales(axes.typical), unknown, [])
-    sparse_scales = [block.scales[0] for block in spec.sparse]
-    has_others = (~axes.is_family & ~np.isin(axes.learned, sparse_scales)).any()
-    theta, start = axes.typical, None
-    if has_others or not (family.is_log_concave or is_wide(spec)):
-        rough = smooth_mode(axes, pilot, exact=False)
-        theta = rough.local.point if has_others or rough.rivals else theta
+    if any(model.hyperparameters[block.hyperparameters[0]].is_learned for block in model.sparse):
+        model.rows.loaded_for("Choosing a lasso's lam by cross-validation")
+    if is_svm(model):
+        fitted, latent, edf = svm_mode(model)
+        return Mode(fitted, latent, None, edf, space.hyperparameters(space.typical), unknown, [])
+    sparse_scales = [block.hyperparameters[0] for block in model.sparse]
+    has_others = (~space.is_family & ~np.isin(space.learned, sparse_scales)).any()
+    theta, start = space.typical, None
+    if has_others or not (family.is_log_concave or is_wide(model)):
+        rough = smooth_mode(space, initial, exact=False)
+        theta = rough.expansion.point if has_others or rough.rivals else theta
         start = rough.latent if rough.rivals else None
-    elif family.link != "identity":
-        require_no_separation(Laplace(axes, pilot, 1e-9), "has no mode")
-    mode = KinkedMode(axes, theta, start)
-    for _ in range(3 if has_others and family.has_corner and family.response == "number" else 0):
-        if not (tamed := _without_outliers(spec, mode.latent)):
+    elif not family.is_additive:
+        require_no_separation(Laplace(space, initial, 1e-9), "has no mode")
+    mode = NonsmoothMode(space, theta, start)
+    for _ in range(3 if has_others and family.has_corner and family.is_continuous else 0):
+        if not (tamed := _without_outliers(model, mode.latent)):
             break
-        axes = Axes(tamed, sampling=False)
-        mode = KinkedMode(axes, smooth_mode(axes, None, exact=False).local.point)
-    return Mode(spec, mode.latent, None, mode.edf, mode.scales, unknown, [])
+        space = UnconstrainedSpace(tamed, sampling=False)
+        mode = NonsmoothMode(space, smooth_mode(space, None, exact=False).expansion.point)
+    return Mode(model, mode.latent, None, mode.edf, mode.hyperparameters, unknown, [])
 
 
-def _without_outliers(spec: Spec, latent: Array) -> Spec | None:
+def _without_outliers(model: LatentModel, latent: Array) -> LatentModel | None:
     """Pull in the responses that are very far from a fit, if there are any.
 
     A quantile depends only on which side of it they lie. But one of them can inflate σ until the
     marginal sees no signal, and flattens every curve.
     """
-    fitted = spec.training.predictors(latent)[0]
-    root = np.sqrt(spec.response.precisions(spec.rows))
-    residuals = (spec.response.observed(spec.rows) - fitted) * root
+    fitted = model.training.predictors(latent)[0]
+    root = np.sqrt(model.response.precisions(model.rows))
+    residuals = (model.response.observed(model.rows) - fitted) * root
     bound = _FAR * np.quantile(np.abs(residuals), 0.9)
     if not 1e-9 * np.std(fitted) < bound < np.abs(residuals).max():
         return None
-    name = f"{spec.response.expression.text}, pulled in"
-    values = {**spec.rows.columns, name: fitted + np.clip(residuals, -bound, bound) / root}
-    response = replace(spec.response, expression=Column(name))
-    types = {**spec.rows.types, name: ColumnType("number")}
-    return replace(spec, response=response, rows=replace(spec.rows, columns=values, types=types))
+    name = f"{model.response.expression.text}, pulled in"
+    values = {**model.rows.columns, name: fitted + np.clip(residuals, -bound, bound) / root}
+    response = replace(model.response, expression=Column(name))
+    types = {**model.rows.types, name: ColumnType("number")}
+    return replace(model, response=response, rows=replace(model.rows, columns=values, types=types))
 
 
-def _scale_errors(axes: Axes, mode: Local, inner: Array) -> Array:
+def _scale_errors(space: UnconstrainedSpace, mode: Expansion, inner: Array) -> Array:
     """Carry the curvature in the `inner` axes over to the scales as a summary shows them."""
     covariance = np.linalg.pinv(-mode.hessian[np.ix_(inner, inner)], hermitian=True)
-    thetas = mode.point + 1e-6 * np.vstack([np.zeros(len(axes)), np.eye(len(axes))[inner]])
-    shown = axes.spec.shown_scales(axes.scales(thetas).T).T
+    thetas = mode.point + _DIFFERENCE * np.vstack([np.zeros(len(space)), np.eye(len(space))[inner]])
+    shown = space.model.shown(space.hyperparameters(thetas))
     with np.errstate(invalid="ignore"):
-        free = unconstrained(shown, axes.spec.is_correlation)
-        slopes = 1e6 * (free[1:] - free[0])
+        free = space.model.supports.unconstrained(shown)
+        slopes = (free[1:] - free[0]) / _DIFFERENCE
         variances = np.einsum("as,ab,bs->s", slopes, covariance, slopes)
-    errors, kept = np.full(len(variances), np.nan), axes.learned[inner]
+    errors, kept = np.full(len(variances), np.nan), space.learned[inner]
     errors[kept] = np.sqrt(np.where(variances > 0, variances, np.nan))[kept]
     return errors

@@ -9,9 +9,9 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
 from bayesfound.base.runtime import progress_bar
 from bayesfound.data.table import Table, hashed
-from bayesfound.inference.marginal import Local, Target
-from bayesfound.inference.optimise import is_same_maximum, maximise
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.marginal import MarginalPosterior
+from bayesfound.inference.optimise import Expansion, is_same_maximum, maximise
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.priors.scalar import Prior
 
 Start = tuple[Array, Array | None]
@@ -21,7 +21,7 @@ _SCAN_POINTS = 128
 _BARRIERS = (0.5, 0.1, 0.01, 0.001)
 
 
-def find_modes(target: Target, tolerance: float) -> list[Local]:
+def find_modes(marginal: MarginalPosterior, tolerance: float) -> list[Expansion]:
     """Return the distinct maxima, best first.
 
     A wiggly truth has one maximum that calls it noise and one that fits it, so the search starts
@@ -29,74 +29,79 @@ def find_modes(target: Target, tolerance: float) -> list[Local]:
     for each choice, so it also starts with each such term held near zero.
     """
     # The scan needs the sampler's kernel, which map() would have to compile for it alone.
-    can_scan = target.axes.sampling and len(target.spectra) == 1
+    can_scan = marginal.space.sampling and len(marginal.spectra) == 1
     starts: list[Start] = []
-    for i, noise in enumerate(_noise_guesses(target)):
+    for i, noise in enumerate(_noise_guesses(marginal)):
         # A conflict's share of the misfit does not shrink with σ, so a small σ is hardly raised.
         rise = 0.5 if i else 20.0
-        peaks = _scan(target, noise, rise) if can_scan else ()
-        starts += [(peak, None) for peak in peaks] or spread_starts(target, noise, rise)
-    modes = require_modes(climb_from(starts, target.local, target.axes, tolerance))
-    return [mode for mode in modes if not is_copying(target, mode)] or modes
+        peaks = _scan(marginal, noise, rise) if can_scan else ()
+        starts += [(peak, None) for peak in peaks] or spread_starts(marginal, noise, rise)
+    modes = require_modes(climb_from(starts, marginal.expand, marginal.space, tolerance))
+    return [mode for mode in modes if not is_copying(marginal, mode)] or modes
 
 
-def is_copying(target: Target, mode: Local) -> bool:
+def is_copying(marginal: MarginalPosterior, mode: Expansion) -> bool:
     """Whether σ is near 0 only because the fit passes through every row, and some are repeated.
 
     A row and its exact copy show no noise, so the density there grows without bound.
     """
-    spec = target.spec
-    if not target.learns_noise or mode.point[0] > np.log(0.01 * spec.scales[0].typical):
+    model = marginal.model
+    if not marginal.learns_noise or mode.point[0] > np.log(0.01 * model.hyperparameters[0].typical):
         return False
-    most = spec.size + 1
+    most = model.latent.size + 1
 
     def keys(part: Table) -> Array:
         return np.unique(hashed(part.columns.values(), len(part)))[:most]
 
     # The first few rows mostly settle it.
-    for rows in (spec.rows.take(slice(1024)), spec.rows):
+    for rows in (model.rows.take(slice(1024)), model.rows):
         distinct = len(rows.fold(keys, lambda *both: np.union1d(*both)[:most]))
-        if not distinct < min(spec.count, most):
+        if not distinct < min(model.count, most):
             return False
-    return target.degrees_of_freedom(target.conditional(mode.point)).sum() > 0.97 * distinct - 0.5
+    return (
+        marginal.degrees_of_freedom(marginal.conditional(mode.point)).sum() > 0.97 * distinct - 0.5
+    )
 
 
 def climb_from(
-    starts: Sequence[Start], expand: Callable[[Array], Local], axes: Axes, tolerance: float
-) -> list[Local]:
+    starts: Sequence[Start],
+    expand: Callable[[Array], Expansion],
+    space: UnconstrainedSpace,
+    tolerance: float,
+) -> list[Expansion]:
     """Return the distinct maxima that these starts lead to, best first.
 
     An sd that reaches 0 too early leaves its correlations stuck wherever they were. So a barrier
     holds correlated effects off the boundary, and is lowered in steps.
     """
-    for height in _BARRIERS if axes.is_joint.any() and not axes.sampling else ():
-        barred = partial(_with_barrier, expand, axes, height)
-        starts = [(mode.point, None) for mode in _climb(starts, barred, axes.bounds, height / 30)]
-    return _climb(starts, expand, axes.bounds, tolerance)
+    for height in _BARRIERS if space.is_joint.any() and not space.sampling else ():
+        barred = partial(_with_barrier, expand, space, height)
+        starts = [(mode.point, None) for mode in _climb(starts, barred, space.bounds, height / 30)]
+    return _climb(starts, expand, space.bounds, tolerance)
 
 
 def _with_barrier(
-    expand: Callable[[Array], Local], axes: Axes, height: float, theta: Array
-) -> Local:
+    expand: Callable[[Array], Expansion], space: UnconstrainedSpace, height: float, theta: Array
+) -> Expansion:
     """Add `height` times the log determinant of each covariance's Cholesky factor."""
-    local, is_sd = expand(theta), axes.is_joint & ~axes.is_correlation
-    correlations = np.tanh(theta) * axes.is_correlation
-    value = theta @ is_sd - np.logaddexp(theta, -theta) @ axes.is_correlation
-    return Local(
+    is_sd, is_correlation = space.is_joint & ~space.is_bounded, space.is_joint & space.is_bounded
+    expansion, correlations = expand(theta), np.tanh(theta) * is_correlation
+    value = theta @ is_sd - np.logaddexp(theta, -theta) @ is_correlation
+    return Expansion(
         theta,
-        local.value + height * value,
-        local.gradient + height * (is_sd - correlations),
-        local.hessian - height * np.diag(axes.is_correlation - correlations**2),
+        expansion.value + height * value,
+        expansion.gradient + height * (is_sd - correlations),
+        expansion.hessian - height * np.diag(is_correlation - correlations**2),
     )
 
 
 def _climb(
     starts: Sequence[Start],
-    expand: Callable[[Array], Local],
+    expand: Callable[[Array], Expansion],
     bounds: tuple[Array, Array],
     tolerance: float,
-) -> list[Local]:
-    modes: list[Local] = []
+) -> list[Expansion]:
+    modes: list[Expansion] = []
     with progress_bar(len(starts), "Finding the mode") as bar:
         for start, held in starts:
             if held is not None:
@@ -112,7 +117,7 @@ def _climb(
     return sorted(modes, key=lambda mode: -mode.value)
 
 
-def require_modes(modes: list[Local]) -> list[Local]:
+def require_modes(modes: list[Expansion]) -> list[Expansion]:
     if not modes:
         raise BayesfoundError(
             "The posterior density cannot be computed anywhere. Check that each scale's prior "
@@ -123,26 +128,26 @@ def require_modes(modes: list[Local]) -> list[Local]:
     return modes
 
 
-def _noise_guesses(target: Target) -> list[float]:
+def _noise_guesses(marginal: MarginalPosterior) -> list[float]:
     """A prior that conflicts with the data gives σ a second mode, which absorbs the conflict."""
-    spec = target.spec
-    if not target.learns_noise:
+    model = marginal.model
+    if not marginal.learns_noise:
         return [1.0]
-    priors: list[Prior | None] = [c.prior for layout in spec.layouts for c in layout.unpenalised]
-    priors += [scale.prior for scale in spec.scales[1:]]
+    priors: list[Prior | None] = [c.prior for layout in model.layouts for c in layout.unpenalised]
+    priors += [scale.prior for scale in model.hyperparameters[1:]]
     if any(prior and prior.kind in ("given", "fixed") for prior in priors):
-        return [spec.scales[0].typical, spec.rough_noise]
-    return [spec.scales[0].typical]
+        return [model.hyperparameters[0].typical, model.least_squares.rough_noise]
+    return [model.hyperparameters[0].typical]
 
 
-def spread_starts(target: Target, noise: float, rise: float = 0.0) -> Sequence[Start]:
+def spread_starts(marginal: MarginalPosterior, noise: float, rise: float = 0.0) -> Sequence[Start]:
     """Put every learned term at a share of its greatest edf, Σ d/(d + σ²/τ²)."""
-    spectra, size = target.spectra, len(target.axes)
-    curves = (d for axis, d in spectra.items() if not _is_pooled(target, axis))
+    spectra, size = marginal.spectra, len(marginal.space)
+    curves = (d for axis, d in spectra.items() if not _is_indexed(marginal, axis))
     widest = max(map(len, curves), default=0)
     shares = [0.5, *([0.1, 0.9] if spectra else []), *([3 / widest] if widest > 60 else [])]
     plans: list[tuple[float, int | None]] = [(share, None) for share in shares]
-    rivals = [axis for axis in target.overlapping if not target.axes.is_joint[axis]]
+    rivals = [axis for axis in marginal.overlapping if not marginal.space.is_joint[axis]]
     plans += [(share, axis) for axis in rivals for share in (0.2, 0.9)]
     ratios = np.zeros((len(plans), size))
     for axis, d in spectra.items():
@@ -150,28 +155,30 @@ def spread_starts(target: Target, noise: float, rise: float = 0.0) -> Sequence[S
         grid, d = _ratio_grid(d, 50), d[:: 1 + len(d) // 500]
         reached = (1 - 1 / (1 + np.outer(np.exp(2 * grid), d))).mean(axis=1)
         ratios[:, axis] = np.interp(wanted, reached, grid)
-    thetas = _at_noise(target, np.log(noise), ratios)
-    if target.learns_noise:
-        misfit = np.array([target.conditional(theta).misfit for theta in thetas])
-        thetas = _at_noise(target, _estimated_noise(target, thetas, misfit, rise), ratios)
+    thetas = _at_noise(marginal, np.log(noise), ratios)
+    if marginal.learns_noise:
+        misfit = np.array([marginal.conditional(theta).misfit for theta in thetas])
+        thetas = _at_noise(marginal, _estimated_noise(marginal, thetas, misfit, rise), ratios)
     held = (None if axis is None else np.arange(size) == axis for _, axis in plans)
     return list(zip(thetas, held, strict=True))
 
 
-def _is_pooled(target: Target, axis: int) -> bool:
-    return bool(target.axes.members[target.axes.learned[axis], target.spec.width :].any())
+def _is_indexed(marginal: MarginalPosterior, axis: int) -> bool:
+    return bool(
+        marginal.space.members[marginal.space.learned[axis], marginal.model.latent.width :].any()
+    )
 
 
-def _scan(target: Target, noise: float, rise: float) -> Array:
+def _scan(marginal: MarginalPosterior, noise: float, rise: float) -> Array:
     """Return the peaks along the whole range of the only learned term's ratio."""
-    ((axis, d),) = target.spectra.items()
-    ratios = np.zeros((_SCAN_POINTS, len(target.axes)))
+    ((axis, d),) = marginal.spectra.items()
+    ratios = np.zeros((_SCAN_POINTS, len(marginal.space)))
     ratios[:, axis] = _ratio_grid(d, _SCAN_POINTS)
-    thetas = _at_noise(target, np.log(noise), ratios)
-    if target.learns_noise:
-        misfit = target.evaluate(thetas)[1]
-        thetas = _at_noise(target, _estimated_noise(target, thetas, misfit, rise), ratios)
-    density = np.pad(target.evaluate(thetas)[0], 1, constant_values=-np.inf)
+    thetas = _at_noise(marginal, np.log(noise), ratios)
+    if marginal.learns_noise:
+        misfit = marginal.evaluate(thetas)[1]
+        thetas = _at_noise(marginal, _estimated_noise(marginal, thetas, misfit, rise), ratios)
+    density = np.pad(marginal.evaluate(thetas)[0], 1, constant_values=-np.inf)
     peaks = np.flatnonzero((density[1:-1] > density[:-2]) & (density[1:-1] >= density[2:]))
     return thetas[peaks[np.argsort(-density[1:-1][peaks])[:4]]]
 
@@ -181,19 +188,21 @@ def _ratio_grid(information: Array, count: int) -> Array:
     return np.linspace(-np.log(information[0]) / 2 - 4, 2.5 - np.log(information[-1]) / 2, count)
 
 
-def _estimated_noise(target: Target, thetas: Array, misfit: Array, rise: float) -> Array:
+def _estimated_noise(
+    marginal: MarginalPosterior, thetas: Array, misfit: Array, rise: float
+) -> Array:
     """Return the best log σ at each row's ratios, but no more than `rise` above the row's own."""
-    spare = target.spec.count - len(target.spec.unpenalised)
+    spare = marginal.model.count - len(marginal.model.latent.unpenalised)
     if spare <= 0:
         return thetas[:, :1]
     return thetas[:, :1] + np.fmin(0.5 * np.log(np.maximum(misfit, 1e-40) / spare), rise)[:, None]
 
 
-def _at_noise(target: Target, log_noise: Array | float, ratios: Array) -> Array:
+def _at_noise(marginal: MarginalPosterior, log_noise: Array | float, ratios: Array) -> Array:
     """Return θ for rows of log(τ/σ), with σ as given if it is learned."""
-    axes, is_ratio = target.axes, np.isin(np.arange(ratios.shape[1]), list(target.spectra))
-    if target.learns_noise:
-        is_ratio[0], log_noise = True, np.clip(log_noise, axes.bounds[0][0], axes.bounds[1][0])
+    space, is_ratio = marginal.space, np.isin(np.arange(ratios.shape[1]), list(marginal.spectra))
+    if marginal.learns_noise:
+        is_ratio[0], log_noise = True, np.clip(log_noise, space.bounds[0][0], space.bounds[1][0])
     else:
-        log_noise = target.point(axes.typical)[0]
-    return np.clip(np.where(is_ratio, ratios + log_noise, axes.typical), *axes.bounds)
+        log_noise = marginal.point(space.typical)[0]
+    return np.clip(np.where(is_ratio, ratios + log_noise, space.typical), *space.bounds)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfound.base.arrays import Array
-from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.modes import find_modes
-from bayesfound.inference.optimise import maximise
+from bayesfound.inference.optimise import Expansion, maximise
 from bayesfound.inference.prior_density import PriorDensity
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.linalg.triangular import invert, triangular_factor
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 
 _HOLD = 1e10
 _GRID = np.linspace(-1, 1, 501)
@@ -25,24 +25,28 @@ _GRID = np.linspace(-1, 1, 501)
 class Approximation:
     """A Gaussian target and its maxima. `cornered` lists the latent coordinates that are held."""
 
-    target: Target
-    modes: list[Local]
+    marginal: MarginalPosterior
+    modes: list[Expansion]
     cornered: list[int]
     log_mass: float  # The log marginal density at its best mode.
 
 
-def other_priors(spec: Spec) -> list[int]:
+def other_priors(model: LatentModel) -> list[int]:
     """Return the latent coordinates whose prior is neither normal nor flat."""
-    return [j for j in spec.coordinates("given") if spec.unpenalised[j].prior.normal is None]
+    return [
+        j
+        for j in model.latent.with_prior("given")
+        if model.latent.unpenalised[j].prior.normal is None
+    ]
 
 
 class OtherPriors:
     """What a Newton search over all the coefficients needs to know of those priors."""
 
-    def __init__(self, spec: Spec) -> None:
-        self.coordinates = other_priors(spec)
-        self._prior = PriorDensity([spec.unpenalised[j].prior for j in self.coordinates])
-        self._typical = np.array([spec.typical_coefficient(j) for j in self.coordinates])
+    def __init__(self, model: LatentModel) -> None:
+        self.coordinates = other_priors(model)
+        self._prior = PriorDensity([model.latent.unpenalised[j].prior for j in self.coordinates])
+        self._typical = np.array([model.typical_coefficient(j) for j in self.coordinates])
 
     def without(self, precision: Array) -> Array:
         precision = precision.copy()
@@ -62,37 +66,39 @@ class OtherPriors:
             float(self._prior(latent[None, self.coordinates])[0].sum()) if self.coordinates else 0
         )
 
-    def excess(self, target: Target, latent: Array) -> float:
+    def excess(self, marginal: MarginalPosterior, latent: Array) -> float:
         """Return the log of the priors' density over that of a target's stand-ins."""
         precision, gap = (
-            target.precision[self.coordinates],
-            (latent - target.mean)[self.coordinates],
+            marginal.precision[self.coordinates],
+            (latent - marginal.mean)[self.coordinates],
         )
         return self.density(latent) + float((precision * gap**2 - np.log(precision)).sum() / 2)
 
-    def over_vague(self, axes: Axes, latent: Array) -> Array | float:
-        """Return, for each row, the log of the priors' density over the normal that `axes` has."""
+    def over_vague(self, space: UnconstrainedSpace, latent: Array) -> Array | float:
+        """Return, for each row, the log of the priors' density over the normal that `space` has."""
         if not self.coordinates:
             return 0.0
-        values, precision = latent[:, self.coordinates], axes.normal_priors[1][self.coordinates]
+        values, precision = latent[:, self.coordinates], space.normal_priors[1][self.coordinates]
         vague = (np.log(precision / (2 * np.pi)) - precision * values**2) / 2
         return (self._prior(values)[0] - vague).sum(axis=1)
 
-    def stand_in(self, vague: Target, theta: Array, latent: Array) -> tuple[Target, list[int]]:
+    def matching_normal(
+        self, vague: MarginalPosterior, theta: Array, latent: Array
+    ) -> tuple[MarginalPosterior, list[int]]:
         slice_ = _Slice(vague, self.coordinates, theta)
-        return slice_.stand_in(slice_.climb(latent[self.coordinates]))[:2]
+        return slice_.matching_normal(slice_.climb(latent[self.coordinates]))[:2]
 
 
-def approximate(vague: Target, tolerance: float) -> list[Approximation]:
+def approximate(vague: MarginalPosterior, tolerance: float) -> list[Approximation]:
     """Return the exact target if there is one, else an approximation at each mode, best first.
 
     Where a prior and the data conflict, either may win, so the search starts from both.
     """
-    others = other_priors(vague.spec)
+    others = other_priors(vague.model)
     if not others:
         modes = find_modes(vague, tolerance)
         return [Approximation(vague, modes, [], modes[0].value + vague.log_constant)]
-    centres = np.array([vague.spec.unpenalised[j].prior.centre for j in others])
+    centres = np.array([vague.model.latent.unpenalised[j].prior.centre for j in others])
     at_centres = _with_priors(vague, others, centres, vague.precision[others] * _HOLD**2)
     found = []
     for first in (vague, at_centres):
@@ -103,25 +109,27 @@ def approximate(vague: Target, tolerance: float) -> list[Approximation]:
 
 
 def _alternate(
-    vague: Target, others: list[int], theta: Array, values: Array, tolerance: float
+    vague: MarginalPosterior, others: list[int], theta: Array, values: Array, tolerance: float
 ) -> Approximation:
     """Update the coefficients and θ in turn. θ's reach shrinks, so a cycle dies out."""
-    lower, upper = vague.axes.bounds
+    lower, upper = vague.space.bounds
     for reach in 2 * 0.75 ** np.arange(50):
         slice_ = _Slice(vague, others, theta)
         values = slice_.climb(values)
-        target, held, log_mass = slice_.stand_in(values)
+        marginal, held, log_mass = slice_.matching_normal(values)
         box = np.maximum(lower, theta - reach), np.minimum(upper, theta + reach)
-        previous, mode = theta, maximise(target.local, theta, box, tolerance)
+        previous, mode = theta, maximise(marginal.expand, theta, box, tolerance)
         theta = mode.point
         if np.allclose(theta, previous, rtol=0, atol=1e-6):
             break
     return Approximation(
-        target, [mode], held, log_mass + vague.local(theta).value + vague.log_constant
+        marginal, [mode], held, log_mass + vague.expand(theta).value + vague.log_constant
     )
 
 
-def _with_priors(vague: Target, others: list[int], means: Array, precisions: Array) -> Target:
+def _with_priors(
+    vague: MarginalPosterior, others: list[int], means: Array, precisions: Array
+) -> MarginalPosterior:
     mean, precision = vague.mean.copy(), vague.precision.copy()
     mean[others], precision[others] = means, precisions
     return vague.with_priors(mean, precision)
@@ -130,14 +138,14 @@ def _with_priors(vague: Target, others: list[int], means: Array, precisions: Arr
 class _Slice:
     """The posterior of these coefficients at one θ, with all the others integrated out."""
 
-    def __init__(self, vague: Target, others: list[int], theta: Array) -> None:
+    def __init__(self, vague: MarginalPosterior, others: list[int], theta: Array) -> None:
         self.vague, self.others = vague, others
-        priors = [vague.spec.unpenalised[j].prior for j in others]
+        priors = [vague.model.latent.unpenalised[j].prior for j in others]
         self.centres = np.array([prior.centre for prior in priors])
         self.prior, self.each = PriorDensity(priors), [PriorDensity([p]) for p in priors]
         fit = vague.conditional(theta)
         self.peak = vague.to_latent(fit.mean)[others]
-        self.whitening = invert(triangular_factor(vague.loadings(fit)[others].T))
+        self.whitening = invert(triangular_factor(vague.covariance(fit).shared[others].T))
         self.precision = self.whitening @ self.whitening.T
         self.sd = np.diag(self.precision) ** -0.5
         self.lower, self.upper = (
@@ -175,12 +183,12 @@ class _Slice:
                 break
         return values
 
-    def stand_in(self, values: Array) -> tuple[Target, list[int], float]:
+    def matching_normal(self, values: Array) -> tuple[MarginalPosterior, list[int], float]:
         """Return the matching target, the held coordinates, and the mode's relative log mass."""
         _, curvature, held = self._expand(values)
-        marginal = 1 / np.square(invert(self.whitening)).sum(axis=0)
-        precision = np.where(held, _HOLD / self.sd**2, np.maximum(curvature, 1e-4 * marginal))
-        target = _with_priors(
+        precisions = 1 / np.square(invert(self.whitening)).sum(axis=0)
+        precision = np.where(held, _HOLD / self.sd**2, np.maximum(curvature, 1e-4 * precisions))
+        marginal = _with_priors(
             self.vague, self.others, values - self.slope(values) / precision, precision
         )
         # At a corner the density falls away at the rate of the forces that meet there.
@@ -190,7 +198,7 @@ class _Slice:
             for extra in (0 * tightness, tightness)
         ]
         log_mass = self.height(values) + (volumes[0] - volumes[1]) / 2
-        return target, np.array(self.others)[held].tolist(), log_mass
+        return marginal, np.array(self.others)[held].tolist(), log_mass
 
     def _search(self, values: Array, j: int) -> float:
         """Return the best value on one axis, by ever finer grids that span data and prior."""

@@ -1,61 +1,55 @@
-"""θ: the log of each learned scale and the atanh of each learned correlation."""
+"""θ: the unconstrained coordinates of the hyperparameters that are learned."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.arrays import Array
 from bayesfound.inference.prior_density import PriorDensity
-from bayesfound.model.latent_model import Spec
-from bayesfound.priors.joint import Penalties
+from bayesfound.model.latent_model import LatentModel
+from bayesfound.priors.joint import JointPrior, Placed
 from bayesfound.priors.scalar import FLAT_SCALE
 
 # Beyond this a covariance matrix is singular for all purposes, and its inverse loses its digits.
 _GREATEST_ATANH = 10.0
+_LEAST_PARAMETER, _LEAST_SCALE = 1e-17, 1e-30  # Shares of a typical value that stand for zero.
+_INSET = 1e-12  # So that rounding cannot take a bound outside the prior's support.
+_VAGUE = 1e4  # A prior sd, in typical coefficients, that changes no fit.
 
 
-def constrained(free: AnyArray, is_correlation: AnyArray) -> AnyArray:
-    xp = namespace(free)
-    with np.errstate(over="ignore"):
-        return xp.where(is_correlation, xp.tanh(free), xp.exp(free))
-
-
-def unconstrained(values: Array, is_correlation: Array) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(is_correlation, np.arctanh(values), np.log(values))
-
-
-def log_jacobian(free: AnyArray, is_correlation: AnyArray) -> AnyArray:
-    xp = namespace(free)
-    return xp.where(is_correlation, np.log(4) - 2 * xp.logaddexp(free, -free), free)
-
-
-class Axes:
+class UnconstrainedSpace:
     """All the unconstrained scales are `offset` + θ·`spread`, fixed and tied ones included.
 
     For `sampling`, densities are of θ. Otherwise they are of the scales themselves.
     """
 
-    def __init__(self, spec: Spec, sampling: bool) -> None:
-        self.spec, self.sampling = spec, sampling
-        self.learned = np.flatnonzero([scale.is_learned for scale in spec.scales])
-        own = [spec.scales[i] for i in self.learned]
-        self.is_correlation = spec.is_correlation[self.learned]
-        self.is_family = self.learned < len(spec.family.free)
-        joint = [range(len(spec.scales))[term.scales] for term in spec.pooled if term.is_correlated]
-        self.is_joint = np.isin(self.learned, [i for own in joint for i in own])
+    def __init__(self, model: LatentModel, sampling: bool) -> None:
+        self.model, self.sampling = model, sampling
+        self.learned = np.flatnonzero([hyper.is_learned for hyper in model.hyperparameters])
+        own = [model.hyperparameters[i] for i in self.learned]
+        self.supports = model.supports.take(self.learned)
+        self.is_bounded = self.supports.is_bounded
+        self.is_family = self.learned < len(model.family.free)
+        linked = (run for run in model.gaussian_runs if len(run.prior.neighbours))
+        self._structured = [
+            Placed(run.prior, run.latent.start, run.hyperparameters) for run in linked
+        ]
+        self.is_joint = np.isin(
+            self.learned, [i for own in self._structured for i in own.hyperparameters]
+        )
         self.prior = PriorDensity(
             [FLAT_SCALE if s.is_flat_at_mode and not sampling else s.prior for s in own if s.prior]
         )
-        values = np.array([scale.prior.value if scale.prior else 1.0 for scale in spec.scales])
-        self.offset = unconstrained(values, spec.is_correlation)
+        values = np.array(
+            [hyper.prior.value if hyper.prior else 1.0 for hyper in model.hyperparameters]
+        )
+        self.offset = model.supports.unconstrained(values)
         self.offset[self.learned] = 0
-        self.spread = np.eye(len(spec.scales))[self.learned]
-        for i, scale in enumerate(spec.scales):
-            if scale.lam is not None:
-                exponent = scale.power * spec.family.noise_power
-                own_part = np.log(scale.at(scale.lam, 1.0))
+        self.spread = np.eye(len(model.hyperparameters))[self.learned]
+        for i, hyper in enumerate(model.hyperparameters):
+            if hyper.lam is not None:
+                exponent = hyper.power * model.family.noise_power
+                own_part = np.log(hyper.at(hyper.lam, 1.0))
                 self.offset[i] = own_part + (exponent * self.offset[0] if exponent else 0)
                 self.spread[:, i] = exponent * self.spread[:, 0]
 
@@ -65,16 +59,21 @@ class Axes:
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """Where modes are sought: the priors' supports, above a floor that stands for zero."""
-        scales = [self.spec.scales[i] for i in self.learned]
-        floor = np.where(self.is_family, 1e-17, 1e-30) * [scale.typical for scale in scales]
-        lower = np.log(np.maximum(self.prior.lower, floor)) + 1e-12
-        upper = np.log(np.minimum(self.prior.upper, [scale.limit for scale in scales])) - 1e-12
-        lower[self.is_correlation], upper[self.is_correlation] = -_GREATEST_ATANH, _GREATEST_ATANH
-        return lower, upper
+        hyperparameters = [self.model.hyperparameters[i] for i in self.learned]
+        floor = np.where(self.is_family, _LEAST_PARAMETER, _LEAST_SCALE) * [
+            hyper.typical for hyper in hyperparameters
+        ]
+        lower = np.maximum(self.prior.lower, np.where(self.is_bounded, -np.inf, floor))
+        upper = np.minimum(self.prior.upper, [hyper.limit for hyper in hyperparameters])
+        reach = np.where(self.is_bounded, _GREATEST_ATANH, np.inf)
+        lower, upper = map(self.supports.unconstrained, (lower, upper))
+        return np.fmax(lower + _INSET, -reach), np.fmin(upper - _INSET, reach)
 
     @cached_property
     def typical(self) -> Array:
-        return self.inside(np.log([self.spec.scales[i].typical for i in self.learned]))
+        return self.inside(
+            self.theta(np.array([each.typical for each in self.model.hyperparameters]))
+        )
 
     def inside(self, theta: Array) -> Array:
         lower, upper = self.bounds
@@ -89,38 +88,34 @@ class Axes:
     @cached_property
     def members(self) -> Array:
         """Shape (scales, latent): the weight of 1/τ² in each coordinate's prior precision."""
-        members = np.zeros((len(self.spec.scales), self.spec.size))
-        for block in self.spec.shrunk:
-            members[list(block.scales[: len(block.weights)]), block.latent] = block.weights
-        for run in (term.run for term in self.spec.pooled):
-            own = slice(run.first_scale, run.first_scale + run.effects)
-            members[own, run.latent] = np.repeat(np.eye(run.effects), run.levels, axis=1)
+        members = np.zeros((len(self.model.hyperparameters), self.model.latent.size))
+        for run in self.model.gaussian_runs:
+            penalties = run.prior.penalties
+            members[list(run.hyperparameters[: len(penalties)]), run.latent] = penalties
         return members
 
     @cached_property
-    def _penalties(self) -> Penalties:
-        weights = self.members.copy()
-        correlated = tuple(term.run for term in self.spec.pooled if term.is_correlated)
-        for run in correlated:
-            weights[run.scales] = 0
-        return Penalties(None, weights, correlated)
+    def _joint_prior(self) -> JointPrior:
+        return JointPrior.of(
+            self.members, self.model.supports, self._structured, self.model.latent.tail
+        )
 
-    def penalties(self, base: Array, sparse: bool = True) -> Penalties:
+    def joint_prior(self, base: Array, sparse: bool = True) -> JointPrior:
         """Return the prior, with each sparse block as a ridge of the same τ or else left out."""
-        weights = self._penalties.weights
-        for block in () if sparse else self.spec.sparse:
+        weights = self._joint_prior.weights
+        for block in () if sparse else self.model.sparse:
             weights = weights.copy()
             weights[:, block.latent] = 0
-        return replace(self._penalties, base=base, weights=weights)
+        return self._joint_prior._replace(base=base, weights=weights)
 
     @cached_property
     def normal_priors(self) -> tuple[Array, Array]:
         """The means and precisions that no scale governs. Other priors are left nearly flat."""
-        spec = self.spec
-        mean, precision = np.zeros(spec.size), spec.default_sd**-2
-        for j in spec.coordinates("given"):
-            vague = 0.0, 1e4 * spec.typical_coefficient(j)
-            mean[j], deviation = spec.unpenalised[j].prior.normal or vague
+        model = self.model
+        mean, precision = np.zeros(model.latent.size), model.latent.default_sd**-2
+        for j in model.latent.with_prior("given"):
+            vague = 0.0, _VAGUE * model.typical_coefficient(j)
+            mean[j], deviation = model.latent.unpenalised[j].prior.normal or vague
             precision[j] = deviation**-2
         return mean, precision
 
@@ -128,29 +123,32 @@ class Axes:
         return self.offset + theta @ self.spread
 
     def parameters(self, theta: Array) -> Array:
-        """Return the logs of the family's free parameters."""
-        return self.free(theta)[..., : len(self.spec.family.free)]
+        """Return the coordinates of the family's free parameters."""
+        return self.free(theta)[..., : len(self.model.family.free)]
 
-    def scales(self, theta: Array) -> Array:
-        return constrained(self.free(theta), self.spec.is_correlation)
+    def hyperparameters(self, theta: Array) -> Array:
+        return self.model.supports.constrained(self.free(theta))
 
-    def theta(self, scales: Array) -> Array:
-        return unconstrained(scales[..., self.learned], self.is_correlation)
+    def theta(self, hyperparameters: Array) -> Array:
+        return self.supports.unconstrained(hyperparameters[..., self.learned])
 
     def log_prior(self, thetas: Array) -> Array:
         """Return the log prior density of each row of θ."""
         with np.errstate(over="ignore", invalid="ignore"):
-            densities = self.prior(constrained(thetas, self.is_correlation))[0]
-            return (densities + log_jacobian(thetas, self.is_correlation)).sum(axis=1)
+            densities = self.prior(self.supports.constrained(thetas))[0]
+            return (densities + self.supports.log_jacobian(thetas)).sum(axis=1)
 
     def expand_prior(self, theta: Array) -> tuple[float, Array, Array]:
         """Return the log prior at one θ, its gradient, and its Hessian's diagonal."""
-        values, mask = constrained(theta, self.is_correlation), self.is_correlation
+        values = self.supports.constrained(theta)
         density, slope, curvature = self.prior(values[None])[:, 0]
-        rate, bend = np.where(mask, 1 - values**2, values), np.where(mask, -2 * values, 1)
+        rate, bend = self.supports.slopes(values)
         with np.errstate(over="ignore", invalid="ignore"):
             gradient, hessian = rate * slope, rate * (bend * slope + rate * curvature)
         if self.sampling:
-            density = density + log_jacobian(theta, mask)
-            gradient, hessian = gradient + bend, hessian - 2 * mask * rate
+            density = density + self.supports.log_jacobian(theta)
+            gradient, hessian = (
+                gradient + bend,
+                hessian - 2 * self.is_bounded * rate / self.supports.half,
+            )
         return float(density.sum()), gradient, hessian

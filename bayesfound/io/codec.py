@@ -1,10 +1,8 @@
 """A graph of objects as JSON and one vector for each type of number, and back.
 
-Each object is a call of something `storable`, listed after its arguments and only once, so that
-what was shared is shared again.
+Each record or array is listed once, after those that it holds, so what was shared is shared again.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,11 +14,11 @@ from jax.tree_util import Partial
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import STORABLE, storable
+from bayesfound.base.records import SCHEMAS, record
 from bayesfound.io import distributions, indexes
 
 
-@storable
+@record("partial", "function arguments")
 def partial_call(function: Any, arguments: tuple[Any, ...]) -> Partial:
     return Partial(function, *arguments)
 
@@ -39,8 +37,16 @@ def decode(objects: list[Any], vectors: Mapping[str, Array]) -> Any:
         match node:
             case {"object": int(place)}:
                 return made[place]
-            case {"name": name}:
-                return STORABLE[name]
+            case {"vector": _}:
+                return array_of(node, vectors)
+            case {"record": kind, "fields": fields}:
+                schema = SCHEMAS[kind]
+                item = schema.make(**{schema.fields[k]: value(v) for k, v in fields.items()})
+                for name, attribute in schema.derived.items():
+                    vars(item)[attribute] = value(node["derived"][name])
+                return item
+            case {"kind": kind}:
+                return SCHEMAS[kind].make
             case {"float": text}:
                 return float(text)
             case {"scalar": dtype, "value": number}:
@@ -56,15 +62,13 @@ def decode(objects: list[Any], vectors: Mapping[str, Array]) -> Any:
         return node
 
     for node in objects:
-        if "vector" in node:
-            flat = vectors[node["vector"]][node["start"] :][: math.prod(node["shape"])]
-            made.append(flat.astype(node["dtype"]).reshape(node["shape"], order=node["order"]))
-            continue
-        maker = STORABLE[node["call"]]
-        made.append(maker(**{name: value(item) for name, item in node["with"].items()}))
-        for name in getattr(maker, "kept", ()):
-            vars(made[-1])[name] = value(node["kept"][name])
+        made.append(value(node))
     return made[-1]
+
+
+def array_of(node: Mapping[str, Any], vectors: Mapping[str, Array]) -> Array:
+    flat = vectors[node["vector"]][node["start"] :][: math.prod(node["shape"])]
+    return flat.astype(node["dtype"]).reshape(node["shape"], order=node["order"])
 
 
 class _Encoder:
@@ -72,6 +76,7 @@ class _Encoder:
         self.objects: list[Any] = []
         self.parts: dict[str, list[Array]] = {}
         self._substitute, self._lengths = substitute, dict[str, int]()
+        self._schemas = {id(schema.make): schema for schema in SCHEMAS.values()}
         # Holding each object keeps its id from being used again.
         self._seen: dict[int, tuple[object, int]] = {}
 
@@ -92,8 +97,8 @@ class _Encoder:
             return {"slice": self.value([item.start, item.stop, item.step])}
         if isinstance(item, Mapping):
             return {"dict": [self.value(list(pair)) for pair in item.items()]}
-        if STORABLE.get(name := getattr(item, "__name__", "")) is item:
-            return {"name": name}
+        if id(item) in self._schemas:
+            return {"kind": self._schemas[id(item)].kind}
         if id(item) not in self._seen:
             node = self._object(self._substitute(item))
             self._seen[id(item)] = item, len(self.objects)
@@ -105,16 +110,24 @@ class _Encoder:
             return self._array(np.asarray(item))
         if isinstance(item, Partial):
             try:
-                return self._call(partial_call, {"function": item.func, "arguments": item.args})
+                return self._record(partial_call, {"function": item.func, "arguments": item.args})
             except distributions.ForeignError:
                 return self._object(Partial(distributions.unsaved_prior))
-        node = self._call(*_recipe(item))
-        if kept := getattr(type(item), "kept", ()):
-            node["kept"] = {name: self.value(getattr(item, name)) for name in kept}
-        return node
+        if not (schema := self._schemas.get(id(type(item)))):
+            return self._record(*_of_a_library(item))
+        if hasattr(item, "_stored"):
+            node = self._record(schema.make, item._stored())
+        else:
+            node = self._record(
+                schema.make, {own: getattr(item, own) for own in schema.fields.values()}
+            )
+        derived = {name: self.value(getattr(item, own)) for name, own in schema.derived.items()}
+        return node | {"derived": derived} if derived else node
 
-    def _call(self, maker: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return {"call": maker.__name__, "with": {k: self.value(v) for k, v in arguments.items()}}
+    def _record(self, make: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        schema = self._schemas[id(make)]
+        fields = {name: self.value(arguments[own]) for name, own in schema.fields.items()}
+        return {"record": schema.kind, "fields": fields}
 
     def _array(self, values: Array) -> dict[str, Any]:
         # The order decides how products round.
@@ -127,7 +140,8 @@ class _Encoder:
         return {"vector": vector, "start": start, **layout}
 
 
-def _recipe(item: Any) -> tuple[Any, Mapping[str, Any]]:
+def _of_a_library(item: Any) -> tuple[Any, Mapping[str, Any]]:
+    """Return the function that makes a pandas or NumPyro object, and its arguments."""
     kind = type(item)
     if isinstance(item, pd.Index):
         return indexes.describe_index(item)
@@ -139,13 +153,7 @@ def _recipe(item: Any) -> tuple[Any, Mapping[str, Any]]:
         name = distributions.name_of(kind)
         arguments = distributions.arguments_of(item)
         return distributions.numpyro_object, {"name": name, "arguments": arguments}
-    if STORABLE.get(kind.__name__) is not kind:
-        raise BayesfoundError(
-            f"A fit that holds a {kind.__name__} cannot be saved. Use the package's own families, "
-            "and name the fits of an average with text or numbers."
-        )
-    if hasattr(item, "stored"):
-        return kind, item.stored()
-    if isinstance(item, tuple):
-        return kind, item._asdict()  # type: ignore[attr-defined]
-    return kind, {f.name: getattr(item, f.name) for f in dataclasses.fields(item) if f.init}
+    raise BayesfoundError(
+        f"A fit that holds a {kind.__name__} cannot be saved. Use the package's own families, "
+        "and name the fits of an average with text or numbers."
+    )

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 
 KINDS = (dist.Distribution, transforms.Transform, constraints.Constraint)
 _CLASSES = {
@@ -43,17 +43,17 @@ def arguments_of(part: Any) -> dict[str, Any]:
         raise ForeignError(type(part).__name__) from error
 
 
-@storable
+@record("numpyro/class", "name")
 def numpyro_class(name: str) -> type:
     return _CLASSES[name]
 
 
-@storable
+@record("numpyro/object", "name arguments")
 def numpyro_object(name: str, arguments: dict[str, Any]) -> Any:
     return _CLASSES[name](**arguments)
 
 
-@storable
+@record("prior/unsaved")
 def unsaved_prior() -> None:
     raise BayesfoundError(
         "This needs a prior whose class is not one of NumPyro's own, and a saved fit holds no "

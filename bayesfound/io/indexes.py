@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 
 
 def describe_index(index: pd.Index) -> tuple[Any, dict[str, Any]]:
-    """Return a storable function, and the arguments from which it makes this index."""
+    """Return a record's function, and the arguments from which it makes this index."""
     if isinstance(index, pd.MultiIndex):
         return nested_index, {"levels": [index.get_level_values(i) for i in range(index.nlevels)]}
     name = _plain(index.name)
@@ -37,31 +37,31 @@ def _plain(label: object) -> object:
     return label if isinstance(label, str | int | float | None) else str(label)
 
 
-@storable
+@record("index/nested", "levels")
 def nested_index(levels: list[pd.Index]) -> pd.Index:
     return pd.MultiIndex.from_arrays(levels)
 
 
-@storable
+@record("index/range", "span name")
 def range_index(span: slice, name: Any) -> pd.Index:
     return pd.RangeIndex(span.start, span.stop, span.step, name=name)
 
 
-@storable
+@record("index/zoned", "utc zone name")
 def zoned_index(utc: Any, zone: str | int, name: Any) -> pd.Index:
     return pd.DatetimeIndex(utc, tz="UTC", name=name).tz_convert(zone)
 
 
-@storable
+@record("index/date", "days name")
 def date_index(days: Any, name: Any) -> pd.Index:
     return pd.Index(days.astype(date), dtype=object, name=name)
 
 
-@storable
+@record("index/flat", "values dtype name")
 def flat_index(values: Any, dtype: str | None, name: Any) -> pd.Index:
     return pd.Index(values, dtype=dtype, name=name)
 
 
-@storable
+@record("table/categorical", "codes categories")
 def categorical(codes: Any, categories: pd.Index) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, categories)

@@ -13,6 +13,7 @@ from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.atomic import replacing
 from bayesfound.data.table import Table, Withheld
 from bayesfound.io.codec import decode, encode
+from bayesfound.io.format_1 import as_format_2
 from bayesfound.model.predictor import Predictor
 from bayesfound.version import __version__
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import h5py
     import xarray as xr
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = "bayesfound"
 
 
@@ -62,7 +63,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise BayesfoundError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     try:
         with stream, h5py.File(stream, "r") as file:
-            _check_format(path, file.attrs.get("bayesfound_format"))
+            number = _checked_format(path, file.attrs.get("bayesfound_format"))
             if np.bytes_(file.attrs["sha256"]).decode() != _digest(file):
                 raise ValueError("its contents do not match their checksum")
             vectors = {
@@ -70,7 +71,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                 for name, values in file[_GROUP].items()
                 if not name.endswith("_entry")
             }
-        return decode(json.loads(vectors.pop("objects").tobytes()), vectors)
+        objects = json.loads(vectors.pop("objects").tobytes())
+        return decode(*as_format_2(objects, vectors)) if number == 1 else decode(objects, vectors)
     except BayesfoundError:
         raise
     except Exception as error:  # Damage can surface anywhere, and as anything.
@@ -81,7 +83,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         ) from error
 
 
-def _check_format(path: object, found: Any) -> None:
+def _checked_format(path: object, found: Any) -> int:
     if found is None:
         raise BayesfoundError(
             f"{path} holds no bayesfound fit. Open a file that fit.save() wrote; for other netCDF "
@@ -92,6 +94,7 @@ def _check_format(path: object, found: Any) -> None:
             f"{path} was saved in format {number} by a newer bayesfound, and this one reads "
             f"formats up to {FORMAT}. Upgrade the package."
         )
+    return number
 
 
 def _digest(file: "h5py.File") -> str:

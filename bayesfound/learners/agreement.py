@@ -79,7 +79,7 @@ def map_vs_mcmc(
         curves, scores, scales = *_of_models(mode, post, data), post.summary().index
         scales = scales[len(post.coef) :]
     elif isinstance(mode, ProgramMode) and isinstance(post, ProgramPosterior):
-        curves, scores, scales = *_of_programs(mode, post, data), pd.Index(post.scales)
+        curves, scores, scales = *_of_programs(mode, post, data), pd.Index(post._scales)
     else:
         raise BayesfoundError(
             "map_vs_mcmc takes a map() and then a sample() of one model or program, and was given "
@@ -96,7 +96,7 @@ def map_vs_mcmc(
     judged = parameters.drop(scales, errors="ignore").assign(noise=second["ess_bulk"] ** -0.5)
     reasons, caveats = _reasons(judged, curves, scores, mode)
     scored_on = "held-out rows" if data is not None else "rows left out in turn"
-    if data is None and isinstance(mode, MapFit) and (mode.spec.shrunk or mode.spec.pooled):
+    if data is None and isinstance(mode, MapFit) and (mode._model.penalised or mode._model.indexed):
         scored_on += ", which flatters the MAP: its smoothing was chosen on all of them"
     enough = not reasons and not post.problems
     return Agreement(
@@ -122,10 +122,10 @@ def _overall(first: pd.DataFrame, second: pd.DataFrame) -> tuple[float, float]:
 
 
 def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.DataFrame]:
-    if is_far(mode.rows) and is_far(post.rows):
-        mode, post = mode.at_hand, post.at_hand
-    spec, has_rows = post.spec, not any(isinstance(f.rows, Withheld) for f in (mode, post))
-    if (mode.spec.formulas, mode.spec.family) != (spec.formulas, spec.family):
+    if is_far(mode._rows) and is_far(post._rows):
+        mode, post = mode._at_hand, post._at_hand
+    model, has_rows = post._model, not any(isinstance(f._rows, Withheld) for f in (mode, post))
+    if (mode._model.formulas, mode._model.family) != (model.formulas, model.family):
         raise BayesfoundError(
             "The two fits have different formulas or families. Take both from one Model, or rank "
             "them with compare()."
@@ -134,50 +134,52 @@ def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.Da
         require_alike({"the mode": mode, "the posterior": post})
     elif data is None:
         raise BayesfoundError("A fit was saved without its rows. Pass held-out rows as data.")
-    rows = Rows.observed(spec, data)
+    rows = Rows.observed(model, data)
     some, curves = rows.sample(_ROWS), {}
-    smooths = [p.named(t.label) for p in spec.predictors for t in p.design.terms if not t.names]
+    smooths = [
+        p.named(t.label) for p in model.predictors for t in p.design.terms if not t.coef_names
+    ]
     for label in smooths[:_MOST_CURVES] if has_rows else ():
         curves[label] = _overall(*(fit.effect(label, kind="term") for fit in (mode, post)))
-    if spec.pooled:
+    if model.groups:
         first, second = mode.group_effects(), post.group_effects()
         for label in first.index.unique("effect"):
             curves[label] = _overall(first.loc[label], second.loc[label])
     curves[PREDICTIONS] = _overall(mode.predict(some), post.predict(some))
-    if not post.has_probabilities:
+    if not post._has_probabilities:
         return curves, pd.DataFrame()
 
     if data is not None:
         densities = [fit.log_density(rows).to_numpy() for fit in (mode, post)]
         means = [np.atleast_2d(f.predict(rows)["estimate"].to_numpy().T) for f in (mode, post)]
-    elif found := post.some_left_out:
+    elif found := post._some_left_out:
         rows, densities = (
             rows.take(found.positions),
-            [mode.left_out_scores()[found.positions], found.scores],
+            [mode._left_out_scores()[found.positions], found.scores],
         )
         own = mode.held_out()[:, found.positions]
-        means = [own / spec.response.as_responses(np.ones((1, len(rows))), rows), found.means]
+        means = [own / model.response.as_responses(np.ones((1, len(rows))), rows), found.means]
     else:
         return curves, pd.DataFrame()
-    counts, targets = spec.response.counts(rows), spec.response.targets(rows)
-    errors = [np.square(targets - spec.response.as_responses(own, rows)).sum(0) for own in means]
+    counts, targets = model.response.counts(rows), model.response.targets(rows)
+    errors = [np.square(targets - model.response.as_responses(own, rows)).sum(0) for own in means]
     return curves, _scores(densities, counts).assign(rmse=np.sqrt(errors @ counts / counts.sum()))
 
 
 def _of_programs(mode: ProgramMode, post: ProgramPosterior, data: Any) -> tuple[dict, pd.DataFrame]:
-    if mode.bound.sites != post.bound.sites:
+    if mode._bound.sites != post._bound.sites:
         raise BayesfoundError("The two fits have different sites. Take both from one Program.")
-    pairs = zip(mode.observations.values(), post.observations.values(), strict=True)
+    pairs = zip(mode._observations.values(), post._observations.values(), strict=True)
     if not all(np.allclose(*pair, rtol=_SAME_DATA, atol=0, equal_nan=True) for pair in pairs):
         raise BayesfoundError("The two fits observed different data. Take both from one Program.")
     if data is None:
-        first, second = mode.some_left_out, post.some_left_out
+        first, second = mode._some_left_out, post._some_left_out
         # Draws around a joint mode can be too far from the posterior to leave rows out of.
         if not (first and second) or np.mean(first.pareto_k > first.good_k) > _UNRELIABLE_SHARE:
             return {}, pd.DataFrame()
         densities = [first.scores, second.scores]
     else:
-        args, kwargs = post.held_out(data)
+        args, kwargs = post._new_arguments(data)
         scores = pd.concat([fit.log_density(*args, **kwargs) for fit in (mode, post)], axis=1)
         densities = list(scores.dropna(how="all").to_numpy().T)
     return {}, _scores(densities, np.ones(len(densities[0])))

@@ -17,7 +17,7 @@ from bayesfound.base.errors import (
     require_integer,
     require_share,
 )
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table, Withheld
 from bayesfound.formula.expressions import columns_in
@@ -29,11 +29,11 @@ from bayesfound.results.checks.findings import Finding
 from bayesfound.results.checks.residuals import Residuals, observations
 from bayesfound.results.fits.base import Fit
 from bayesfound.results.fits.loo import Loo
-from bayesfound.results.prediction.effects import Curves, Subject
+from bayesfound.results.prediction.effects import Curves, Estimand
 from bayesfound.results.prediction.forecaster import Forecaster, indicator_summary, summary_frame
 from bayesfound.results.prediction.grid import Domain, Grid
 from bayesfound.results.prediction.losses import Loss
-from bayesfound.results.prediction.weighted import Atoms, Request
+from bayesfound.results.prediction.weighted import Discrete, Request
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -59,13 +59,13 @@ def average(
     return Average(fits, *choose_weights(fits, weights, loss), orders)
 
 
-@storable
+@record("fit/average", "fits weights method orders", derived="labels=_labels")
 class Average(Forecaster):
     """A mixture of `fits`, with `weights` by name. Where one is a classifier, so is the average."""
 
     def __init__(self, fits: Fits, weights: Array, method: str, orders: list[Array]) -> None:
         self.fits, self._method, self._lead = dict(fits), method, leader(fits)
-        self.response, self.rows = self._lead.response, self._lead.rows
+        self._response, self._rows = self._lead._response, self._lead._rows
         self._weights = dict(zip(fits, weights.tolist(), strict=True))
         self._used = {name: fit for name, fit in fits.items() if self._weights[name] > 0}
         self._shares = weights[weights > 0]
@@ -74,7 +74,7 @@ class Average(Forecaster):
             fit: in_terms_of(self._lead, fit, at) for fit, at in self._orders.items()
         }
 
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         orders = [self._orders[fit] for fit in self.fits.values()]
         weights = np.array(list(self._weights.values()))
         return {"fits": self.fits, "weights": weights, "method": self._method, "orders": orders}
@@ -94,9 +94,9 @@ class Average(Forecaster):
 
         A fit that has no intervals counts as certain of its mean.
         """
-        prob, classes = require_share("prob", prob), self.response.many_classes
+        prob, classes = require_share("prob", prob), self._response.many_classes
         self._check_kind(kind)
-        is_indicator = kind == "observation" and bool(self.response.classes)
+        is_indicator = kind == "observation" and bool(self._response.classes)
         kind = "mean" if is_indicator else kind
         tables = [fit.predict(data, kind=kind, prob=prob, **options) for fit in self._used.values()]
         means, sds = (
@@ -114,16 +114,16 @@ class Average(Forecaster):
         is_plain = is_plain and np.array_equal(np.isnan(means), np.isnan(sds))
         if is_plain and len(tables) == 1:
             return tables[0]
-        request = self.request(data, kind, **options)
+        request = self._request(data, kind, **options)
 
         def spread(part: slice) -> Array:
-            atoms = request.atoms(part)
-            sd = np.sqrt((atoms.values - mean[:, part, None]) ** 2 @ atoms.weights)
+            discrete = request.discrete(part)
+            sd = np.sqrt((discrete.values - mean[:, part, None]) ** 2 @ discrete.weights)
             if is_plain:
                 variances = np.square(np.array([own[:, part] for own in sds]))
                 variances += (restated[..., part] - mean[None, :, part]) ** 2
                 sd = np.sqrt(np.tensordot(self._shares, variances, 1))
-            levels = atoms.quantiles([(1 - prob) / 2, (1 + prob) / 2, *MIDDLE_SHARES])
+            levels = discrete.quantiles([(1 - prob) / 2, (1 + prob) / 2, *MIDDLE_SHARES])
             summary = np.dstack([mean[:, part], sd, levels[..., :2]])
             low, median, high = levels[0].T[2:]
             for marks in (each(part) for each in request.lacks_moments):
@@ -139,7 +139,7 @@ class Average(Forecaster):
         """Return draws of the mixture. Each takes all its rows from one fit."""
         self._check_kind(kind)
         members = [fit for fit in self._used.values() if isinstance(fit, Fit | Average)]
-        forms = {(fit.has_probabilities, fit.response.form) for fit in [self._lead, *members]}
+        forms = {(fit._has_probabilities, fit._response.form) for fit in [self._lead, *members]}
         if len(members) < len(self._used) or len(forms) > 1:
             raise BayesfoundError(
                 "Only an average of models' fits that predict the same quantity has draws. "
@@ -169,71 +169,73 @@ class Average(Forecaster):
         results, scores = loo_scores(self._used, group)
         held_out, method = self._mixed(scores), "the fits' own, with the weights held fixed"
         if group is None:
-            fitted = float(self.log_density() @ self.response.counts(self.rows))
+            fitted = float(self.log_density() @ self._response.counts(self._rows))
         else:
             fitted = held_out.sum() + self._shares @ [result.p for result in results]
         return Loo.pointwise(results[0].elpd_i.copy(data=held_out), fitted, method)
 
     @property
-    def variables(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for fit in self._used.values() for name in fit.variables))
+    def _variables(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for fit in self._used.values() for name in fit._variables))
 
-    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
-        return tuple(name for fit in self._used.values() for name in fit.needed(kind, groups))
+    def _needed(self, kind: str, groups: str) -> tuple[str, ...]:
+        return tuple(name for fit in self._used.values() for name in fit._needed(kind, groups))
 
     @property
-    def group_columns(self) -> frozenset[str]:
+    def _group_columns(self) -> frozenset[str]:
         fits = self._used.values()
-        measured = {name for fit in fits for name in fit.variables if name not in fit.group_columns}
-        return frozenset(self.variables).difference(measured)
+        measured = {
+            name for fit in fits for name in fit._variables if name not in fit._group_columns
+        }
+        return frozenset(self._variables).difference(measured)
 
     @cached_property
-    def all_rows(self) -> Table:
+    def _all_rows(self) -> Table:
         """The training rows, with the columns of every fit."""
-        tables = [fit.all_rows for fit in [self._lead, *self._used.values()]][::-1]
+        tables = [fit._all_rows for fit in [self._lead, *self._used.values()]][::-1]
         types = {name: own for table in tables for name, own in table.types.items()}
-        if isinstance(self.rows, Withheld):
-            return Withheld(types, len(self.rows))
+        if isinstance(self._rows, Withheld):
+            return Withheld(types, len(self._rows))
         columns = {name: own for table in tables for name, own in table.columns.items()}
-        return Table(columns, types, self.rows.index)
+        return Table(columns, types, self._rows.index)
 
-    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
         self._check_kind(kind)
-        rows = self.all_rows if data is None else self._read(data, self.variables).complete(name)
+        rows = self._all_rows if data is None else self._read(data, self._variables).complete(name)
         parts = [
-            fit.along(name, kind, None if data is None else rows, **options)
+            fit._along(name, kind, None if data is None else rows, **options)
             for fit in self._used.values()
         ]
         restaters = [partial(self._restated, fit, kind) for fit in self._used.values()]
 
         def evaluate(grid: Grid) -> Curves:
             # A restated mean is not linear in the fit's own, so that needs its level too.
-            is_restated = kind == "mean" and bool(self.response.classes)
+            is_restated = kind == "mean" and bool(self._response.classes)
             grid = replace(grid, is_difference=grid.is_difference and not is_restated)
             return mixed_curves([own.evaluate(grid) for own in parts], self._shares, restaters)
 
         factors = {column for own in parts for column in own.domain.factors}
-        domain = Domain.of(rows, factors, self.response.freq_weights)
-        return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
+        domain = Domain.of(rows, factors, self._response.freq_weights)
+        return Estimand(domain, (name,), self._variables, evaluate, self._response.many_classes)
 
-    def examine(self, data: object = None) -> Residuals:
+    def _examine(self, data: object = None) -> Residuals:
         """A mixture's probabilities, and so its residuals' ranks, are the weighted sums."""
-        names = [*self.variables, *columns_in(self.response.expression)]
-        table = self.all_rows if data is None else self._read(data, names).complete()
-        parts = [fit.examine(None if data is None else table) for fit in self._used.values()]
-        if self.response.freq_weights:
-            table = table.take(observations(self.response.counts(table)))
+        names = [*self._variables, *columns_in(self._response.expression)]
+        table = self._all_rows if data is None else self._read(data, names).complete()
+        parts = [fit._examine(None if data is None else table) for fit in self._used.values()]
+        if self._response.freq_weights:
+            table = table.take(observations(self._response.counts(table)))
         pairs = zip(self._used.values(), parts, strict=True)
         fitted = np.tensordot(self._shares, [self._restaters[f](r.fitted) for f, r in pairs], 1)
-        targets, forecasts = self.response.targets(table), None
+        targets, forecasts = self._response.targets(table), None
         ranks = np.tensordot(self._shares, [own.ranks for own in parts], 1)
-        if self.response.classes:
+        if self._response.classes:
             forecasts = targets, fitted
-            if data is None and not self.response.freq_weights:
+            if data is None and not self._response.freq_weights:
                 forecasts = targets, self.held_out()
         errors = np.nan_to_num(targets - fitted)
         return Residuals(
-            self.response,
+            self._response,
             table,
             tuple(dict.fromkeys(name for own in parts for name in own.inputs)),
             fitted,
@@ -244,7 +246,7 @@ class Average(Forecaster):
             forecasts=forecasts,
         )
 
-    def sampling_checks(self) -> list[Finding]:
+    def _sampling_checks(self) -> list[Finding]:
         return [
             replace(
                 own,
@@ -252,12 +254,12 @@ class Average(Forecaster):
                 problem=own.problem and f"In {name}: {own.problem}",
             )
             for name, fit in self._used.items()
-            for own in fit.sampling_checks()
+            for own in fit._sampling_checks()
         ]
 
-    def replicates(self, positions: Array, count: int) -> Array | None:
-        parts = [fit.replicates(positions, count) for fit in self._used.values()]
-        forms = {fit.response.form for fit in [self, *self._used.values()]}
+    def _replicates(self, positions: Array, count: int) -> Array | None:
+        parts = [fit._replicates(positions, count) for fit in self._used.values()]
+        forms = {fit._response.form for fit in [self, *self._used.values()]}
         if len(forms) > 1 or any(own is None for own in parts):
             return None
         owners = self._owners(count)
@@ -265,55 +267,59 @@ class Average(Forecaster):
             [np.asarray(parts[k])[i % len(np.asarray(parts[k]))] for i, k in enumerate(owners)]
         )
 
-    def require_rows_removable(self) -> None:
+    def _require_rows_removable(self) -> None:
         for fit in self.fits.values():
-            fit.require_rows_removable()
+            fit._require_rows_removable()
 
-    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
-        parts = [(fit.chances(data, **options), self._orders[fit]) for fit in self._used.values()]
+    def _chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        parts = [(fit._chances(data, **options), self._orders[fit]) for fit in self._used.values()]
         mixed = np.tensordot(self._shares, [own.to_numpy()[:, order] for own, order in parts], 1)
-        return pd.DataFrame(mixed, parts[0][0].index, self.labels)
+        return pd.DataFrame(mixed, parts[0][0].index, self._labels)
 
     @cached_property
-    def labels(self) -> pd.Index | None:
-        return None if any(fit.labels is None for fit in self._used.values()) else self._lead.labels
+    def _labels(self) -> pd.Index | None:
+        return (
+            None if any(fit._labels is None for fit in self._used.values()) else self._lead._labels
+        )
 
     def held_out(self) -> Array:
         parts = [self._restaters[fit](fit.held_out()) for fit in self._used.values()]
         return np.tensordot(self._shares, parts, 1)
 
-    def request(self, data: object, kind: str, **options: Any) -> Request:
-        requests = [fit.request(data, kind, **options) for fit in self._used.values()]
+    def _request(self, data: object, kind: str, **options: Any) -> Request:
+        requests = [fit._request(data, kind, **options) for fit in self._used.values()]
         exact = [request.masses for request in requests if request.masses]
 
-        def atoms(part: slice) -> Atoms:
-            pairs = zip(self._used.values(), (each.atoms(part) for each in requests), strict=True)
-            parts = [Atoms(self._restated(fit, kind, a.values), a.weights) for fit, a in pairs]
-            return Atoms.mixed(parts, self._shares.tolist())
+        def discrete(part: slice) -> Discrete:
+            pairs = zip(
+                self._used.values(), (each.discrete(part) for each in requests), strict=True
+            )
+            parts = [Discrete(self._restated(fit, kind, a.values), a.weights) for fit, a in pairs]
+            return Discrete.mixed(parts, self._shares.tolist())
 
         def masses(part: slice, values: Array) -> Array:
             return self._shares @ [each(part, values) for each in exact]
 
         heavy = [each for request in requests for each in request.lacks_moments]
         return Request(
-            requests[0].index, atoms, masses if len(exact) == len(requests) else None, heavy
+            requests[0].index, discrete, masses if len(exact) == len(requests) else None, heavy
         )
 
     @property
-    def has_probabilities(self) -> bool:
+    def _has_probabilities(self) -> bool:
         """Votes of support vector machines are shares too."""
         return True
 
     def __repr__(self) -> str:
-        heading = f"Average of {counted(len(self.fits), 'fit')} of {self.response.expression.text}"
+        heading = f"Average of {counted(len(self.fits), 'fit')} of {self._response.expression.text}"
         table = self.summary().to_string(float_format="{:.3f}".format)
-        return f"{heading}, {len(self.rows):,} rows; weights {self._method}\n\n{table}"
+        return f"{heading}, {len(self._rows):,} rows; weights {self._method}\n\n{table}"
 
     def _read(self, data: object, names: Sequence[str]) -> Table:
-        weights = [w for w in (self.response.precision_column, self.response.freq_weights) if w]
+        weights = [w for w in (self._response.precision_column, self._response.freq_weights) if w]
         source = open_source(data, names, weights)
         wanted = dict.fromkeys([*names, *(name for name in weights if name in source.names)])
-        return source.table(wanted, self.group_columns, self.all_rows.types)
+        return source.table(wanted, self._group_columns, self._all_rows.types)
 
     def _owners(self, count: int) -> Array:
         """Deal so many draws among the fits, by their shares."""
@@ -327,6 +333,6 @@ class Average(Forecaster):
 
     def _check_kind(self, kind: str) -> None:
         require_choice("kind", kind, ("mean", "link", "observation"))
-        scales = {(f.response.family.link, f.response.form) for f in self._used.values()}
+        scales = {(f._response.family.link, f._response.form) for f in self._used.values()}
         if kind == "link" and len(scales) > 1:
             raise BayesfoundError("These fits have different links. Use kind='mean'.")

@@ -65,11 +65,11 @@ def loo_scores(fits: Fits, group: object = None) -> tuple[list[Any], Array]:
 
 def require_one_measure(fits: Fits) -> None:
     """A density and a probability can be compared only if the values are a unit apart."""
-    kinds = {name: fit.response.family.response for name, fit in fits.items()}
+    kinds = {name: fit._response.family.response for name, fit in fits.items()}
     dense = [name for name, kind in kinds.items() if kind == "number"]
     if not dense or len(dense) == len(fits):
         return
-    if any(fit.response.classes for fit in fits.values()):
+    if any(fit._response.classes for fit in fits.values()):
         raise BayesfoundError(
             f"{listing(dense)} gives densities and the others give probabilities of classes, so "
             "their log scores cannot be compared. Use risk(), or average() with a loss."
@@ -91,11 +91,11 @@ def require_alike(fits: Fits) -> None:
             )
     (first, fit), *others = fits.items()
     for name, other in others:
-        texts = [each.response.expression.text for each in (fit, other)]
-        if fit.response.trials != other.response.trials:
+        texts = [each._response.expression.text for each in (fit, other)]
+        if fit._response.trials != other._response.trials:
             raise BayesfoundError(
                 f"{first!r} and {name!r} have different responses: only one counts successes out "
-                f"of {fit.response.trials or other.response.trials}. Give both the same trials."
+                f"of {fit._response.trials or other._response.trials}. Give both the same trials."
             )
         if texts[0] != texts[1] and not _are_one_classification(fit, other):
             raise BayesfoundError(
@@ -113,19 +113,19 @@ def _are_one_classification(first: Forecaster, second: Forecaster) -> bool:
     """Whether two spellings, such as y, C(y) and I(y == "yes"), sort the rows alike."""
     fits = first, second
     if (
-        len({columns_in(fit.response.expression) for fit in fits}) > 1
-        or not any(fit.response.classes for fit in fits)
-        or any(fit.labels is None or len(fit.rows) != len(first.rows) for fit in fits)
+        len({columns_in(fit._response.expression) for fit in fits}) > 1
+        or not any(fit._response.classes for fit in fits)
+        or any(fit._labels is None or len(fit._rows) != len(first._rows) for fit in fits)
     ):
         return False
-    return np.array_equal(*(pd.factorize(fit.codes(fit.rows))[0] for fit in fits))
+    return np.array_equal(*(pd.factorize(fit._codes(fit._rows))[0] for fit in fits))
 
 
 def _difference(first: Forecaster, second: Forecaster) -> str:
-    a, b, text = first.rows, second.rows, first.response.expression.text
+    a, b, text = first._rows, second._rows, first._response.expression.text
     if len(a) != len(b):
         return f"{len(a):,} and {len(b):,} of them"
-    if text == second.response.expression.text and not np.array_equal(
+    if text == second._response.expression.text and not np.array_equal(
         _truths(first), _truths(second)
     ):
         return f"the values of {text} differ, or are in another order"
@@ -142,10 +142,10 @@ def _difference(first: Forecaster, second: Forecaster) -> str:
 
 
 def _weights(fit: Forecaster) -> Array:
-    return fit.response.counts(fit.rows) * fit.response.powers(fit.rows)
+    return fit._response.counts(fit._rows) * fit._response.powers(fit._rows)
 
 
 def _truths(fit: Forecaster) -> Array:
-    if fit.response.classes and fit.labels is not None:
-        return fit.labels.to_numpy()[fit.codes(fit.rows)]
-    return fit.response.observed(fit.rows)
+    if fit._response.classes and fit._labels is not None:
+        return fit._labels.to_numpy()[fit._codes(fit._rows)]
+    return fit._response.observed(fit._rows)

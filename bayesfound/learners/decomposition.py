@@ -131,7 +131,7 @@ def _estimates(name: object, fit: Any, tests: pd.DataFrame) -> Array:
         raise BayesfoundError(
             f"The learner {name!r} returned a {type(fit).__name__}. Return a fit, as map() does."
         )
-    if isinstance(fit, Forecaster) and (text := fit.response.expression.text) != "y":
+    if isinstance(fit, Forecaster) and (text := fit._response.expression.text) != "y":
         raise BayesfoundError(
             f"The learner {name!r} predicts {text}, and the truth is of y. Model y itself, with a "
             "link if need be."
@@ -145,7 +145,7 @@ def _estimates(name: object, fit: Any, tests: pd.DataFrame) -> Array:
 
 def _least_error(fit: Any, tests: pd.DataFrame, wanted: Array) -> float | None:
     """Return the mean squared distance from the truth to a fit's class, if it has one."""
-    if not isinstance(fit, Fit) or not (span := fit.span(tests)):
+    if not isinstance(fit, Fit) or not (span := fit._span(tests)):
         return None
     offset, columns = span
     columns = columns / np.maximum(np.linalg.norm(columns, axis=0, keepdims=True), 1e-300)

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing, require_choice, require_integer, warn
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.base.runtime import computing, progress_bar
 from bayesfound.data.table import name_rows
 from bayesfound.learners.nearest import kth_nearest
@@ -98,7 +98,7 @@ def _checked(bandwidth: object, kernel: str, sample: Sample) -> Array:
     return np.broadcast_to(values.astype(float), len(names))
 
 
-@storable
+@record("fit/local", "sample bandwidth degree kernel", derived="labels=_labels")
 class LocalFit(Smoother):
     """Local regression.
 
@@ -122,7 +122,7 @@ class LocalFit(Smoother):
     def bandwidth(self) -> pd.Series:
         return pd.Series(self._bandwidth, self._sample.names, name="bandwidth")
 
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         settings = {"bandwidth": self._bandwidth, "degree": self.degree, "kernel": self.kernel}
         return {"sample": self._sample, **settings}
 

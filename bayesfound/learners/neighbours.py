@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing, require_choice, require_integer, warn
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.base.runtime import computing, slices
 from bayesfound.data.table import first_of_each
 from bayesfound.learners.nearest import JaccardSearch, euclidean_search
@@ -88,7 +88,7 @@ class _Ranks:
         )
 
 
-@storable
+@record("fit/neighbours", "sample weights metric", derived="labels=_labels")
 class Neighbours(Smoother):
     """Rows that tie for the last places share those places' weight, whatever their order.
 
@@ -106,17 +106,17 @@ class Neighbours(Smoother):
         self._whitening = _whitening(self._points) if metric == "mahalanobis" else None
         search = JaccardSearch if metric == "jaccard" else euclidean_search
         self._search = search(
-            self._measured(self._points if len(first) == len(self.rows) else self._points[first])
+            self._measured(self._points if len(first) == len(self._rows) else self._points[first])
         )
         with computing(0):
-            self._weights = weights or ({1: 1.0} if len(self.rows) == 1 else self._stacked())
+            self._weights = weights or ({1: 1.0} if len(self._rows) == 1 else self._stacked())
         self._totals = _totals(self._weights)
 
     @property
     def weights(self) -> pd.Series:
         return pd.Series(self._weights, name="weight").rename_axis("k")
 
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         return {"sample": self._sample, "weights": self._weights, "metric": self.metric}
 
     def _refitted(self, sample: Sample) -> Neighbours:
@@ -128,7 +128,7 @@ class Neighbours(Smoother):
         return f"Nearest neighbours: {self._sample.formula}\n{self.metric} distance, {chosen}"
 
     def _stacked(self) -> dict[int, float]:
-        most = min(len(self.rows) - 1, int(np.clip(2 * len(self.rows) ** 0.5, *_GREATEST_K)))
+        most = min(len(self._rows) - 1, int(np.clip(2 * len(self._rows) ** 0.5, *_GREATEST_K)))
         ks = np.unique(np.round(np.geomspace(1, most, _STACKED_KS)).astype(int)).tolist()
         own, sums = self._some_rows(_STACKING_ROWS), self._own_sums
         errors = np.empty((len(own), self._targets.shape[1], len(ks)))
@@ -209,7 +209,7 @@ class Neighbours(Smoother):
                 reached, is_new = np.cumsum(counts, axis=1), np.ones((len(places), count + 1), bool)
                 is_new[:, 1:-1] = distances[:, 1:] > distances[:, :-1] * (1 + _TIE)
                 first = np.maximum.accumulate((reached - counts) * is_new[:, :-1], axis=1)
-                ends = np.where(is_new[:, 1:], reached, len(self.rows))
+                ends = np.where(is_new[:, 1:], reached, len(self._rows))
                 last = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
                 is_done = (first[:, -1] >= k) | (count == len(self._counts))
                 if is_done.any():

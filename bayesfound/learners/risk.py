@@ -31,13 +31,13 @@ def risk(
         raise BayesfoundError(
             f"risk() takes a fit first, such as model.map(), not {type(fit).__name__}."
         )
-    response, table = fit.response, fit.rows
+    response, table = fit._response, fit._rows
     actions = None if actions is None else list(actions)
     if data is not None:
         names = list(columns_in(response.expression))
         source = open_source(data, names)
         names += [name for name in (response.freq_weights, response.trials) if name in source.names]
-        table = source.table(names, trained=fit.rows.types)
+        table = source.table(names, trained=fit._rows.types)
     decision = fit.decide(data, loss=loss, actions=actions, **options)["decision"]
     is_used = ~table.missing(table.columns)[0] & decision.notna().to_numpy()
     if not (counts := response.counts(table) * is_used).sum():
@@ -49,19 +49,19 @@ def risk(
 
     kind, weights = losses.kind_of(loss), counts[is_used]
     # A number that training never had is simply a miss.
-    if fit.classifies(loss) and (response.classes or kind != "zero_one"):
-        assert fit.labels is not None
-        codes = fit.codes(table.take(is_used))
+    if fit._classifies(loss) and (response.classes or kind != "zero_one"):
+        assert fit._labels is not None
+        codes = fit._codes(table.take(is_used))
         if (codes < 0).any():
             raise BayesfoundError(
                 f"{response.expression.text} is {truth[codes < 0][0]:g} in some rows, and was "
                 "never that in training. Correct those rows."
             )
         if kind != "squared":
-            costs = losses.cost_table(loss, fit.labels, actions)
+            costs = losses.cost_table(loss, fit._labels, actions)
             values = costs.to_numpy()[codes, costs.columns.get_indexer(chosen)]
             return float(np.average(values, weights=weights))
-        truth = losses.label_numbers(fit.labels)[codes]
+        truth = losses.label_numbers(fit._labels)[codes]
     values = losses.on_arrays(loss)(truth, chosen)
     if np.isnan(values).any():
         rows = name_rows(table.index[is_used], np.isnan(values))

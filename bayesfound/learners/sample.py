@@ -7,7 +7,7 @@ import numpy as np
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, require_choice
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table
 from bayesfound.families import get_family
@@ -26,7 +26,7 @@ from bayesfound.terms.encoding import (
 )
 
 
-@storable
+@record("points", "formula response rows encodings notes picks_by_rank")
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The training rows as points, with one coordinate for each column that the formula gives."""

@@ -20,10 +20,10 @@ from bayesfound.learners.sample import Sample
 from bayesfound.linalg.kernels import row_hashes
 from bayesfound.results.checks.residuals import Residuals, measurements
 from bayesfound.results.fits.loo import Loo, by_group, group_codes
-from bayesfound.results.prediction.effects import Subject
+from bayesfound.results.prediction.effects import Estimand
 from bayesfound.results.prediction.forecaster import Forecaster, indicator_summary, summary_frame
 from bayesfound.results.prediction.grid import Domain
-from bayesfound.results.prediction.weighted import Atoms, Request, student_grid
+from bayesfound.results.prediction.weighted import Discrete, Request, student_grid
 from bayesfound.results.student import log_student
 
 _NOISE_ROWS = 1000
@@ -39,7 +39,7 @@ class Smoother(Forecaster):
     """
 
     def __init__(self, sample: Sample) -> None:
-        self._sample, self.response, self.rows = sample, sample.response, sample.rows
+        self._sample, self._response, self._rows = sample, sample.response, sample.rows
         self._points, self._targets = (
             sample.points(sample.rows),
             sample.response.targets(sample.rows).T,
@@ -64,16 +64,16 @@ class Smoother(Forecaster):
         """Warn of points about which the training rows say nothing."""
 
     @cached_property
-    def labels(self) -> pd.Index | None:
+    def _labels(self) -> pd.Index | None:
         """Whole numbers can be classes too, if there are few."""
-        return self.response.labels(self.rows, limits.CLASSES)
+        return self._response.labels(self._rows, limits.CLASSES)
 
     @property
     def edf(self) -> pd.Series:
         """The trace of the matrix that takes the responses to the fitted values."""
         own = self._some_rows(_EDF_ROWS)
         with computing(0):
-            total = len(self.rows) * self._leverages(own).mean()
+            total = len(self._rows) * self._leverages(own).mean()
         return pd.Series({" + ".join(self._sample.names): total}, name="edf")
 
     def predict(
@@ -86,7 +86,7 @@ class Smoother(Forecaster):
         _check_request(kind, options)
         prob, (table, complete) = require_share("prob", prob), self._sample.table(data)
         estimate, squares = self._at(table, complete, self._targets)
-        if not self.response.classes:
+        if not self._response.classes:
             sd = self._sd(estimate, squares, kind)
             reach = special.stdtrit(self._freedom, (1 + prob) / 2) * sd
             summary = np.dstack([estimate, sd, estimate - reach, estimate + reach])
@@ -99,13 +99,16 @@ class Smoother(Forecaster):
                 ((estimate + room / 2 + side * reach) / (1 + room)).clip(0, 1) for side in (-1, 1)
             ]
             summary = np.dstack([estimate, self._sd(estimate, squares, kind), *ends])
-        return summary_frame(summary, table.index, self.response.many_classes)
+        return summary_frame(summary, table.index, self._response.many_classes)
 
     def log_density(self, data: object = None) -> pd.Series:
         """Return the log predictive density of each row's response; NaN if a value is missing."""
         table, complete = self._sample.table(data, with_response=True)
         estimate, squares = self._at(table, complete, self._targets)
-        values, observed = np.full(len(table), np.nan), self.response.observed(table.take(complete))
+        values, observed = (
+            np.full(len(table), np.nan),
+            self._response.observed(table.take(complete)),
+        )
         values[complete] = self._log_density(observed, estimate[:, complete], squares[complete])
         return pd.Series(values, table.index, name="log_density")
 
@@ -115,30 +118,30 @@ class Smoother(Forecaster):
         With `group`, a column's name or a label for each row, it refits without each group.
         """
         if group is not None:
-            codes, groups = group_codes(self.rows, group)
+            codes, groups = group_codes(self._rows, group)
             totals = [
-                self._refitted(replace(self._sample, rows=self.rows.take(codes != code)))
-                .log_density(self.rows.take(codes == code))
+                self._refitted(replace(self._sample, rows=self._rows.take(codes != code)))
+                .log_density(self._rows.take(codes == code))
                 .sum(skipna=False)
                 for code in range(len(groups))
             ]
             held_out = by_group(np.array(totals), groups)
             return Loo.pointwise(held_out, self.log_density().sum(), _REFITTING)
-        scores = self._log_density(self.response.observed(self.rows), *self._left_out)
+        scores = self._log_density(self._response.observed(self._rows), *self._left_out)
         by_row = np.column_stack([scores, self.log_density()])
-        return Loo.of(self.response, self.rows, by_row, _REFITTING)
+        return Loo.of(self._response, self._rows, by_row, _REFITTING)
 
     def held_out(self) -> Array:
         return self._left_out[0]
 
     @property
-    def variables(self) -> tuple[str, ...]:
+    def _variables(self) -> tuple[str, ...]:
         return columns_in(*(encoding.expression for encoding in self._sample.encodings))
 
-    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
         require_choice("kind", kind, ("mean",))
         _check_request(kind, options)
-        rows = self._sample.table(self.rows if data is None else data)[0].complete(but=name)
+        rows = self._sample.table(self._rows if data is None else data)[0].complete(but=name)
 
         def predict(table: Table) -> tuple[Array, Array]:
             estimate, squares = self._at(table, np.ones(len(table), bool), self._targets)
@@ -146,19 +149,19 @@ class Smoother(Forecaster):
 
         evaluate = partial(smoothed_curves, predict, rows=rows, freedom=self._freedom)
         domain = Domain.of(rows, self._sample.factors, None)
-        return Subject(domain, (name,), self.variables, evaluate, self.response.many_classes)
+        return Estimand(domain, (name,), self._variables, evaluate, self._response.many_classes)
 
-    def examine(self, data: object = None) -> Residuals:
+    def _examine(self, data: object = None) -> Residuals:
         """The training rows' residuals are those from leaving each one out."""
         table = self._sample.table(data, with_response=True)[0].complete()
         is_whole = np.ones(len(table), bool)
         estimate, squares = (
             self._left_out if data is None else self._at(table, is_whole, self._targets)
         )
-        targets, forecasts = self.response.targets(table), None
-        if self.response.classes:
+        targets, forecasts = self._response.targets(table), None
+        if self._response.classes:
             forecasts = targets, self._softened(estimate, squares)
-            chances, codes = self.as_chances(forecasts[1]), self.codes(table)
+            chances, codes = self._as_chances(forecasts[1]), self._codes(table)
             upto = np.vstack([0 * chances[:1], chances.cumsum(axis=0)])
             ranks, scores = (
                 np.take_along_axis(upto, np.array([codes, codes + 1]), 0),
@@ -168,9 +171,9 @@ class Smoother(Forecaster):
             with np.errstate(all="ignore"):
                 scores = (targets - estimate) / self._sd(estimate, squares, "observation")
             ranks = np.tile(special.stdtr(self._freedom, scores), (2, 1))
-        inputs = measurements(table, self.variables, self._sample.factors)
+        inputs = measurements(table, self._variables, self._sample.factors)
         return Residuals(
-            self.response,
+            self._response,
             table,
             inputs,
             estimate,
@@ -179,45 +182,45 @@ class Smoother(Forecaster):
             forecasts=forecasts,
         )
 
-    def require_rows_removable(self) -> None:
+    def _require_rows_removable(self) -> None:
         raise BayesfoundError(
             "Neighbours and local fits are made of their training rows, and cannot be saved "
             "without them. Save with data=True, or fit a Model."
         )
 
-    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+    def _chances(self, data: object = None, **options: Any) -> pd.DataFrame:
         _check_request("mean", options)
-        assert self.labels is not None
+        assert self._labels is not None
         (table, complete), targets = self._sample.table(data), self._targets
-        if not self.response.classes and len(self.labels) > 2:
-            targets = 1.0 * (targets == self.labels.to_numpy(float)[None])
+        if not self._response.classes and len(self._labels) > 2:
+            targets = 1.0 * (targets == self._labels.to_numpy(float)[None])
         shares = self._at(table, complete, targets)[0]
         return pd.DataFrame(
-            self.as_chances(_as_shares(shares) if len(shares) > 1 else shares).T,
+            self._as_chances(_as_shares(shares) if len(shares) > 1 else shares).T,
             table.index,
-            self.labels,
+            self._labels,
         )
 
-    def request(self, data: object, kind: str, **options: Any) -> Request:
+    def _request(self, data: object, kind: str, **options: Any) -> Request:
         _check_request(kind, options)
         table, complete = self._sample.table(data)
         estimate, squares = self._at(table, complete, self._targets)
-        is_share = bool(self.response.classes)
+        is_share = bool(self._response.classes)
         sd = self._sd(estimate, squares, kind)
         grid = student_grid(np.inf if is_share else self._freedom)[None, None]
 
-        def atoms(part: slice) -> Atoms:
+        def discrete(part: slice) -> Discrete:
             values = estimate[:, part, None] + np.nan_to_num(sd[:, part, None] * grid)
-            return Atoms.even(values.clip(0, 1) if is_share else values)
+            return Discrete.even(values.clip(0, 1) if is_share else values)
 
-        return Request(table.index, atoms)
+        return Request(table.index, discrete)
 
     def __repr__(self) -> str:
-        facts = f"{len(self.rows):,} rows, edf {self.edf.sum():.1f}, "
-        if not (classes := self.response.classes):
+        facts = f"{len(self._rows):,} rows, edf {self.edf.sum():.1f}, "
+        if not (classes := self._response.classes):
             facts += f"sigma {self.sigma:.4g}"
-        elif self.response.many_classes is None:
-            facts += f"the event is {self.response.expression.text} = {classes.values[1]}"
+        elif self._response.many_classes is None:
+            facts += f"the event is {self._response.expression.text} = {classes.values[1]}"
         else:
             facts += f"{len(classes.values)} classes"
         return "\n".join([self._describe(), facts, *self._sample.notes])
@@ -225,7 +228,7 @@ class Smoother(Forecaster):
     @cached_property
     def sigma(self) -> float:
         """The noise's sd, from the leave-one-out errors of up to 1,000 rows. NaN for classes."""
-        if self.response.classes or len(self.rows) < 2:
+        if self._response.classes or len(self._rows) < 2:
             return np.nan
         own = self._some_rows(_NOISE_ROWS)
         with computing(0):
@@ -237,22 +240,24 @@ class Smoother(Forecaster):
 
     @property
     def _freedom(self) -> float:
-        return min(len(self.rows), _NOISE_ROWS) - 1.0
+        return min(len(self._rows), _NOISE_ROWS) - 1.0
 
     @cached_property
     def _left_out(self) -> tuple[Array, Array]:
         with computing(0):
-            estimate, squares = self._smooth(self._points, self._targets, np.arange(len(self.rows)))
-        return _as_shares(estimate.T) if self.response.classes else estimate.T, squares
+            estimate, squares = self._smooth(
+                self._points, self._targets, np.arange(len(self._rows))
+            )
+        return _as_shares(estimate.T) if self._response.classes else estimate.T, squares
 
     def _some_rows(self, most: int) -> Array:
         """Return up to this many training rows, chosen by their values and not by their order."""
-        if len(self.rows) <= most:
-            return np.arange(len(self.rows))
+        if len(self._rows) <= most:
+            return np.arange(len(self._rows))
         if self._sample.picks_by_rank:
-            return self.rows.shuffled()[:most]
+            return self._rows.shuffled()[:most]
         leading = self._points[:, :_HASHED_COLUMNS]
-        keys = row_hashes(np.column_stack([leading, self.response.observed(self.rows)]))
+        keys = row_hashes(np.column_stack([leading, self._response.observed(self._rows)]))
         return np.argsort(keys)[np.linspace(0, len(keys) - 1, most).astype(int)]
 
     def _at(self, table: Table, complete: Array, targets: Array) -> tuple[Array, Array]:
@@ -268,10 +273,10 @@ class Smoother(Forecaster):
                 self._check_reach(points, part.index)
                 values, squares[complete] = self._smooth(points, targets, None)
             estimate[:, complete] = values.T
-        return _as_shares(estimate) if self.response.classes else estimate, squares
+        return _as_shares(estimate) if self._response.classes else estimate, squares
 
     def _sd(self, estimate: Array, squares: Array, kind: str) -> Array:
-        if not self.response.classes:
+        if not self._response.classes:
             return self.sigma * np.sqrt(squares + (kind == "observation"))[None]
         soft = self._softened(estimate, squares)
         return np.sqrt(soft * (1 - soft) * np.minimum(squares, 1)[None])
@@ -281,11 +286,11 @@ class Smoother(Forecaster):
         return (shares + squares[None] / 2) / (1 + max(2, len(shares)) * squares[None] / 2)
 
     def _log_density(self, observed: Array, estimate: Array, squares: Array) -> Array:
-        if not self.response.classes:
+        if not self._response.classes:
             with np.errstate(all="ignore"):
                 (sd,) = self._sd(estimate, squares, "observation")
                 return log_student(observed - estimate[0], sd, self._freedom)
-        chances = self.as_chances(self._softened(estimate, squares))
+        chances = self._as_chances(self._softened(estimate, squares))
         return np.log(chances[observed.astype(int), np.arange(len(observed))])
 
 

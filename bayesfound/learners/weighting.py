@@ -35,34 +35,34 @@ def choose_weights(fits: Fits, weights: object, loss: Loss | None) -> tuple[Arra
 
 def leader(fits: Fits) -> Forecaster:
     """Return the fit whose form of prediction the others take: a classifier if there is one."""
-    return max(fits.values(), key=lambda fit: (bool(fit.response.classes), fit.has_probabilities))
+    return max(fits.values(), key=lambda fit: (bool(fit._response.classes), fit._has_probabilities))
 
 
 def label_order(lead: Forecaster, fit: Forecaster) -> Array:
     """Return the place among a fit's labels of each of the leader's, if both have labels."""
-    if lead.labels is None or fit.labels is None:
+    if lead._labels is None or fit._labels is None:
         return np.zeros(0, int)
-    order = np.arange(len(lead.labels))
-    order[lead.codes(lead.rows)] = fit.codes(fit.rows)
+    order = np.arange(len(lead._labels))
+    order[lead._codes(lead._rows)] = fit._codes(fit._rows)
     # An outcome that training never had is the other one of two.
     return order if len(set(order)) == len(order) else np.array([1, 0])
 
 
 def in_terms_of(lead: Forecaster, fit: Forecaster, order: Array) -> Callable[[Array], Array]:
     """Return the map from a fit's means, (classes or 1, ...), to the leader's."""
-    if not lead.response.classes:
+    if not lead._response.classes:
         return np.asarray
-    if not fit.response.classes and (fit.labels is None or len(fit.labels) > 2):
-        text = fit.response.expression.text
+    if not fit._response.classes and (fit._labels is None or len(fit._labels) > 2):
+        text = fit._response.expression.text
         raise BayesfoundError(
             f"Some fits take {text} as classes and others as a number. Use classifiers only; for "
             f"knn() and local(), write the response as C({text})."
         )
-    return partial(_chances, fit, order[int(lead.response.family.response == "event") :])
+    return partial(_chances, fit, order[int(lead._response.family.response == "event") :])
 
 
 def _chances(fit: Forecaster, order: Array, means: Array) -> Array:
-    return fit.as_chances(means)[order]
+    return fit._as_chances(means)[order]
 
 
 def _given(fits: Fits, given: Mapping[object, object]) -> Array:
@@ -100,14 +100,14 @@ def _by_loss(fits: Fits, loss: Loss) -> Array:
     A count of mistakes is flat almost everywhere, and good probabilities serve any costs.
     """
     lead, kind = leader(fits), losses.kind_of(loss)
-    response, rows = lead.response, lead.rows
-    if kind in ("zero_one", "table") and lead.labels is None:
+    response, rows = lead._response, lead._rows
+    if kind in ("zero_one", "table") and lead._labels is None:
         raise BayesfoundError(
             f"That loss is for classes, and {response.expression.text} is a number with many "
             "values. Stack with 'squared', 'absolute' or a function."
         )
-    if isinstance(loss, pd.DataFrame) and lead.labels is not None:
-        losses.cost_table(loss, lead.labels, None)
+    if isinstance(loss, pd.DataFrame) and lead._labels is not None:
+        losses.cost_table(loss, lead._labels, None)
     restaters = {fit: in_terms_of(lead, fit, label_order(lead, fit)) for fit in fits.values()}
     predictions = np.stack([restaters[fit](fit.held_out()) for fit in fits.values()], -1)
     is_finite = np.isfinite(predictions).all(axis=(0, 1))
@@ -120,7 +120,7 @@ def _by_loss(fits: Fits, loss: Loss) -> Array:
     truth, counts = response.targets(rows), response.counts(rows)
     errors = (predictions - truth[..., None]).reshape(-1, len(fits))
     squares = stack_squares(errors, np.tile(counts, len(truth)))
-    if kind == "squared" or lead.classifies(loss):
+    if kind == "squared" or lead._classifies(loss):
         return squares
     function = losses.on_arrays(loss)
     starts = np.vstack([squares, np.eye(len(fits))])

@@ -1,139 +1,141 @@
-"""Symmetric matrices whose last part is block diagonal, and their factors, in NumPy or JAX.
+"""Symmetric matrices with a dense corner, a sparse tail and a border between, in NumPy or JAX.
 
-The last q·G coordinates are q effects for each of G levels, effect by effect. Levels meet only
-through the first r coordinates, so they are eliminated first and cost linear time.
+The tail's coordinates are the effects of the term that has most, such as groups or times. They
+are eliminated first, and cost linear time.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
-from scipy.linalg import lapack
 
 from bayesfound.base.arrays import AnyArray, Array, namespace
+from bayesfound.base.records import record
+from bayesfound.linalg.block_diagonal import BlockDiagonal, BlockFactor
+from bayesfound.linalg.dense import Dense, DenseFactor
+from bayesfound.linalg.factor import Factor, solve
 
-# Up to this size, plain arithmetic across a batch beats a LAPACK call for each matrix.
-TINY = 3
 
-
-class Bordered(NamedTuple):
-    dense: AnyArray  # (r, r)
-    border: AnyArray  # (q·G, r)
-    blocks: AnyArray  # (q, q, G)
+class Arrowhead(NamedTuple):
+    dense: AnyArray  # (..., r, r)
+    border: AnyArray  # (r, n)
+    tail: Any  # A `BlockDiagonal` or a `Banded` of side n.
 
     @classmethod
-    def of(cls, dense: Array) -> Bordered:
-        return cls(dense, np.zeros((0, len(dense))), np.zeros((1, 1, 0)))
+    def of(cls, dense: Array) -> Arrowhead:
+        return cls(dense, np.zeros((len(dense), 0)), BlockDiagonal(np.zeros((1, 1, 0))))
 
     def times(self, x: AnyArray) -> AnyArray:
-        """Multiply a vector, or the columns of a matrix."""
-        head, tail = x[: len(self.dense)], x[len(self.dense) :]
-        return namespace(x, self.dense).concatenate(
-            [
-                self.dense @ head + _across(self.border, tail),
-                self.border @ head + _by_level(self.blocks, tail),
-            ]
-        )
+        head, tail = x[..., : len(self.border)], x[..., len(self.border) :]
+        parts = head @ self.dense + tail @ self.border.T, head @ self.border + self.tail.times(tail)
+        return namespace(*parts).concatenate(parts, axis=-1)
 
     def diagonal(self) -> Array:
-        return np.append(np.diag(self.dense), np.einsum("iig->ig", self.blocks))
+        return np.append(np.diag(self.dense), self.tail.diagonal())
 
-    def plus_diagonal(self, diagonal: AnyArray) -> Bordered:
-        xp, size = namespace(diagonal, self.dense), len(self.dense)
-        effects, _, levels = self.blocks.shape
-        by_level = np.eye(effects)[:, :, None] * diagonal[size:].reshape(1, effects, levels)
-        return Bordered(self.dense + xp.diag(diagonal[:size]), self.border, self.blocks + by_level)
-
-    def keeping(self, kept: Array) -> Bordered:
-        """Return the matrix without the first r coordinates that the mask leaves out."""
-        kept = kept[: len(self.dense)]
-        return Bordered(self.dense[np.ix_(kept, kept)], self.border[:, kept], self.blocks)
-
-    def factor(self) -> Factor:
-        """Factorise. The result holds NaN if the matrix is not positive definite."""
-        xp = namespace(*self)
-        inverse, log_pivots = _inverse_root(self.blocks)
-        border = _by_level(inverse, self.border)
-        schur = self.dense - border.T @ border if len(border) else self.dense
-        if _is_inverted(schur):
-            root, log_rest = _inverse_root(schur)
+    def plus_diagonal(self, diagonal: AnyArray) -> Arrowhead:
+        size = len(self.border)
+        if namespace(diagonal, self.dense) is np:
+            dense = np.broadcast_to(self.dense, (*diagonal.shape[:-1], size, size)).copy()
+            np.einsum("...ii->...i", dense)[:] += diagonal[..., :size]
         else:
-            root = _cholesky(schur)
-            log_rest = 2 * xp.log(xp.diag(root)).sum()
-        return Factor(root, border, inverse, log_pivots + log_rest)
+            dense = self.dense + jnp.diag(diagonal[:size])
+        return Arrowhead(dense, self.border, self.tail.plus_diagonal(diagonal[..., size:]))
+
+    def plus(self, other: Arrowhead) -> Arrowhead:
+        """Add a matrix whose tail is block diagonal, in a shape that this one's has room for."""
+        tail = self.tail.plus(other.tail)
+        return Arrowhead(self.dense + other.dense, self.border + other.border, tail)
+
+    def keeping(self, kept: Array) -> Arrowhead:
+        """Return the matrix without the first r coordinates that the mask leaves out."""
+        kept = kept[: len(self.border)]
+        return Arrowhead(self.dense[np.ix_(kept, kept)], self.border[kept], self.tail)
+
+    def factor(self) -> ArrowheadFactor:
+        tail, schur = self.tail.factor(), self.dense
+        if self.border.size:
+            whitened = tail.forward(self.border if schur.ndim == 2 else self.border[:, None])
+            whitened = whitened.swapaxes(0, -2)
+            schur = schur - whitened @ whitened.mT
+        head = Dense(schur).factor()
+        return ArrowheadFactor(head, self.border, tail, head.log_determinant + tail.log_determinant)
 
 
-class Factor(NamedTuple):
-    """A matrix C with CCᵀ the inverse of a `Bordered`, whose log determinant is kept too."""
-
-    root: AnyArray  # (r, r) the Schur complement's Cholesky factor, or its inverse if tiny
-    border: AnyArray  # (q·G, r)
-    inverse: AnyArray  # (q, q, G) the inverses of the blocks' Cholesky factors
+class ArrowheadFactor(NamedTuple):
+    head: DenseFactor  # Of the Schur complement.
+    border: AnyArray
+    tail: Factor
     log_determinant: AnyArray
 
     def forward(self, x: AnyArray) -> AnyArray:
-        """Return Cᵀx."""
-        size = len(self.root)
-        tail = _by_level(self.inverse, x[size:])
-        head = _solve(self.root, x[:size] - _across(self.border, tail), False)
-        return namespace(head).concatenate([head, tail])
+        size = len(self.border)
+        tail = self.tail.forward(x[..., size:])
+        head = self.head.forward(x[..., :size] - self.tail.backward(tail) @ self.border.T)
+        return namespace(head).concatenate([head, tail], axis=-1)
 
     def backward(self, z: AnyArray) -> AnyArray:
-        """Return Cz."""
-        size = len(self.root)
-        head = _solve(self.root, z[:size], True)
-        tail = _by_level(self.inverse.swapaxes(0, 1), z[size:] - self.border @ head)
-        return namespace(head).concatenate([head, tail])
+        size = len(self.border)
+        head = self.head.backward(z[..., :size])
+        tail = self.tail.backward(z[..., size:] - self.tail.forward(head @ self.border))
+        return namespace(head).concatenate([head, tail], axis=-1)
 
-    def solve(self, x: AnyArray) -> AnyArray:
-        return self.backward(self.forward(x))
-
-
-def _across(border: AnyArray, x: AnyArray) -> AnyArray:
-    return x @ border if x.ndim == 1 else border.T @ x
+    def selected_inverse(self) -> Covariance:
+        head = self.head.backward(np.eye(len(self.border)))
+        shared = np.hstack([head, -solve(self.tail, head @ self.border)])
+        return Covariance(np.ascontiguousarray(shared.T), self.tail, self.border.shape[1])
 
 
-def _by_level(blocks: AnyArray, x: AnyArray) -> AnyArray:
-    """Multiply each level's entries of x, shaped (q·G, ...), by that level's block."""
-    effects, _, levels = blocks.shape
-    blocks = blocks.reshape(blocks.shape + (1,) * (x.ndim - 1))
-    parts = x.reshape(1, effects, levels, *x.shape[1:])
-    total = blocks[:, 0] * parts[:, 0]
-    for j in range(1, effects):
-        total = total + blocks[:, j] * parts[:, j]
-    return total.reshape(x.shape)
+@record("covariance", "shared tail count sd")
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """SSᵀ, plus `sd`² times the inverse of what `tail` factorises, in the last `count` coordinates.
 
+    S is `shared`, of shape (p, r).
+    """
 
-def _inverse_root(blocks: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Return L⁻¹ for matrices LLᵀ along the first two axes, and their total log determinant."""
-    xp, size = namespace(blocks), len(blocks)
-    identity = np.eye(size).reshape((size, size) + (1,) * (blocks.ndim - 2))
-    remaining, rows, total = xp.broadcast_to(identity, blocks.shape), [], 0.0
-    for _ in range(size):
-        pivot = blocks[0, :1]
-        rows.append(remaining[0] / xp.sqrt(pivot))
-        total = total + xp.log(pivot).sum()
-        multipliers = (blocks[1:, 0] / pivot)[:, None]
-        remaining = remaining[1:] - multipliers * remaining[:1]
-        blocks = blocks[1:, 1:] - multipliers * blocks[:1, 1:]
-    return xp.stack(rows) if rows else blocks, total
+    shared: Array
+    tail: Any
+    count: int
+    sd: float = 1.0
 
+    @classmethod
+    def of_root(cls, root: Array) -> Covariance:
+        return cls(root, BlockFactor(np.zeros((1, 1, 0)), 0.0), 0)
 
-def _is_inverted(root: AnyArray) -> bool:
-    return len(root) <= (TINY if isinstance(root, jax.Array) else 0)
+    @property
+    def start(self) -> int:
+        """The tail's first coordinate."""
+        return len(self.shared) - self.count
 
+    @cached_property
+    def of_tail(self) -> Any:
+        return self.tail.selected_inverse()
 
-def _cholesky(matrix: AnyArray) -> AnyArray:
-    if isinstance(matrix, jax.Array):
-        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    root, failure = lapack.dpotrf(matrix, lower=True)
-    return np.full_like(root, np.nan) if failure else root
+    @cached_property
+    def variances(self) -> Array:
+        variances = np.einsum("ik,ik->i", self.shared, self.shared)
+        variances[self.start :] += self.sd**2 * self.of_tail.diagonal()
+        return variances
 
+    def scaled(self, sd: float) -> Covariance:
+        return replace(self, shared=sd * self.shared, sd=sd * self.sd)
 
-def _solve(root: AnyArray, x: AnyArray, transposed: bool) -> AnyArray:
-    if _is_inverted(root):
-        return (root.T if transposed else root) @ x
-    if isinstance(root, jax.Array):
-        return solve_triangular(root, x, lower=True, trans=int(transposed))
-    return lapack.dtrtrs(root, x, lower=True, trans=int(transposed))[0]
+    def at(self, rows: Array, columns: Array) -> Array:
+        shared = np.einsum("...k,...k->...", self.shared[rows], self.shared[columns])
+        return shared + self.within_tail(rows, columns)
+
+    def within_tail(self, rows: Array, columns: Array) -> Array | float:
+        """Return what the tail adds to some entries."""
+        if not (is_inside := (rows >= self.start) & (columns >= self.start)).any():
+            return 0.0
+        rows, columns = (np.maximum(x - self.start, 0) for x in (rows, columns))
+        return self.sd**2 * is_inside * self.of_tail.at(rows, columns)
+
+    def root_times(self, shared: Array, own: Array) -> Array:
+        """Map standard normals, (..., r) and (..., count), to draws."""
+        draws = shared @ self.shared.T
+        draws[..., self.start :] += self.sd * self.tail.backward(own)
+        return draws

@@ -12,7 +12,8 @@ from scipy import sparse
 
 from bayesfound.base.arrays import AnyArray, Array, namespace
 from bayesfound.base.runtime import in_parallel, padded, slices
-from bayesfound.linalg.arrowhead import Bordered
+from bayesfound.linalg.arrowhead import Arrowhead, Covariance
+from bayesfound.linalg.block_diagonal import BlockDiagonal
 
 _CHUNK_VALUES = 2**16
 _TASK_CHUNKS = 16
@@ -57,10 +58,13 @@ class Columns:
         return jax.tree.map(lambda array: array[rows], self)
 
     def with_effects(self, k: int, places: Array, values: Array) -> Columns:
+        """Add some indexed columns to one predictor."""
+
+        def widened(own: tuple[Array, ...], more: Array) -> tuple[Array, ...]:
+            return *own[:k], np.hstack([own[k], more]), *own[k + 1 :]
+
         return replace(
-            self,
-            places=(*self.places[:k], places, *self.places[k + 1 :]),
-            values=(*self.values[:k], values, *self.values[k + 1 :]),
+            self, places=widened(self.places, places), values=widened(self.values, values)
         )
 
     def padded(self, rows: int) -> Columns:
@@ -108,25 +112,33 @@ class Columns:
                 total += np.bincount(places.ravel(), (values * score[:, None]).ravel(), size)
         return total
 
-    def covariances(self, loadings: Array) -> Array:
-        """Return each row's covariance of η, shape (K, K, rows), given `Conditional.loadings`."""
+    def covariances(self, covariance: Covariance) -> Array:
+        """Return each row's covariance of η, shape (K, K, rows), given the latent vector's."""
+        width = covariance.shared.shape[1] + 1
+        step = max(256, width, _CHUNK_VALUES // width)
 
-        def chunk(rows: slice) -> Array:
-            roots = self.take(rows).times(loadings)
-            return np.einsum("kij,lij->kli", roots, roots)
+        def task(rows: slice) -> Array:
+            own, parts = self.take(rows), []
+            for chunk in slices(len(own), step):
+                roots = own.take(chunk).times(covariance.shared)
+                parts.append(np.einsum("kij,lij->kli", roots, roots))
+            total = np.concatenate(parts, axis=2)
+            for (k, *left), (j, *right) in product(own._indexed(covariance.start), repeat=2):
+                total[k, j] += left[1] * right[1] * covariance.within_tail(left[0], right[0])
+            return total
 
-        step = max(256, loadings.shape[1], _CHUNK_VALUES // loadings.shape[1])
+        tasks = slices(len(self), _TASK_CHUNKS * step)
+        return np.concatenate(list(in_parallel(task, tasks, None)), axis=2)
 
-        def task(rows: slice) -> list[Array]:
-            return [
-                chunk(slice(i, min(i + step, rows.stop)))
-                for i in range(rows.start, rows.stop, step)
-            ]
+    def _indexed(self, start: int) -> list[tuple[int, Array, Array]]:
+        """Return the predictor, places and values of each indexed column from `start` on."""
+        return [
+            (k, places[:, j], self.values[k][:, j])
+            for k, places in enumerate(self.places)
+            for j in np.flatnonzero(places[0] >= start)
+        ]
 
-        tasks = in_parallel(task, slices(len(self), _TASK_CHUNKS * step), None)
-        return np.concatenate([part for parts in tasks for part in parts], axis=2)
-
-    def gram(self, weights: Array, size: int, last: tuple[int, int]) -> Bordered:
+    def gram(self, weights: Array, size: int, last: tuple[int, int]) -> Arrowhead:
         """Return ZᵀWZ for weights (K, K, rows). `last` is (q, G) of the block-diagonal part."""
         (effects, levels), width = last, self.runs[-1].stop
         head = size - effects * levels
@@ -152,7 +164,7 @@ class Columns:
                     np.add.at(blocks.ravel(), cells, products[:, own])
         tall[:width, width:] = tall[width:head, :width].T
         by_level = blocks.reshape(effects, levels, effects).transpose(0, 2, 1)
-        return Bordered(tall[:head], tall[head:], by_level.copy())
+        return Arrowhead(tall[:head], tall[head:].T.copy(), BlockDiagonal(by_level.copy()))
 
     def _dense_gram(self, weights: Array) -> Array:
         width = self.runs[-1].stop

@@ -1,18 +1,17 @@
 """Cubic splines, each held as its values and second derivatives at the knots."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
-import jax
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from bayesfound.base.arrays import AnyArray, Array, namespace
-from bayesfound.base.records import storable
+from bayesfound.base.arrays import Array
+from bayesfound.base.records import record
 from bayesfound.linalg.triangular import invert
 
 
-@storable
-@jax.tree_util.register_dataclass
+@record("basis/spline", "knots values curvatures levels")
 @dataclass(frozen=True, eq=False)
 class SplineBasis:
     """A set of cubic splines on shared knots, continued as straight lines beyond the ends.
@@ -24,32 +23,39 @@ class SplineBasis:
     knots: Array
     values: Array
     curvatures: Array
-    levels: int = field(default=0, metadata={"static": True})
+    levels: int = 0
 
-    def __call__(self, inputs: AnyArray) -> AnyArray:
+    def __call__(self, inputs: Array) -> Array:
         """Evaluate at rows (x, by), where `by` is a multiplier or a level's number."""
-        columns, by = self.at(inputs[:, 0]), inputs[:, 1:]
+        x, by = inputs.T
         if not self.levels:
-            return columns * by
-        chosen = by == np.arange(self.levels)[None, :]
-        return (chosen[:, :, None] * columns[:, None, :]).reshape(len(inputs), -1)
+            return self.at(x, by)
+        columns = np.zeros((len(x), self.levels, self.values.shape[1]))
+        columns[np.arange(len(x)), by.astype(int)] = self.at(x)
+        return columns.reshape(len(x), -1)
 
-    def at(self, x: AnyArray) -> AnyArray:
-        xp = namespace(x)
-        left = xp.searchsorted(self.knots[1:-1], x)
-        width = (self.knots[left + 1] - self.knots[left])[:, None]
-        b = (x - self.knots[left])[:, None] / width
-        inside = xp.clip(b, 0, 1)
+    def at(self, x: Array, multipliers: Array | float = 1.0) -> Array:
+        """Weigh the values and the second derivatives at the knots on each side of x."""
+        left = np.searchsorted(self.knots[1:-1], x)
+        width = self._widths[left]
+        b = (x - self.knots[left]) / width
+        t = np.clip(b, 0, 1)
+        s, beyond, bend = 1 - t, b - t, multipliers * width * width / 6
+        weights = np.empty((len(x), 4))
+        weights[:, 0], weights[:, 2] = multipliers * (1 - b), multipliers * b
+        weights[:, 1] = bend * (s * s * (s - 3 * beyond) - s + beyond)
+        weights[:, 3] = bend * (t * t * (t + 3 * beyond) - t - beyond)
+        places = (2 * left).repeat(4) + np.tile(np.arange(4), len(x))
+        layout = weights.ravel(), places, np.arange(0, weights.size + 1, 4)
+        return sparse.csr_array(layout, (len(x), len(self._interleaved))) @ self._interleaved
 
-        def bend(t: AnyArray, beyond: AnyArray) -> AnyArray:
-            return (t**3 - t + (3 * t**2 - 1) * beyond) * width**2 / 6
+    @cached_property
+    def _widths(self) -> Array:
+        return np.diff(self.knots)
 
-        return (
-            (1 - b) * self.values[left]
-            + b * self.values[left + 1]
-            + bend(1 - inside, inside - b) * self.curvatures[left]
-            + bend(inside, b - inside) * self.curvatures[left + 1]
-        )
+    @cached_property
+    def _interleaved(self) -> Array:
+        return np.stack([self.values, self.curvatures], axis=1).reshape(2 * len(self.knots), -1)
 
 
 def roughness_basis(

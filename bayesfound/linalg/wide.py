@@ -9,7 +9,7 @@ from bayesfound.base.arrays import AnyArray
 
 
 class Wide(NamedTuple):
-    """Offers what a sampler needs of a `Bordered`."""
+    """Offers what the compiled sweeps need of an `Arrowhead`, for one vector at a time."""
 
     rows: AnyArray  # (n, p) R
     ridge: AnyArray  # (p,) the diagonal of D
@@ -45,9 +45,6 @@ class WideFactor(NamedTuple):
 
     def backward(self, z: AnyArray) -> AnyArray:
         return self.sd * self._shrink(z, self.raised, self.root)
-
-    def solve(self, x: AnyArray) -> AnyArray:
-        return self.backward(self.forward(x))
 
     def _shrink(self, z: AnyArray, first: AnyArray, second: AnyArray) -> AnyArray:
         inner = solve_triangular(first, self.rows @ (self.sd * z), lower=True)

@@ -14,13 +14,12 @@ from bayesfound.data.sources import open_source
 from bayesfound.data.streamed import open_partitions, streamed_rows
 from bayesfound.data.table import Table
 from bayesfound.families.base import Family
-from bayesfound.formula.expressions import Call, Column, Expression, columns_in
+from bayesfound.formula.expressions import Call, Column, Expression, columns_in, constant
 from bayesfound.formula.parser import GROUP, Formula, Product, parse_formula
 from bayesfound.model.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.model.response import Response
-from bayesfound.terms import TERM_CALLS, TERMS
-from bayesfound.terms.base import Term, Training, label_of
-from bayesfound.terms.groups import Grouping, learn_grouping
+from bayesfound.terms import TERM_CALLS, TERMS, by_design
+from bayesfound.terms.base import Component, Training, label_of
 from bayesfound.terms.linear import learn_linear
 from bayesfound.terms.smooth import missing_main_effects
 
@@ -97,7 +96,7 @@ def read_training(
     if (observed,) in products:
         raise BayesfoundError(f"{observed.text} is on both sides of the formula. Remove one.")
     used = dict.fromkeys([*columns_in(observed, *(f for p in products for f in p)), *weights])
-    labelled = {name for formula in formulas for name in formula.factor_columns}
+    labelled = {name for formula in formulas for name in _factor_columns(formula)}
     if is_class and isinstance(observed, Column):
         labelled.add(observed.text)
     table, omissions = (
@@ -129,44 +128,42 @@ def learn_design(
     calls = _term_calls(formula, products)
     plain = [product for i, product in enumerate(products) if i not in calls]
     linear = iter(learn_linear(plain, intercept, training, _check_width))
-    terms: list[Term] = []
-    groups: list[Grouping] = []
+    components: list[Component] = []
     offsets, spelled = {}, {}
     for i in range(len(products)):
         if i not in calls:
-            terms.append(next(linear))
+            components.append(next(linear))
         elif calls[i].function == "offset":
             offsets[calls[i].text] = training.freeze(_offset_argument(calls[i]))
-        elif calls[i].function == GROUP:
-            groups.append(learn_grouping(calls[i], training))
         else:
-            terms.append(TERMS[calls[i].function](calls[i], training))
-            spelled[terms[-1].label] = calls[i]
-            _check_width(sum(term.width for term in terms))
+            components.append(TERMS[calls[i].function].learn(calls[i], training))
+            spelled[components[-1].label] = calls[i]
+            _check_width(sum(term.width for term in by_design(components)[0]))
+    terms, indexed = by_design(components)
     _check_width(sum(term.width for term in terms))
     labels = [INTERCEPT] * intercept + [term.label for term in terms]
-    effects = [f"({effect}|{group.factor})" for group in groups for effect in group.effects]
+    effects = [x for term in indexed for x in term.effect_labels]
     for label, count in Counter(labels + effects).items():
         if count > 1:
-            remedy = (
-                "For slopes alone write (0 + x|g)." if label in effects else "Remove or rename one."
-            )
+            remedy = "Remove or rename one."
+            if label in effects and "|" in label:
+                label, remedy = f"({label})", "For slopes alone write (0 + x|g)."
             raise BayesfoundError(f"The formula has two terms named {label}. {remedy}")
 
-    spellings = _short_spellings(spelled) | _group_spellings(groups)
-    spellings |= {label: (label,) for label in [*labels, *offsets]}
+    groups = {label: call for label, call in spelled.items() if call.function == GROUP}
+    others = {label: call for label, call in spelled.items() if label not in groups}
+    spellings = _short_spellings(others) | _group_spellings(groups)
+    spellings |= {label: (label,) for label in [*labels, *others, *offsets]}
     sample = training.table.spaced(SAMPLE_ROWS)
-    inputs = {term.label: term.inputs(sample) for term in terms}
-    plain_inputs = [np.empty((len(sample), 0)), *(inputs[t.label] for t in terms if not t.basis)]
+    plain_inputs = [np.empty((len(sample), 0)), *(t.inputs(sample) for t in terms if t.is_plain)]
     return Design(
         formula.text,
         intercept,
-        tuple(terms),
-        tuple(groups),
+        terms,
+        indexed,
         offsets,
         spellings,
-        tuple(sorted(formula.factor_columns)),
-        {label: values.shape[1] for label, values in inputs.items()},
+        tuple(sorted(_factor_columns(formula))),
         np.median(np.hstack(plain_inputs), axis=0),
     )
 
@@ -211,12 +208,20 @@ def _short_spellings(calls: Mapping[str, Call]) -> dict[str, tuple[str, ...]]:
     return {spelling: (label,) for spelling, label in pairs if uses[spelling] == 1}
 
 
-def _group_spellings(groups: Sequence[Grouping]) -> dict[str, tuple[str, ...]]:
+def _group_spellings(calls: Mapping[str, Call]) -> dict[str, tuple[str, ...]]:
     """Let a group term be named with or without its brackets; (1|a/b) stands for both its terms."""
     spellings: dict[str, tuple[str, ...]] = {}
-    for group in groups:
-        written = tuple(other.label for other in groups if other.written == group.written)
-        for name, labels in ((group.written, written), (group.label, (group.label,))):
+    written = {label: constant(call.keywords["written"], label) for label, call in calls.items()}
+    for label, text in written.items():
+        alike = tuple(other for other in written if written[other] == text)
+        for name, labels in ((text, alike), (label, (label,))):
             spellings[name] = spellings[name[1:-1]] = labels
-        spellings.setdefault(group.label.replace("(1 + ", "(", 1), (group.label,))
+        spellings.setdefault(label.replace("(1 + ", "(", 1), (label,))
     return spellings
+
+
+def _factor_columns(formula: Formula) -> set[str]:
+    """Return the columns that are taken as labels, whatever they hold."""
+    calls = (each for each in formula.tokens if isinstance(each, Call) and each.function in TERMS)
+    given = (call.keywords.get(name) for call in calls for name in TERMS[call.function].labels)
+    return formula.factor_columns | {each.text for each in given if isinstance(each, Column)}

@@ -3,28 +3,29 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Expression, columns_in, numbers
-from bayesfound.linalg.reduce import TILE_ROWS, Expansion, merged_factors, reduce_rows
+from bayesfound.linalg.reduce import TILE_ROWS, from_cross_products, merged_factors, reduce_rows
 from bayesfound.linalg.triangular import with_positive_diagonal
-from bayesfound.terms.base import Term
-from bayesfound.terms.dictionary import Nonlinear
-from bayesfound.terms.groups import Grouping
+from bayesfound.terms import by_design
+from bayesfound.terms.base import Component, Term
+from bayesfound.terms.indexed import IndexedTerm
 
 INTERCEPT = "Intercept"
 SAMPLE_ROWS = 32  # Enough to find a typical value.
 
 
-@storable
+@record("design", "formula intercept terms indexed offsets spellings factors typical")
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The predictor η = offsets + columns @ weights + group effects.
+    """The predictor η = offsets + columns @ weights + indexed effects.
 
     The columns are a constant, then those of each term, less `origin`. The origin is a typical
     row, taken off so that a timestamp loses no digits; it is zero without an intercept.
@@ -33,17 +34,16 @@ class Design:
     formula: str
     intercept: bool
     terms: tuple[Term, ...]
-    groups: tuple[Grouping, ...]
+    indexed: tuple[IndexedTerm, ...]
     offsets: Mapping[str, Expression]
     spellings: Mapping[str, tuple[str, ...]]  # The labels that each name for a term stands for.
     factors: tuple[str, ...]  # The columns that are taken as levels, whatever they hold.
-    arities: Mapping[str, int]  # How many inputs each term has.
-    typical: Array  # The origin of the terms that have no basis.
+    typical: Array  # The origin of the plain terms.
 
     @cached_property
     def _stored_order(self) -> list[Term]:
-        """Plain terms come first, so that compiled code sees them as one matrix."""
-        return sorted(self.terms, key=lambda term: term.basis is not None)
+        """Plain terms come first."""
+        return sorted(self.terms, key=lambda term: not term.is_plain)
 
     @cached_property
     def positions(self) -> dict[str, slice]:
@@ -56,66 +56,49 @@ class Design:
         return 1 + sum(term.width for term in self.terms)
 
     @cached_property
-    def expansion(self) -> Expansion:
-        expanded = [(t.basis, self.arities[t.label]) for t in self._stored_order if t.basis]
-        plain = 1 + len(self.typical)
-        return Expansion(tuple(b for b, _ in expanded), plain, tuple(n for _, n in expanded))
-
-    @cached_property
     def origin(self) -> Array:
         origin = np.zeros(self.width)
-        origin[1 : self.expansion.plain] = self.typical if self.intercept else 0
+        origin[1 : 1 + len(self.typical)] = self.typical if self.intercept else 0
         return origin
 
     @property
-    def parts(self) -> list[Term | Grouping]:
-        return [*self.terms, *self.groups]
+    def parts(self) -> list[Component]:
+        return [*self.terms, *self.indexed]
 
     @cached_property
     def labels(self) -> list[str]:
         return [INTERCEPT] * self.intercept + [part.label for part in self.parts] + [*self.offsets]
 
-    def part(self, label: str) -> Term | Grouping | None:
+    def part(self, label: str) -> Component | None:
         return next((part for part in self.parts if part.label == label), None)
 
     def reads(self, levels: bool = True) -> dict[str, tuple[str, ...]]:
         """Return the data columns that each of `labels` reads, and those naming groups if asked."""
         read: dict[str, tuple[str, ...]] = {INTERCEPT: ()} if self.intercept else {}
-        read |= {term.label: term.variables for term in self.terms}
-        read |= {group.label: group.variables(levels) for group in self.groups}
+        for each in self.parts:
+            read[each.label] = (*each.naming * (levels or not each.is_population), *each.variables)
         return read | {label: columns_in(part) for label, part in self.offsets.items()}
 
     def variables(self, exclude: Collection[str] = (), levels: bool = True) -> tuple[str, ...]:
         read = (names for label, names in self.reads(levels).items() if label not in exclude)
         return tuple(dict.fromkeys(name for names in read for name in names))
 
-    def inputs(self, table: Table, exclude: Collection[str] = ()) -> Array:
-        """Return what `expansion` takes, of shape (rows, inputs)."""
-        inputs = np.zeros((self.expansion.plain + sum(self.expansion.arities), len(table)))
-        inputs[0], start = 1, 1
-        for term in self._stored_order:
-            stop = start + self.arities[term.label]
-            if term.label not in exclude:
-                inputs[start:stop] = term.inputs(table).T
-            start = stop
-        inputs[: self.expansion.plain] -= self.origin[: self.expansion.plain, None]
-        return inputs.T
-
     def columns(
-        self,
-        table: Table,
-        exclude: Collection[str] = (),
-        at_origin: bool = False,
-        compiled: bool = False,
+        self, table: Table, exclude: Collection[str] = (), at_origin: bool = False
     ) -> Array:
         """Return the columns for complete rows. Excluded terms are at 0, or else at the origin."""
-        expand = self.expansion.by_tiles if compiled else self.expansion
-        columns = expand(self.inputs(table, exclude))
-        origin = np.zeros(self.width) if at_origin else self.origin
-        for label in self.positions.keys() & set(exclude):
-            columns[:, self.positions[label]] = -origin[self.positions[label]]
+        columns = np.empty((len(table), self.width), order="F")
+        columns[:, 0] = 1
+        for term in self.terms:
+            place = self.positions[term.label]
+            if term.label in exclude:
+                columns[:, place] = 0 if at_origin else -self.origin[place]
+            elif term.is_plain:
+                np.subtract(term.inputs(table), self.origin[place], out=columns[:, place])
+            else:
+                columns[:, place] = term.columns(term.inputs(table))
         if INTERCEPT in exclude:
-            columns += origin
+            columns += 0 if at_origin else self.origin
             columns[:, 0] = 0
         return columns
 
@@ -125,18 +108,19 @@ class Design:
 
     def remainder(self, table: Table, exclude: Collection[str] = ()) -> Array | float:
         """Return what the networks' tangents add besides their columns."""
-        curved = (t for t in self.terms if isinstance(t, Nonlinear) and t.label not in exclude)
+        curved = (t for t in self.terms if not t.is_linear and t.label not in exclude)
         return sum((term.remainder(term.inputs(table)) for term in curved), 0.0)
 
-    def with_terms(self, terms: Iterable[Term]) -> Design:
-        """Put each term in the place of the one with its label."""
+    def with_terms(self, terms: Iterable[Any]) -> Design:
+        """Put each component in the place of the one with its label."""
         new = {term.label: term for term in terms}
-        return replace(self, terms=tuple(new.get(term.label, term) for term in self.terms))
+        dense, indexed = by_design([new.get(each.label, each) for each in self.parts])
+        return replace(self, terms=dense, indexed=indexed)
 
     def steps(self, table: Table) -> Array:
         """Return the gap between each plain column's values if it takes just two, else 0."""
         steps, sample = np.zeros(self.width), table.spaced(SAMPLE_ROWS)
-        plain = (term for term in self.terms if term.basis is None and term.width)
+        plain = (term for term in self.terms if term.is_plain and term.width)
         if terms := [t for t in plain if _gaps(_extremes(t.inputs(sample)), 1.0).any()]:
             found = table.fold(
                 lambda part: [_extremes(term.inputs(part)) for term in terms],
@@ -157,7 +141,10 @@ class Design:
         """Return R of the weighted [columns, y], given a function for y and the weights."""
 
         def reduced(part: Table) -> Array:
-            return reduce_rows(self.expansion, self.width, self.inputs(part), *response(part))
+            given = self.columns(part), *response(part)
+            is_plain = all(term.is_plain for term in self.terms)  # A basis spans the constant.
+            quick = from_cross_products(*given) if is_plain else None
+            return reduce_rows(*given) if quick is None else quick
 
         factor = with_positive_diagonal(table.fold(reduced, merged_factors, size=self.block_rows))
         sizes = np.abs(factor).max(axis=0)

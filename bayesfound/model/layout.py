@@ -13,16 +13,17 @@ import numpy as np
 from scipy import linalg
 
 from bayesfound.base.arrays import Array
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.linalg.aliasing import find_aliased
 from bayesfound.linalg.triangular import invert, triangular_factor, with_fixed_signs
 from bayesfound.model.design import INTERCEPT, Design
 from bayesfound.model.factor_prior import correlate_steps
-from bayesfound.priors.scalar import Prior, PriorChoices
+from bayesfound.priors.choices import PriorChoices
+from bayesfound.priors.scalar import Prior
 from bayesfound.terms.base import Block, Sparsity, Term
 
 
-@storable
+@record("layout/unpenalised", "label name vector prior step")
 @dataclass(frozen=True, eq=False)
 class Unpenalised:
     """One unpenalised column, ``columns @ vector``. A smooth's have no `name`."""
@@ -34,7 +35,7 @@ class Unpenalised:
     step: float = 0.0  # If not 0, its default prior is on the effect of this change in the column.
 
 
-@storable
+@record("layout/penalised", "label term latent lams gains weights rank is_orthogonal sparsity")
 @dataclass(frozen=True, eq=False)
 class Penalised:
     """A block of latent coordinates with prior precision Σⱼ `weights`[j]/τⱼ².
@@ -59,7 +60,7 @@ class Penalised:
         return 0.5 if self.sparsity is None else 1.0
 
 
-@storable
+@record("layout", "unpenalised penalised embedding mixing shift order aliased unidentified")
 @dataclass(frozen=True, eq=False)
 class Layout:
     """The design's weights are ``embedding @ (shift + mixing @ latent)``.
@@ -139,7 +140,7 @@ def build_layout(
 
     listed = [Unpenalised(INTERCEPT, INTERCEPT, np.eye(1, design.width)[0], prior)] if prior else []
     # The smooths' come last, so that `s(x) + x` keeps its slope.
-    for term, block in sorted(blocks, key=lambda pair: not pair[0].names):
+    for term, block in sorted(blocks, key=lambda pair: not pair[0].coef_names):
         if block.is_free:
             own_steps = steps[design.positions[term.label]]
             listed += _unpenalised_columns(term, block, embed(term, block), choices, own_steps)
@@ -200,7 +201,7 @@ def _unpenalised_columns(
     term: Term, block: Block, embedded: Array, choices: PriorChoices, steps: Array
 ) -> Iterator[Unpenalised]:
     for i, vector in enumerate(embedded.T):
-        name = term.names[i] if term.names else None
+        name = term.coef_names[i] if term.coef_names else None
         prior = choices.for_coefficient(name, term.label) if name else choices.for_basis()
         yield Unpenalised(block.label, name, vector, prior, steps[i] if name else 0.0)
 

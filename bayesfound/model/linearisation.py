@@ -6,65 +6,64 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfound.base.arrays import Array
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.layout import rotated_again
 from bayesfound.priors.scalar import fixed_at
 from bayesfound.terms.base import Term
-from bayesfound.terms.dictionary import Nonlinear, Radial
 
 
-def with_terms(spec: Spec, terms: Mapping[int, list[Term]]) -> Spec:
+def with_terms(model: LatentModel, terms: Mapping[int, list[Term]]) -> LatentModel:
     """Swap terms of some predictors for ones of the same label and width. The layout stays."""
     predictors = [
         replace(each, design=each.design.with_terms(terms[k])) if k in terms else each
-        for k, each in enumerate(spec.predictors)
+        for k, each in enumerate(model.predictors)
     ]
-    return replace(spec, predictors=tuple(predictors))
+    return replace(model, predictors=tuple(predictors))
 
 
-def held(spec: Spec, widths: Array | None = None) -> Spec:
+def held(model: LatentModel, widths: Array | None = None) -> LatentModel:
     """Fix the widths, by default at their mode, and take each network for its tangent."""
-    if not spec.flexible:
-        return spec
-    scales = list(spec.scales)
-    for j, i in enumerate(spec.width_scales):
-        value = scales[i].typical if widths is None else float(widths[j])
-        scales[i] = replace(scales[i], prior=fixed_at(value), typical=value)
-    predictors, layouts = list(spec.predictors), list(spec.layouts)
-    for k in {each.predictor for each in spec.flexible if widths is not None and each.is_radial}:
+    if not model.nonlinear:
+        return model
+    hyperparameters = list(model.hyperparameters)
+    for j, i in enumerate(model.width_places):
+        value = hyperparameters[i].typical if widths is None else float(widths[j])
+        hyperparameters[i] = replace(hyperparameters[i], prior=fixed_at(value), typical=value)
+    predictors, layouts = list(model.predictors), list(model.layouts)
+    for k in {each.predictor for each in model.nonlinear if widths is not None and each.is_radial}:
         terms: list[Term] = [
-            each.term.at(scales[each.scale].typical)
-            for each in spec.flexible
-            if each.predictor == k and isinstance(each.term, Radial) and each.scale is not None
+            each.term.at(hyperparameters[each.width_place].typical)
+            for each in model.nonlinear
+            if each.predictor == k and each.width_place is not None
         ]
-        predictors[k] = predictors[k].with_terms(terms, spec.response, spec.rows)
+        predictors[k] = predictors[k].with_terms(terms, model.response, model.rows)
         layouts[k] = rotated_again(layouts[k], predictors[k].root, [term.label for term in terms])
     return replace(
-        spec,
-        flexible=(),
-        scales=tuple(scales),
+        model,
+        nonlinear=(),
+        hyperparameters=tuple(hyperparameters),
         predictors=tuple(predictors),
         layouts=tuple(layouts),
     )
 
 
-def anchored(spec: Spec, latent: Array) -> Spec:
+def anchored(model: LatentModel, latent: Array) -> LatentModel:
     """Move each network's tangent to its weights in this latent vector."""
-    flexible, terms = [], dict[int, list[Term]]()
-    for each in spec.flexible:
-        if isinstance(each.term, Nonlinear):
+    nonlinear, terms = [], dict[int, list[Term]]()
+    for each in model.nonlinear:
+        if not each.is_radial:
             each = replace(each, term=replace(each.term, anchor=latent[each.latent]))
             terms.setdefault(each.predictor, []).append(each.term)
-        flexible.append(each)
-    return replace(with_terms(spec, terms), flexible=tuple(flexible)) if terms else spec
+        nonlinear.append(each)
+    return replace(with_terms(model, terms), nonlinear=tuple(nonlinear)) if terms else model
 
 
-def restated(latent: Array, source: Spec, spec: Spec) -> Array:
-    """Return latent vectors, on the last axis, as `spec` has them. One spec is the other held."""
+def restated(latent: Array, source: LatentModel, model: LatentModel) -> Array:
+    """Return latent vectors, on the last axis, as `model` has them. One spec is the other held."""
     latent = latent.copy()
-    for each in source.flexible or spec.flexible:
+    for each in source.nonlinear or model.nonlinear:
         first, second = (
-            own.layouts[each.predictor].rotation(each.term.label) for own in (source, spec)
+            own.layouts[each.predictor].rotation(each.term.label) for own in (source, model)
         )
         latent[..., each.latent] = np.linalg.multi_dot(
             [latent[..., each.latent].reshape(-1, len(first)), first.T, second]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from bayesfound.base.arrays import Array
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.families.base import Means
 from bayesfound.families.links import LINKS
@@ -21,15 +21,14 @@ from bayesfound.model.assembly import Assembled
 from bayesfound.model.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.model.layout import Layout, build_layout
 from bayesfound.model.response import Response
-from bayesfound.priors.scalar import PriorChoices
+from bayesfound.priors.choices import PriorChoices
 from bayesfound.terms.base import Block, Term
-from bayesfound.terms.dictionary import Nonlinear
 
 
-@storable
+@record("predictor", "design factor centre spread origin steps parameter label has_products")
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A predictor of the location, of one class's log odds, or of a parameter's logarithm.
+    """A predictor of the location, of one class's log odds, or of another parameter.
 
     `factor` is the R of the weighted columns and, under an identity link, of the response less
     its offsets and `origin`. The default priors are centred on `centre`, in units of `spread`.
@@ -64,6 +63,10 @@ class Predictor:
         """Return the names that reach it; a class's terms also answer to their plain names."""
         return [self.named(name), *[name] * (self.label is not None)]
 
+    def own(self, labels: Collection[str]) -> list[str]:
+        """Return those of the model-wide labels that are its own, as its design has them."""
+        return [x for x in self.design.labels if self.named(x) in labels] if labels else []
+
     @property
     def root(self) -> Array:
         return self.factor[:, :-1] / self.factor[0, 0]
@@ -79,19 +82,21 @@ class Predictor:
 
     @cached_property
     def coef_names(self) -> list[str]:
-        named = [name for term in self.design.terms for name in term.names]
+        named = [name for term in self.design.terms for name in term.coef_names]
         return [INTERCEPT] * self.design.intercept + named
 
     @cached_property
     def coef_columns(self) -> list[int]:
         """The design's column for each of `coef_names`."""
-        places = (self.design.positions[term.label] for term in self.design.terms if term.names)
+        places = (
+            self.design.positions[term.label] for term in self.design.terms if term.coef_names
+        )
         return [0] * self.design.intercept + [j for at in places for j in range(at.start, at.stop)]
 
     def with_terms(self, terms: Sequence[Term], response: Response, rows: Table) -> Predictor:
         """Swap terms for ones of the same label and width, and reduce the rows again."""
         design = self.design.with_terms(terms)
-        has_response = response.family.link == "identity" and not self.parameter
+        has_response = response.family.is_additive and not self.parameter
         factor = _factor(design, response, rows, self.origin if has_response else None)
         return replace(self, design=design, factor=factor)
 
@@ -113,7 +118,7 @@ class Predictor:
 
     def basis_entries(self, layout: Layout) -> pd.Series:
         """Return the layout's entries that are not in `coef`, by name: those of the smooths."""
-        unnamed = {term.label for term in self.design.terms if not term.names}
+        unnamed = {term.label for term in self.design.terms if not term.coef_names}
         entries = [(c.label, i) for i, c in enumerate(layout.unpenalised) if c.name is None]
         for block in layout.penalised:
             if block.term in unnamed:
@@ -128,11 +133,11 @@ class Predictor:
         return pd.Series([i for _, i in entries], index=pd.Index(names, dtype="str"), dtype=int)
 
 
-def learn_predictors(assembled: Assembled, count: float) -> tuple[Sequence[Predictor], float]:
+def learn_predictors(assembled: Assembled, count: float) -> tuple[list[Predictor], float]:
     """Return the predictors, and the standard deviation of a response of unit precision."""
     response, rows, (design, *others) = assembled.response, assembled.rows, assembled.designs
     family = response.family
-    if family.link == "identity":
+    if family.is_additive:
         predictors = [_in_response_units(design, response, rows, count)]
         noise = predictors[0].spread * predictors[0].factor[0, 0] / math.sqrt(count)
     else:
@@ -149,10 +154,12 @@ def learn_predictors(assembled: Assembled, count: float) -> tuple[Sequence[Predi
         ]
     typical = {each.name: each.typical if each.prior else noise for each in family.parameters}
     for name, design in zip(family.modelled, others, strict=True):
-        centre = math.log(typical[name]) - _mean_offset(design, rows)
+        centre = float(LINKS[family.link_of(name)].forward(typical[name])) - _mean_offset(
+            design, rows
+        )
         factor = _factor(design, response, rows)
         predictors.append(Predictor(design, factor, centre, 1.0, 0.0, design.steps(rows), name))
-    return [_with_networks_in_units(each) for each in predictors], noise
+    return [_in_units(each) for each in predictors], noise
 
 
 def _means(design: Design, response: Response, rows: Table) -> tuple[Means, float]:
@@ -190,15 +197,8 @@ def _mean_offset(design: Design, rows: Table) -> float:
     return rows.fold(lambda part: design.offset(part).sum(), names=names) / len(rows)
 
 
-def _with_networks_in_units(predictor: Predictor) -> Predictor:
-    terms = [
-        replace(term, anchor=predictor.spread * term.anchor, unit=predictor.spread)
-        for term in predictor.design.terms
-        if isinstance(term, Nonlinear)
-    ]
-    if not terms:
-        return predictor
-    # Their slopes are the same in any unit, so the factor holds.
+def _in_units(predictor: Predictor) -> Predictor:
+    terms = (term.in_units(predictor.spread) for term in predictor.design.terms)
     return replace(predictor, design=predictor.design.with_terms(terms))
 
 
@@ -208,14 +208,14 @@ def _factor(design: Design, response: Response, rows: Table, origin: float | Non
     def load(part: Table) -> tuple[Array, Array]:
         if origin is None:
             return np.zeros(len(part)), response.weights(part)
-        return response.observed(part) - design.offset(part) - origin, response.weights(part)
+        return response.transformed(part) - design.offset(part) - origin, response.weights(part)
 
     return design.reduce(rows, load)
 
 
 def _in_response_units(design: Design, response: Response, rows: Table, count: float) -> Predictor:
     sample = rows.spaced(SAMPLE_ROWS)
-    net = response.observed(sample) - design.offset(sample)
+    net = response.transformed(sample) - design.offset(sample)
     origin = float(np.median(net)) if design.intercept else 0.0
     factor = _factor(design, response, rows, origin)
     centre = origin + float(factor[0, -1] / factor[0, 0])

@@ -17,11 +17,13 @@ from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.table import Table, name_rows
 from bayesfound.families.base import Family
 from bayesfound.linalg.columns import Columns
-from bayesfound.model.hyperparameters import Flexible
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
+from bayesfound.model.runs import NonlinearRun
 from bayesfound.model.sites import Sites
+from bayesfound.terms.indexed import new_contributions
 
 RESPONSE_SITE = "y"
+_FAR = 1000  # Spreads from 0, beyond which float32 would round the noise.
 
 
 @jax.tree_util.register_dataclass
@@ -30,18 +32,20 @@ class Predictors:
     """Some rows' columns, and their inputs to each of the terms that have none."""
 
     columns: Columns
-    flexible: tuple[Flexible, ...] = field(metadata={"static": True})
+    nonlinear: tuple[NonlinearRun, ...] = field(metadata={"static": True})
     points: list[AnyArray]
 
     @classmethod
-    def of(cls, spec: Spec, table: Table, columns: Columns) -> Predictors:
-        return cls(columns, spec.flexible, [each.term.inputs(table) for each in spec.flexible])
+    def of(cls, model: LatentModel, table: Table, columns: Columns) -> Predictors:
+        return cls(columns, model.nonlinear, [each.term.inputs(table) for each in model.nonlinear])
 
-    def __call__(self, latent: AnyArray, scales: AnyArray) -> AnyArray:
+    def __call__(self, latent: AnyArray, hyperparameters: AnyArray) -> AnyArray:
         """Return η, of shape (K, rows)."""
         predictors = self.columns.predictors(latent)
-        for each, points in zip(self.flexible, self.points, strict=True):
-            predictors = predictors.at[each.predictor].add(each.values(points, latent, scales))
+        for each, points in zip(self.nonlinear, self.points, strict=True):
+            predictors = predictors.at[each.predictor].add(
+                each.values(points, latent, hyperparameters)
+            )
         return predictors
 
 
@@ -58,67 +62,79 @@ class Conditioned:
     powers: AnyArray | None
 
     @classmethod
-    def of(cls, spec: Spec) -> Conditioned:
-        rows, response, columns = spec.rows, spec.response, spec.training
-        observed, base = response.observed(rows), columns.offset * np.eye(1, len(spec.predictors))
+    def of(cls, model: LatentModel) -> Conditioned:
+        rows, response, columns = model.rows, model.response, model.training
+        observed, base = response.observed(rows), columns.offset * np.eye(1, len(model.predictors))
         # Moving both sides leaves the density as it is, and keeps the noise visible in float32.
-        if spec.family.link == "identity" and np.abs(base).max() > 1000 * spec.predictors[0].spread:
+        is_far = np.abs(base).max() > _FAR * model.predictors[0].spread
+        if model.family.scale_name == "identity" and is_far:
             observed = observed - base[:, 0]
             columns = replace(columns, offset=columns.offset - base)
         is_weighted = response.freq_weights or response.var_weights
         return cls(
-            Sites.of(spec),
-            Predictors.of(spec, rows, columns),
-            spec.family,
+            Sites.of(model),
+            Predictors.of(model, rows, columns),
+            model.family,
             observed,
             response.precisions(rows),
             response.counts(rows) * response.powers(rows) if is_weighted else None,
         )
 
     def __call__(self) -> None:
-        latent, scales, _ = self.sites()
-        response = self.family.at(self.predictors(latent, scales), scales, self.precisions)
+        latent, hyperparameters, _ = self.sites()
+        response = self.family.at(
+            self.predictors(latent, hyperparameters), hyperparameters, self.precisions
+        )
         powers = 1.0 if self.powers is None else self.powers
         with numpyro.plate("row", len(self.observed)), numpyro.handlers.scale(scale=powers):
             numpyro.sample(RESPONSE_SITE, response, obs=self.observed)
 
 
-def run_program(spec: Spec, table: Table | None = None) -> None:
+def run_program(model: LatentModel, table: Table | None = None) -> None:
     """Condition on the training rows, or generate a response for each row of `table`."""
     if table is None:
-        _fresh(Conditioned.of(spec))()
+        _fresh(Conditioned.of(model))()
         return
-    family, (latent, scales, _) = spec.family, _fresh(Sites.of(spec))()
-    predictors = _new_predictors(spec, table, latent, scales)
-    location, values = family.unpack(predictors, scales)
-    numpyro.deterministic("mean", family.mean(location).T)
+    family, (latent, hyperparameters, _) = model.family, _fresh(Sites.of(model))()
+    predictors = _new_predictors(model, table, latent, hyperparameters)
+    location, values = family.unpack(predictors, hyperparameters)
+    precisions = _fresh(model.response.precisions(table))
+    response = family.at(predictors, hyperparameters, precisions)
+    mean = family.inverse_link(location).T if family.is_mean_linked else response.mean
+    numpyro.deterministic("mean", mean)
     for name in family.modelled:
         numpyro.deterministic(name, values[name])
-    precisions = _fresh(spec.response.precisions(table))
     with numpyro.plate("row", len(table)):
-        numpyro.sample(RESPONSE_SITE, family.at(predictors, scales, precisions))
+        numpyro.sample(RESPONSE_SITE, response)
 
 
-def _new_predictors(spec: Spec, table: Table, latent: AnyArray, scales: AnyArray) -> AnyArray:
-    """Return NaN for an incomplete row, and draw effects for each group that training lacked."""
+def _new_predictors(
+    model: LatentModel, table: Table, latent: AnyArray, hyperparameters: AnyArray
+) -> AnyArray:
+    """Return NaN for an incomplete row, and draw effects for each level that training lacked."""
     complete = ~table.missing(table.columns)[0]
-    if spec.family.response != "number" and not complete.all():
+    if not model.family.is_continuous and not complete.all():
         raise BayesfoundError(
             f"Values are missing in {name_rows(table.index, ~complete)}, and a generated count or "
             "class cannot be NaN. Leave those rows out, or use predict_draws()."
         )
     part = table.take(complete)
-    predictors = _fresh(Predictors.of(spec, part, spec.columns(part)))(latent, scales)
-    for term in spec.pooled:
+    predictors = _fresh(Predictors.of(model, part, model.matrix.columns(part)))(
+        latent, hyperparameters
+    )
+    for term in model.indexed:
         if (unseen := np.flatnonzero(term.term.codes(part) < 0)).size:
             new = part.take(unseen)
-            keys, codes = np.unique(term.term.keys(new), return_inverse=True)
-            prior = dist.Normal().expand([term.run.effects, len(keys)]).to_event(2)
-            effects = term.root(scales) @ numpyro.sample(f"new[{term.label}]", prior)
-            values = (term.term.values(new) - term.centres).T
-            predictors = predictors.at[term.predictor, unseen].add(
-                (effects[:, codes] * values).sum(0)
+            keys, homes = np.unique(term.term.keys(new), return_inverse=True)
+            prior = dist.Normal().expand([term.prior.shape[0], len(keys)]).to_event(2)
+            normals = numpyro.sample(f"new[{term.label}]", prior)[:, homes]
+            own = (
+                term.term,
+                new,
+                latent[term.latent],
+                term.own(hyperparameters),
             )
+            predictors = predictors.at[term.predictor, unseen].add(new_contributions(*own, normals))
     return jnp.full((len(predictors), len(table)), np.nan).at[:, complete].set(predictors)
 
 

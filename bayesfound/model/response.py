@@ -10,17 +10,18 @@ import pandas as pd
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table, level_text, name_rows, whole
 from bayesfound.families.base import Family
+from bayesfound.families.links import LINKS
 from bayesfound.formula.expressions import Call, Expression, columns_in, numbers
 from bayesfound.terms.encoding import Levels, is_boolean, is_categorical
 
 _FIRST_ROWS = 1000  # They mostly show that a response has too many values, without a pass.
 
 
-@storable
+@record("response", "expression family trials freq_weights var_weights classes common_weight")
 @dataclass(frozen=True, eq=False)
 class Response:
     """`classes` numbers the labels. Of two outcomes, the event is the second."""
@@ -72,15 +73,23 @@ class Response:
     @property
     def precision_column(self) -> str | None:
         """The column that a new observation's distribution depends on."""
-        return self.var_weights if self.family.response == "number" else self.trials
+        return self.var_weights if self.family.is_continuous else self.trials
 
     def observed(self, table: Table) -> Array:
         if self.classes:
             return self.classes.codes(table).astype(float)
         values = numbers(self.expression, table)
-        values = values if self.family.response == "number" else whole(values)
+        values = values if self.family.is_continuous else whole(values)
         self._require(self.family.allows(values, self.precisions(table)), values, table)
         return values
+
+    def transformed(self, table: Table) -> Array:
+        """Return the response under its family's `transform`."""
+        return LINKS[self.family.transform].forward(self.observed(table))
+
+    def log_jacobians(self, table: Table) -> Array:
+        """Return the log of each row's density over that of its `transformed` value."""
+        return -np.log(LINKS[self.family.transform].slope(self.transformed(table)))
 
     @property
     def many_classes(self) -> pd.Index | None:
@@ -104,7 +113,7 @@ class Response:
             originals = dict(zip(own.labels, own.originals, strict=False))
             return pd.Index([originals.get(label, label) for label in self.classes.values.tolist()])
         first = table.take(slice(_FIRST_ROWS))
-        if self.family.response != "number" or len(self._levels(first).values) > max(most, 2):
+        if not self.family.is_continuous or len(self._levels(first).values) > max(most, 2):
             return None
         values = self._levels(table).values
         numbers = np.asarray(pd.to_numeric(values), float)
@@ -147,7 +156,7 @@ class Response:
 
     def powers(self, table: Table) -> Array:
         """Return the variance weights of a family with no scale: they multiply its log density."""
-        return read_weights(None if self.family.response == "number" else self.var_weights, table)
+        return read_weights(None if self.family.is_continuous else self.var_weights, table)
 
     def weights(self, table: Table) -> Array:
         """Return each row's whole weight, relative to one observation of unit precision."""

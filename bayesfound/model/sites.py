@@ -17,9 +17,10 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.model.hyperparameters import Scale, level_root, prior_sd, shown_moments
-from bayesfound.model.latent_model import Spec
-from bayesfound.priors.joint import Correlated
+from bayesfound.model.latent_model import LatentModel
+from bayesfound.model.runs import IndexedRun, PenalisedRun, prior_sds
+from bayesfound.priors.gaussian import GaussianPrior
+from bayesfound.priors.hyperparameters import Hyperparameter
 from bayesfound.priors.scalar import DEFAULT_WIDTH, Prior
 from bayesfound.terms.base import Sparsity
 
@@ -78,24 +79,27 @@ class _Single:
     @classmethod
     def of(cls, name: str, prior: Prior, typical: float) -> _Single:
         finite_ends = sum(map(math.isfinite, prior.bounds))
-        hint = [(0.0, float(typical)), (math.log(typical), 1.0), (0.0, 1.0)][finite_ends]
+        hint = (math.log(typical), 1.0) if finite_ends == 1 else (0.0, float(typical))
+        hint = (0.0, 1.0) if finite_ends == 2 else hint
         return cls(name, prior.build, float(prior.unit), hint)
 
-    def sample(self, scales: list[AnyArray]) -> AnyArray:
+    def sample(self, hyperparameters: list[AnyArray]) -> AnyArray:
         return numpyro.sample(self.name, InDataUnits(self.build(), self.unit, self.hint))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class _Settled:
+class _Fixed:
     """A scale that is `value`·(the first scale)^`power`. One that λ gives has no site."""
 
     name: str | None = field(metadata=_STATIC)
     power: float = field(metadata=_STATIC)
     value: float
 
-    def sample(self, scales: list[AnyArray]) -> AnyArray:
-        value = self.value * scales[0] ** self.power if self.power else jnp.asarray(self.value)
+    def sample(self, hyperparameters: list[AnyArray]) -> AnyArray:
+        value = (
+            self.value * hyperparameters[0] ** self.power if self.power else jnp.asarray(self.value)
+        )
         return numpyro.deterministic(self.name, value) if self.name else value
 
 
@@ -109,7 +113,7 @@ class _Plain:
     is_flat: bool = field(metadata=_STATIC)
     spread: float
 
-    def sample(self, scales: list[AnyArray]) -> AnyArray:
+    def sample(self, hyperparameters: list[AnyArray]) -> AnyArray:
         normal = dist.Normal(0.0, DEFAULT_WIDTH).expand([self.count]).to_event(1)
         flat = dist.ImproperUniform(constraints.real, (), (self.count,))
         return self.spread * numpyro.sample(self.name, flat if self.is_flat else normal)
@@ -117,46 +121,71 @@ class _Plain:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class _Penalised:
-    """A `Shrunk` block."""
+class _Latent:
+    """A run of the latent vector with a Gaussian prior, given its local scales if it has any.
+
+    Its site holds standard normals whose posterior sd is about 1/`_stretch`, scaled by that. So it
+    is centred where the data decide and non-centred where the prior does, and neither end makes a
+    funnel. The posterior is the same for any scaling.
+    """
 
     label: str = field(metadata=_STATIC)
     start: int = field(metadata=_STATIC)
-    scales: tuple[int, ...] = field(metadata=_STATIC)
+    hyperparameters: tuple[int, ...] = field(metadata=_STATIC)
+    # The sites of the hyperparameters that differ in the data's own terms.
+    shown: tuple[str | None, ...] = field(metadata=_STATIC)
     sparsity: Sparsity | None = field(metadata=_STATIC)
-    weights: AnyArray
+    prior: GaussianPrior
     resolution: AnyArray
+    to_data: AnyArray  # None unless its effects have a site of their own.
 
-    def sample(self, scales: list[AnyArray]) -> tuple[AnyArray, AnyArray]:
-        """Return its coordinates, and their local scales if they have any."""
-        local = jnp.zeros(0)
+    @classmethod
+    def of(
+        cls,
+        model: LatentModel,
+        run: PenalisedRun | IndexedRun,
+        sparsity: Any,
+        to_data: Array | None,
+    ) -> _Latent:
+        own = (model.hyperparameters[i] for i in run.hyperparameters)
+        shown = tuple(None if each.shown == each.name else each.shown for each in own)
+        place, resolution = run.latent.start, _resolution(model, run.latent)
+        return cls(
+            run.label, place, run.hyperparameters, shown, sparsity, run.prior, resolution, to_data
+        )
+
+    def sample(self, hyperparameters: list[AnyArray]) -> tuple[AnyArray, AnyArray]:
+        """Return its coordinates, and their local scales."""
+        local, values = jnp.zeros(0), jnp.stack([hyperparameters[i] for i in self.hyperparameters])
         if self.sparsity:
             prior = self.sparsity.local_prior().expand(self.resolution.shape).to_event(1)
             local = numpyro.sample(f"local[{self.label}]", prior)
-        sd = prior_sd(self.weights, self.sparsity, [scales[i] for i in self.scales], local)
-        return sd * _standard(self.label, sd * self.resolution), local
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class _Effects:
-    """A `Pooled` term. `shown` names the sites of its scales that differ in the data's terms."""
-
-    label: str = field(metadata=_STATIC)
-    run: Correlated = field(metadata=_STATIC)
-    is_correlated: bool = field(metadata=_STATIC)
-    shown: tuple[str | None, ...] = field(metadata=_STATIC)
-    to_data: AnyArray
-    resolution: AnyArray  # (effects, levels)
-
-    def sample(self, scales: list[AnyArray]) -> AnyArray:
-        root = level_root(self.run, self.is_correlated, scales)
-        effects = root @ _standard(self.label, jnp.diag(root)[:, None] * self.resolution)
-        numpyro.deterministic(f"effects[{self.label}]", effects.T @ self.to_data.T)
-        for name, value in zip(self.shown, shown_moments(self.to_data, root), strict=False):
+        sds = prior_sds(self.prior, self.sparsity, values, local)
+        stretch = _stretch(sds * self.resolution).reshape(self.prior.shape)
+        normal = dist.Normal(0.0, stretch, validate_args=False).to_event(stretch.ndim)
+        normals = (numpyro.sample(f"z[{self.label}]", normal) / stretch).ravel()
+        latent = sds * normals if self.sparsity else self.prior.colour(values, normals)
+        if self.to_data is not None:
+            effects = self.to_data @ latent.reshape(self.prior.shape)
+            numpyro.deterministic(f"effects[{self.label}]", effects.T)
+        for name, value in zip(self.shown, self.prior.shown(values), strict=True):
             if name:
                 numpyro.deterministic(name, value)
-        return effects.ravel()
+        return latent, local
+
+    def inverse(self, latent: Array, hyperparameters: Array, local: Array) -> Array:
+        """Return the value of its site of standard normals."""
+        values = hyperparameters[..., list(self.hyperparameters)]
+        sds = prior_sds(self.prior, self.sparsity, values, local)
+        own = latent[..., self.start : self.start + len(self.resolution)]
+        normals = own / sds if self.sparsity else self.prior.whiten(values, own)
+        normals *= _stretch(sds * self.resolution)
+        return normals.reshape(*latent.shape[:-1], *self.prior.shape)
+
+
+def _latent_sites(model: LatentModel) -> list[_Latent]:
+    dense = [_Latent.of(model, each, each.sparsity, None) for each in model.penalised]
+    return dense + [_Latent.of(model, each, None, each.term.to_data) for each in model.indexed]
 
 
 @jax.tree_util.register_dataclass
@@ -164,98 +193,73 @@ class _Effects:
 class Sites:
     """Every site but the response. `unpenalised` is keyed by place in the latent vector."""
 
-    scales: list[_Single | _Settled]
+    hyperparameters: list[_Single | _Fixed]
     unpenalised: dict[int, _Plain | _Single]
-    penalised: list[_Penalised]
-    effects: list[_Effects]
+    penalised: list[_Latent]
     coef_map: tuple[AnyArray, AnyArray]
 
     @classmethod
-    def of(cls, spec: Spec) -> Sites:
+    def of(cls, model: LatentModel) -> Sites:
         unpenalised: dict[int, _Plain | _Single] = {
-            span.start: _Plain(name, span.stop - span.start, is_flat, spec.spreads[span.start])
-            for name, span, is_flat in _standardised_runs(spec)
+            span.start: _Plain(
+                name, span.stop - span.start, is_flat, model.latent.spreads[span.start]
+            )
+            for name, span, is_flat in _standardised_runs(model)
         }
-        for j in spec.coordinates("given"):
-            name, prior = f"coef[{spec.unpenalised[j].name}]", spec.unpenalised[j].prior
-            unpenalised[j] = _Single.of(name, prior, spec.typical_coefficient(j))
-        penalised = [
-            _Penalised(
-                block.label,
-                block.latent.start,
-                block.scales,
-                block.sparsity,
-                block.weights,
-                _resolution(spec, block.latent),
+        for j in model.latent.with_prior("given"):
+            name, prior = (
+                f"coef[{model.latent.unpenalised[j].name}]",
+                model.latent.unpenalised[j].prior,
             )
-            for block in spec.shrunk
+            unpenalised[j] = _Single.of(name, prior, model.typical_coefficient(j))
+        hyperparameters = [
+            _scale_site(hyper, model.family.noise_power) for hyper in model.hyperparameters
         ]
-        effects = [
-            _Effects(
-                term.label,
-                term.run,
-                term.is_correlated,
-                tuple(None if s.shown == s.name else s.shown for s in spec.scales[term.scales]),
-                term.to_data,
-                _resolution(spec, term.run.latent).reshape(term.run.effects, -1),
-            )
-            for term in spec.pooled
-        ]
-        scales = [_scale_site(scale, spec.family.noise_power) for scale in spec.scales]
-        return cls(scales, unpenalised, penalised, effects, spec.coef_map)
+        return cls(hyperparameters, unpenalised, _latent_sites(model), model.coef.affine_map)
 
     @property
     def sampled(self) -> list[str]:
         """The names of the sites that are not deterministic."""
-        singles = (each for each in self.scales if isinstance(each, _Single))
+        singles = (each for each in self.hyperparameters if isinstance(each, _Single))
         return [
             *(each.name for each in [*singles, *self.unpenalised.values()]),
             *(f"local[{block.label}]" for block in self.penalised if block.sparsity),
             *(f"z[{block.label}]" for block in self.penalised),
-            *(f"z[{term.label}]" for term in self.effects),
         ]
 
     def __call__(self) -> tuple[AnyArray, AnyArray, AnyArray]:
         """Sample them. Returns the latent vector, the scales and the local scales."""
-        scales: list[AnyArray] = []
-        for scale in self.scales:
-            scales.append(scale.sample(scales))
-        runs, local = {j: site.sample(scales) for j, site in self.unpenalised.items()}, []
+        hyperparameters: list[AnyArray] = []
+        for hyper in self.hyperparameters:
+            hyperparameters.append(hyper.sample(hyperparameters))
+        runs, local = {j: site.sample(hyperparameters) for j, site in self.unpenalised.items()}, []
         for block in self.penalised:
-            runs[block.start], own = block.sample(scales)
+            runs[block.start], own = block.sample(hyperparameters)
             local.append(own)
-        runs |= {term.run.start: term.sample(scales) for term in self.effects}
         latent, (base, matrix) = _joined([runs[j] for j in sorted(runs)]), self.coef_map
         numpyro.deterministic("coef", base + matrix @ latent[: matrix.shape[1]])
-        return latent, _joined(scales), _joined(local)
+        return latent, _joined(hyperparameters), _joined(local)
 
 
-def site_values(spec: Spec, latent: Array, scales: Array, local: Array) -> dict[str, Array]:
+def site_values(
+    model: LatentModel, latent: Array, hyperparameters: Array, local: Array
+) -> dict[str, Array]:
     """Invert `Sites`: return their values for draws with any leading axes."""
-    by_scale, sites = np.moveaxis(scales, -1, 0), {}
-    for scale, value, shown in zip(spec.scales, by_scale, spec.shown_scales(by_scale), strict=True):
-        if scale.prior:
-            sites[scale.shown], sites[scale.name] = shown, value
-    sites["coef"] = spec.coef(latent)
-    for name, span, _ in _standardised_runs(spec):
-        sites[name] = latent[..., span] / spec.spreads[span]
-    for j in spec.coordinates("given"):
-        sites[f"coef[{spec.unpenalised[j].name}]"] = latent[..., j]
-    for block in spec.shrunk:
-        own = None
-        if block.sparsity:
-            own, local = np.split(local, [block.weights.shape[1]], axis=-1)
-            sites[f"local[{block.label}]"] = own
-        sd = block.sd(by_scale[..., None], own)
-        stretch = _stretch(sd * _resolution(spec, block.latent))
-        sites[f"z[{block.label}]"] = latent[..., block.latent] / sd * stretch
-    for term in spec.pooled:
-        root, run = np.moveaxis(term.root(by_scale), (0, 1), (-2, -1)), term.run
-        effects = latent[..., run.latent].reshape(*latent.shape[:-1], run.effects, -1)
-        resolution = _resolution(spec, run.latent).reshape(run.effects, -1)
-        stretch = _stretch(np.einsum("...ii->...i", root)[..., None] * resolution)
-        sites[f"z[{term.label}]"] = np.linalg.inv(root) @ effects * stretch
-        sites[f"effects[{term.label}]"] = (term.to_data @ effects).swapaxes(-1, -2)
+    shown, sites = model.shown(hyperparameters), {}
+    for i, hyper in enumerate(model.hyperparameters):
+        if hyper.prior:
+            sites[hyper.shown], sites[hyper.name] = shown[..., i], hyperparameters[..., i]
+    sites["coef"] = model.coef(latent)
+    for name, span, _ in _standardised_runs(model):
+        sites[name] = latent[..., span] / model.latent.spreads[span]
+    for j in model.latent.with_prior("given"):
+        sites[f"coef[{model.latent.unpenalised[j].name}]"] = latent[..., j]
+    for run in _latent_sites(model):
+        own, local = np.split(local, [len(run.resolution) * bool(run.sparsity)], axis=-1)
+        sites |= {f"local[{run.label}]": own} if run.sparsity else {}
+        sites[f"z[{run.label}]"] = run.inverse(latent, hyperparameters, own)
+    for each in model.indexed:
+        sites[f"effects[{each.label}]"] = each.shown(latent).mT
     return sites
 
 
@@ -263,46 +267,36 @@ def _joined(parts: list[AnyArray]) -> AnyArray:
     return jnp.hstack([jnp.zeros(0), *parts])
 
 
-def _scale_site(scale: Scale, noise_power: float) -> _Single | _Settled:
-    if scale.prior is None:
-        return _Settled(None, scale.power * noise_power, float(scale.at(scale.lam, 1.0)))
-    if scale.is_learned:
-        return _Single.of(scale.name, scale.prior, scale.typical)
-    return _Settled(scale.name, 0, float(scale.prior.value))
+def _scale_site(hyper: Hyperparameter, noise_power: float) -> _Single | _Fixed:
+    if hyper.prior is None:
+        return _Fixed(None, hyper.power * noise_power, float(hyper.at(hyper.lam, 1.0)))
+    if hyper.is_learned:
+        return _Single.of(hyper.name, hyper.prior, hyper.typical)
+    return _Fixed(hyper.name, 0, float(hyper.prior.value))
 
 
-def _standardised_runs(spec: Spec) -> Iterator[tuple[str, slice, bool]]:
+def _standardised_runs(model: LatentModel) -> Iterator[tuple[str, slice, bool]]:
     """Yield each site of unpenalised coordinates, its run, and whether it is flat."""
-    learned = {block.latent.start for block in spec.shrunk}
-    for predictor, layout, run in spec.parts:
+    learned = {block.latent.start for block in model.penalised}
+    for predictor, layout, run in model.parts:
         for kind in ("default", "flat"):
             own = [run.start + j for j in layout.coordinates(kind)]
             if own and own[0] not in learned:
                 yield f"z[{predictor.named(kind)}]", slice(own[0], own[-1] + 1), kind == "flat"
 
 
-def _standard(label: str, signal: AnyArray) -> AnyArray:
-    """Sample standard normals whose posterior sd is about 1/√(1 + signal²).
-
-    The site is scaled by that, so it is centred where the data decide and non-centred where the
-    prior does, and neither end makes a funnel. The posterior is the same for any scaling.
-    """
-    stretch = _stretch(signal)
-    prior = dist.Normal(0.0, stretch, validate_args=False).to_event(stretch.ndim)
-    return numpyro.sample(f"z[{label}]", prior) / stretch
-
-
 def _stretch(signal: AnyArray) -> AnyArray:
     return (1 + signal**2) ** 0.5
 
 
-def _resolution(spec: Spec, run: slice) -> Array:
+def _resolution(model: LatentModel, run: slice) -> Array:
     """Return roughly 1/sd of some coordinates under the likelihood alone."""
-    predictor, family = spec.predictors[0], spec.family
-    if family.link == "identity":
+    predictor, family = model.predictors[0], model.family
+    if family.is_additive:
         noise = max(
-            spec.rough_noise / predictor.spread, 1e-3 * predictor.factor[0, 0] / spec.count**0.5
+            model.least_squares.rough_noise / predictor.spread,
+            1e-3 * predictor.factor[0, 0] / model.count**0.5,
         )
     else:
         noise = family.rough_noise(predictor.centre)
-    return np.sqrt(spec.information[run]) / spec.spreads[run] / noise
+    return np.sqrt(model.information[run]) / model.latent.spreads[run] / noise

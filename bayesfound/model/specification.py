@@ -1,11 +1,14 @@
-"""Giving every parameter its name, its prior and its place: from designs to a `Spec`."""
+"""Giving every parameter its name, its prior and its place: from designs to a `LatentModel`."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from numpyro.distributions import LogNormal
+import numpyro.distributions as dist
 
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
@@ -14,18 +17,19 @@ from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.model.assembly import Assembled
 from bayesfound.model.design import INTERCEPT
-from bayesfound.model.hyperparameters import Flexible, Pooled, Scale, Shrunk, pairs
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.layout import Layout, Penalised
 from bayesfound.model.predictor import Predictor, learn_predictors
-from bayesfound.priors.joint import Correlated
-from bayesfound.priors.scalar import Prior, PriorChoices, default_prior, half_t
+from bayesfound.model.runs import IndexedRun, NonlinearRun, PenalisedRun
+from bayesfound.priors.choices import PriorChoices
+from bayesfound.priors.hyperparameters import Hyperparameter
+from bayesfound.priors.scalar import POSITIVE, default_prior, half_t
 from bayesfound.terms.base import Term
-from bayesfound.terms.dictionary import Nonlinear, Radial
-from bayesfound.terms.groups import Grouping
+from bayesfound.terms.dictionary import Radial, radials_in
+from bayesfound.terms.indexed import Setting
 
 
-def build_spec(assembled: Assembled, priors: object) -> Spec:
+def build_model(assembled: Assembled, priors: object) -> LatentModel:
     response, rows = assembled.response, assembled.rows
     count = response.count(rows)
     predictors, noise = learn_predictors(assembled, count)
@@ -38,41 +42,46 @@ def build_spec(assembled: Assembled, priors: object) -> Spec:
             "weights, pass them as var_weights."
         )
 
-    scales = list(_family_scales(response.family, choices, noise))
-    shrunk, pooled, flexible, start = [], [], [], 0
+    hyperparameters = list(_family_scales(response.family, choices, noise))
+    penalised, indexed, nonlinear, start = [], [], [], 0
     widths: dict[Term, int] = {}  # The classes of a categorical response share them.
-    starts = _group_starts(predictors, sum(layout.size for layout in layouts))
+    runs = _indexed_runs(predictors, sum(layout.size for layout in layouts))
     for k, (predictor, layout, view) in enumerate(zip(predictors, layouts, views, strict=True)):
         for block in layout.penalised:
             own = list(_block_scales(predictor, block, view, count))
             latent = slice(start + block.latent.start, start + block.latent.stop)
-            indices = tuple(range(len(scales), len(scales) + len(own)))
+            indices = tuple(range(len(hyperparameters), len(hyperparameters) + len(own)))
             label = predictor.named(block.label)
-            shrunk.append(Shrunk(label, latent, indices, block.weights, block.sparsity))
-            scales += own
-            shaped = next((t for t in predictor.design.terms if t.label == block.term), None)
-            if isinstance(shaped, Radial) and shaped.typical and shaped not in widths:
-                widths[shaped] = len(scales)
-                scales.append(_width_scale(predictor, shaped, shaped.typical, choices))
-            if isinstance(shaped, Nonlinear) or (isinstance(shaped, Radial) and shaped.typical):
+            penalised.append(PenalisedRun(label, latent, indices, block.weights, block.sparsity))
+            hyperparameters += own
+            shaped = next(t for t in predictor.design.terms if t.label == block.term)
+            for radial in radials_in([shaped]):
+                if radial.typical and radial not in widths:
+                    widths[radial] = len(hyperparameters)
+                    hyperparameters.append(_width_scale(predictor, radial, radial.typical, choices))
+            if shaped in widths or not shaped.is_linear:
                 rotation = layout.rotation(block.term)
-                flexible.append(Flexible(label, shaped, k, latent, rotation, widths.get(shaped)))
+                nonlinear.append(
+                    NonlinearRun(label, shaped, k, latent, rotation, widths.get(shaped))
+                )
         start += layout.size
-        for term in predictor.design.groups:
-            own, centres = _group_scales(predictor, term, view, assembled)
-            run = Correlated(starts[k, term.label], len(term.effects), len(term.cells), len(scales))
-            pooled.append(Pooled(predictor.named(term.label), term, k, run, centres))
-            scales += own
+        predictors[k], lists = _with_indexed_terms_specified(predictor, view, assembled)
+        for term, own in zip(predictors[k].design.indexed, lists, strict=True):
+            indices = tuple(range(len(hyperparameters), len(hyperparameters) + len(own)))
+            indexed.append(
+                IndexedRun(predictor.named(term.label), term, k, runs[k, term.label], indices)
+            )
+            hyperparameters += own
 
-    spec = Spec(
+    model = LatentModel(
         tuple(design.formula for design in assembled.designs),
         response,
         rows,
         tuple(predictors),
         tuple(layouts),
-        tuple(scales),
-        tuple(shrunk),
-        tuple(pooled),
+        tuple(hyperparameters),
+        tuple(penalised),
+        tuple(indexed),
         {
             predictor.named(penalty.label): penalty.lam if penalty.is_plain else np.nan
             for predictor in predictors
@@ -82,14 +91,16 @@ def build_spec(assembled: Assembled, priors: object) -> Spec:
         },
         count,
         (*assembled.notes, *_design_notes(predictors, layouts)),
-        tuple(flexible),
+        tuple(nonlinear),
     )
-    if spec.pooled:
+    if model.indexed:
         remedy = "Only the factor with the most groups is exempt; merge the groups of the others."
-        limits.check_columns(spec.dense_size, "The model, with its group effects,", remedy)
+        limits.check_columns(model.latent.dense_size, "The model, with its group effects,", remedy)
         remedy = "Use fewer groups or smaller terms."
-        limits.check_array(spec.size * spec.dense_size, "The groups' cross-products", remedy)
-    return spec
+        limits.check_array(
+            model.latent.size * model.latent.dense_size, "The groups' cross-products", remedy
+        )
+    return model
 
 
 def _lay_out(predictor: Predictor, choices: PriorChoices) -> Layout:
@@ -101,33 +112,30 @@ def _lay_out(predictor: Predictor, choices: PriorChoices) -> Layout:
                     f"{penalty.label} has both lam and a prior, and lam is its prior. Give one."
                 )
     layout, design = predictor.lay_out(choices), predictor.design
-    if not (layout.unpenalised or layout.penalised or design.offsets or design.groups):
+    if not (layout.unpenalised or layout.penalised or design.offsets or design.indexed):
         raise BayesfoundError(f"The formula {design.formula!r} has no terms. Add one, such as 1.")
     return layout
 
 
-def _family_scales(family: Family, choices: PriorChoices, noise: float) -> Iterator[Scale]:
+def _family_scales(family: Family, choices: PriorChoices, noise: float) -> Iterator[Hyperparameter]:
     for parameter in family.free:
         default = parameter.prior or half_t(noise)
-        prior = choices.for_scale(default, parameter.name)
+        choose = choices.for_scale if parameter.support == POSITIVE else choices.for_bounded
+        prior = choose(default, parameter.name)
         levels_off = not prior.is_proper and parameter.limit < np.inf
-        yield Scale(
+        yield Hyperparameter(
             parameter.name,
             default if levels_off else prior,
             parameter.typical if parameter.prior else noise,
             limit=parameter.limit,
             is_flat_at_mode=levels_off,
+            support=parameter.support,
         )
-
-
-def _scale(predictor: Predictor, kind: str, label: str, prior: Prior | None, size: float) -> Scale:
-    label = predictor.named(label)
-    return Scale(f"{kind}[{label}]", prior, size, kind, label)
 
 
 def _block_scales(
     predictor: Predictor, block: Penalised, choices: PriorChoices, observations: float
-) -> Iterator[Scale]:
+) -> Iterator[Hyperparameter]:
     defaults = {"tau": half_t(predictor.spread)}
     if block.sparsity:
         defaults = dict(block.sparsity.defaults(predictor.spread, block.rank, observations))
@@ -135,12 +143,14 @@ def _block_scales(
     typical = min(predictor.spread, default.unit)
     for (label, lam), gain in zip(block.lams.items(), block.gains, strict=True):
         prior = choices.for_scale(default, f"tau[{label}]", label, block.term)
-        scale = _scale(predictor, "tau", label, prior if lam is None else None, typical)
-        yield replace(scale, gain=gain, power=block.power, lam=lam)
+        hyper = Hyperparameter.of(
+            "tau", predictor.named(label), prior if lam is None else None, typical
+        )
+        yield replace(hyper, gain=gain, power=block.power, lam=lam)
     for kind, default in defaults.items():
         name = f"{kind}[{block.label}]"
         prior = choices.for_scale(default, name, block.term) if choices.names(name) else default
-        yield _scale(predictor, kind, block.label, prior, default.unit)
+        yield Hyperparameter.of(kind, predictor.named(block.label), prior, default.unit)
 
 
 def _width_label(predictor: Predictor, term: Radial) -> str:
@@ -149,15 +159,18 @@ def _width_label(predictor: Predictor, term: Radial) -> str:
 
 def _width_scale(
     predictor: Predictor, term: Radial, typical: float, choices: PriorChoices
-) -> Scale:
+) -> Hyperparameter:
     """The likelihood levels off at both ends of a width, so only `map()` can take it as flat."""
     label, text = _width_label(predictor, term), f"LogNormal(log {typical:.4g}, 1)"
-    name, default = f"width[{label}]", default_prior(LogNormal, 0.0, 1.0, unit=typical, text=text)
+    name, default = (
+        f"width[{label}]",
+        default_prior(dist.LogNormal, 0.0, 1.0, unit=typical, text=text),
+    )
     prior = choices.for_scale(default, name)
     if prior.kind == "fixed" and choices.names(name):
         raise BayesfoundError(f"To fix {name}, write width={prior.value:g} in the term.")
     is_kept = prior.kind == "given" and choices.names(name)
-    return Scale(
+    return Hyperparameter(
         name,
         prior if is_kept else default,
         term.reach,
@@ -167,77 +180,38 @@ def _width_scale(
     )
 
 
-def _correlation_labels(term: Grouping) -> list[str]:
-    effects, listed = term.effects, pairs(len(term.effects) * term.correlated)
-    return [f"{effects[j]}, {effects[i]}|{term.factor}" for j, i in listed]
+def _with_indexed_terms_specified(
+    predictor: Predictor, choices: PriorChoices, assembled: Assembled
+) -> tuple[Predictor, list[list[Hyperparameter]]]:
+    """Return the predictor, and the hyperparameters of each of its indexed terms."""
+    response, found = assembled.response, []
 
-
-def _group_scales(
-    predictor: Predictor, term: Grouping, choices: PriorChoices, assembled: Assembled
-) -> tuple[list[Scale], np.ndarray]:
-    """Return a group term's scales, and the centres of the values that its effects multiply.
-
-    Default priors on the effects at x = 0 would force the slopes together when x is far from 0.
-    So the values are centred, unless the user's own priors speak of the uncentred effects.
-    """
-    response = assembled.response
-
-    def mean(function: Callable[[Array], Array]) -> Array:
+    def mean(names: Sequence[str], function: Callable[[Table], Array]) -> Array:
         def sums(part: Table) -> Array:
             weights = response.weights(part)
-            return np.append(weights.sum(), weights @ function(term.values(part)))
+            return np.append(weights.sum(), weights @ function(part))
 
-        totals = assembled.rows.fold(sums, names=[*term.variables(False), *response.variables])
+        totals = assembled.rows.fold(sums, names=[*names, *response.variables])
         return totals[1:] / totals[0]
 
-    labels, count = [f"{effect}|{term.factor}" for effect in term.effects], len(term.effects)
-    correlations = [
-        choices.for_correlation(count, column, f"cor[{label}]", "cor")
-        for label, (column, _) in zip(_correlation_labels(term), pairs(count), strict=False)
-    ]
-
-    def sd_priors(sizes: np.ndarray) -> list[Prior]:
-        return [
-            choices.for_scale(half_t(size), f"tau[{label}]", term.label, term.written)
-            for label, size in zip(labels, sizes, strict=True)
-        ]
-
-    centres = np.zeros(count)
-    deciding = [sd_priors(np.ones(count))[0], *correlations]
-    if term.intercept and correlations and all(p.kind in ("default", "flat") for p in deciding):
-        centres[1:] = mean(np.asarray)[1:]
-    sizes = np.sqrt(mean(lambda values: np.square(values - centres))) if term.slopes else np.ones(1)
-    if (is_constant := sizes <= 1e-13 * np.abs(centres)).any():
-        raise BayesfoundError(
-            f"In {term.label}, {listing(np.array(term.effects)[is_constant])} is the same in every "
-            "row, so it has no slope. Remove it."
-        )
-    sizes = predictor.spread / sizes
-    scales = [
-        _scale(predictor, "tau", *each)
-        for each in zip(labels, sd_priors(sizes), sizes, strict=True)
-    ]
-    for label, prior in zip(_correlation_labels(term), correlations, strict=True):
-        scale = _scale(predictor, "cor", label, prior, 1.0)
-        is_shown = count == 2 and not centres.any()
-        scales.append(scale if is_shown else replace(scale, name=f"partial_{scale.name}"))
-    if centres.any():
-        scales[0] = replace(scales[0], name=f"centred_{scales[0].name}")
-    return scales, centres
+    for term in predictor.design.indexed:
+        setting = Setting(choices, predictor.spread, predictor.named, partial(mean, term.variables))
+        found.append(term.specified(setting))
+    design = predictor.design.with_terms(term for term, _ in found)
+    return replace(predictor, design=design) if found else predictor, [own for _, own in found]
 
 
-def _group_starts(predictors: Sequence[Predictor], start: int) -> dict[tuple[int, str], int]:
-    """Place the group terms after `start`, with all those of the largest factor last."""
-    terms = [(k, term) for k, each in enumerate(predictors) for term in each.design.groups]
+def _indexed_runs(predictors: Sequence[Predictor], start: int) -> dict[tuple[int, str], slice]:
+    """Place the indexed terms after `start`, with all those of the largest factor last."""
+    terms = [(k, term) for k, each in enumerate(predictors) for term in each.design.indexed]
     sizes: Counter[str] = Counter()
     for _, term in terms:
-        sizes[term.factor] += len(term.effects) * len(term.cells)
-        limits.check_effects(sizes[term.factor] // len(term.cells), term.factor)
-    starts = {}
+        sizes[term.factor] += math.prod(term.prior.shape)
+        limits.check_effects(sizes[term.factor] // term.prior.shape[1], term.factor)
+    runs = {}
     for k, term in sorted(terms, key=lambda pair: (sizes[pair[1].factor], pair[1].factor)):
-        starts[k, term.label] = start
-        start += len(term.effects) * len(term.cells)
-    return starts
+        runs[k, term.label] = slice(start, start := start + math.prod(term.prior.shape))
+    return runs
 
 
 def _prior_names(predictors: Sequence[Predictor], family: Family) -> dict[str, str]:
@@ -254,10 +228,9 @@ def _prior_names(predictors: Sequence[Predictor], family: Family) -> dict[str, s
     for predictor in predictors:
         for name, meaning in _own_prior_names(predictor).items():
             known |= dict(zip(*map(predictor.spellings, (name, meaning)), strict=True))
-            if name.endswith("]") and name.startswith(("tau[", "cor[", "slab[")):
-                kind, _, label = name[:-1].partition("[")
-                known[f"{kind}[{predictor.named(label)}]"] = predictor.named(meaning)
-        radial = (t for t in predictor.design.terms if isinstance(t, Radial) and t.typical)
+            if name not in predictor.coef_names and (parts := re.fullmatch(r"(\w+)\[(.+)\]", name)):
+                known[f"{parts[1]}[{predictor.named(parts[2])}]"] = predictor.named(meaning)
+        radial = (t for t in radials_in(predictor.design.terms) if t.typical)
         own += [f"width[{_width_label(predictor, term)}]" for term in radial]
     return known | {name: name for name in own}
 
@@ -271,21 +244,18 @@ def _own_prior_names(predictor: Predictor) -> dict[str, str]:
             kinds = block.sparsity.defaults(1.0, term.width, 1.0)
             parameters += [f"{kind}[{block.label}]" for kind in kinds]
         if block.is_free:
-            parameters += term.names
-    written = {group.label: group.written for group in design.groups}
+            parameters += term.coef_names
+    # Of the names of several terms at once, such as (1|a/b), the first stands for the rest.
+    written = {labels: name for name, labels in reversed(list(design.spellings.items()))}
     known = {
-        name: labels[0] if len(labels) == 1 else written[labels[0]]
+        name: labels[0] if len(labels) == 1 else written[labels]
         for name, labels in design.spellings.items()
         if labels[0] not in design.offsets
     }
-    for group in design.groups:
-        parameters += [f"cor[{label}]" for label in _correlation_labels(group)]
-        parameters += ["cor"] * bool(_correlation_labels(group))
-        for label in (f"{effect}|{group.factor}" for effect in group.effects):
-            # "x|g" names the slope's sd, also where the term was typed as (x|g).
-            known = {name: to for name, to in known.items() if name != label.replace("|", " | ")}
-            known[label] = f"tau[{label}]"
-            parameters.append(known[label])
+    for each in design.indexed:
+        own = each.prior_names()
+        hidden = {name.replace("|", " | ") for name in own if "|" in name}
+        known = {name: to for name, to in known.items() if name not in hidden} | own
     return known | {name: name for name in parameters}
 
 

@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import jax
-
 from bayesfound.base import limits
-from bayesfound.base.runtime import CORES, in_parallel, slices
+from bayesfound.base.runtime import CORES, KERNEL_ROWS, in_parallel, slices
 from bayesfound.data.table import Table
 from bayesfound.linalg.columns import Columns
-from bayesfound.linalg.reduce import LARGE_TILE_ROWS
 
 KEPT_VALUES = 2**25
 
@@ -47,7 +44,7 @@ class TrainingColumns:
         size = length
         if length > self.block_rows:
             even = length // (CORES * -(-length // (CORES * self.block_rows)))
-            size = even // LARGE_TILE_ROWS * LARGE_TILE_ROWS if even > LARGE_TILE_ROWS else even + 1
+            size = even // KERNEL_ROWS * KERNEL_ROWS if even > KERNEL_ROWS else even + 1
         return list(self._blocks(self.rows.take(slice(length)), size))
 
     @cached_property
@@ -64,7 +61,6 @@ class TrainingColumns:
 
     def _blocks(self, table: Table, size: int) -> Iterator[tuple[Table, Columns]]:
         def block(rows: slice) -> tuple[Table, Columns]:
-            with jax.ensure_compile_time_eval():  # The program may ask first, from inside a trace.
-                return (own := table.take(rows)), self.of(own)
+            return (own := table.take(rows)), self.of(own)
 
         return in_parallel(block, slices(len(table), size), "Reading rows")

@@ -1,135 +1,131 @@
-"""The prior precision of the coefficients as a function of the scales, in NumPy or JAX.
+"""The prior of the whole latent vector as a function of the unconstrained hyperparameters.
 
-Scales are given unconstrained: the log of a standard deviation, the atanh of a correlation.
+Those lie on the last axis, in NumPy or JAX. All the diagonal priors make one matrix product.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from bayesfound.base.arrays import AnyArray, Array, namespace
-from bayesfound.base.records import storable
-from bayesfound.linalg.arrowhead import Bordered
+from bayesfound.linalg.arrowhead import Covariance
+from bayesfound.linalg.pattern import Pattern
+from bayesfound.priors.gaussian import GaussianPrior
+from bayesfound.priors.hyperparameters import Supports
 
-
-def covariance_root(sds: Sequence[AnyArray], partials: Sequence[AnyArray]) -> AnyArray:
-    """Return the Cholesky factor, shape (q, q, ...), of a covariance matrix.
-
-    `partials` are its canonical partial correlations, row by row below the diagonal
-    (Lewandowski, Kurowicka and Joe 2009). Any values in (−1, 1) give a valid matrix.
-    """
-    xp, remaining, rows = namespace(*sds, *partials), iter(partials), []
-    for i, sd in enumerate(sds):
-        row = []
-        for _ in range(i):
-            partial = next(remaining)
-            row.append(sd * partial)
-            sd = sd * xp.sqrt(1 - partial**2)
-        rows.append(xp.stack([*row, sd, *[0 * sd] * (len(sds) - i - 1)]))
-    return xp.stack(rows)
-
-
-@storable
-class Correlated(NamedTuple):
-    """q correlated effects for each of G levels, governed by q sds and then their partials."""
-
-    start: int
-    effects: int
-    levels: int
-    first_scale: int
-
-    @property
-    def latent(self) -> slice:
-        return slice(self.start, self.start + self.effects * self.levels)
-
-    @property
-    def scales(self) -> slice:
-        return slice(self.first_scale, self.first_scale + self.effects * (self.effects + 1) // 2)
-
-    def precision(self, own: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """Return one level's precision at its own scales, and all levels' log determinant."""
-        xp = namespace(own)
-        root = covariance_root(
-            list(xp.exp(own[: self.effects])), list(xp.tanh(own[self.effects :]))
-        )
-        rows: list[AnyArray] = []
-        for i, unit in enumerate(np.eye(self.effects)):
-            rows.append((unit - sum(root[i, j] * rows[j] for j in range(i))) / root[i, i])
-        inverse = xp.stack(rows)
-        return inverse.T @ inverse, -2 * self.levels * xp.log(xp.diag(root)).sum()
+_COMPLEX_STEP = 1e-20
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Precision:
-    """P = diag(`diagonal`), plus each correlated term's matrix for each of its levels."""
+class Placed:
+    """A prior that is not diagonal, with the places of its coefficients and hyperparameters."""
 
-    diagonal: AnyArray
-    matrices: tuple[AnyArray, ...]
-    log_determinant: AnyArray  # Flat coordinates are left out.
-    correlated: tuple[Correlated, ...] = field(metadata={"static": True})
+    prior: GaussianPrior
+    start: int = field(metadata={"static": True})
+    hyperparameters: tuple[int, ...] = field(metadata={"static": True})
+
+
+class Precision(NamedTuple):
+    """P at some hyperparameters. Flat coordinates are left out of its determinant."""
+
+    diagonal: AnyArray  # (..., p)
+    log_determinant: AnyArray
+    off_diagonal: AnyArray = None  # (..., m, p)
+    neighbours: AnyArray = None  # (m, p)
+    pattern: Pattern | None = None
 
     def times(self, x: AnyArray) -> AnyArray:
-        xp = namespace(x, self.diagonal)
-        product = self.diagonal.reshape((-1,) + (1,) * (x.ndim - 1)) * x
-        for term, matrix in zip(self.correlated, self.matrices, strict=True):
-            own = x[term.latent]
-            own = (matrix @ own.reshape(term.effects, -1)).reshape(own.shape)
-            product = xp.concatenate([product[: term.start], own, product[term.latent.stop :]])
-        return product
+        if self.pattern is None:
+            return self.diagonal * x
+        return self.diagonal * x + (self.off_diagonal * x[..., self.neighbours]).sum(axis=-2)
 
-    def added_to(self, gram: AnyArray, weight: AnyArray = 1.0) -> AnyArray:
-        """Return gram + weight·P, for a `Bordered` or a `Wide`."""
+    def added_to(self, gram: Any, weight: AnyArray = 1.0) -> Any:
+        """Return gram + weight·P, for an `Arrowhead` or a `Wide`. `weight` has shape (..., 1)."""
         total = gram.plus_diagonal(weight * self.diagonal)
-        for term, matrix in zip(self.correlated, self.matrices, strict=True):
-            xp, (dense, border, blocks) = namespace(matrix), total
-            if term.start < len(dense):
-                spread = xp.kron(weight * matrix, np.eye(term.levels))
-                dense = dense + xp.pad(spread, (term.start, len(dense) - term.latent.stop))
-            else:
-                before = (term.start - len(dense)) // term.levels
-                padding = before, len(blocks) - before - term.effects
-                blocks = blocks + xp.pad(weight * matrix, padding)[:, :, None]
-            total = Bordered(dense, border, blocks)
-        return total
+        if self.pattern is None:
+            return total
+        weight = weight[..., None] if np.ndim(weight) > 1 else weight
+        return self.pattern.added(total, weight * self.off_diagonal)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Penalties:
-    """The diagonal of P is `base` + Σⱼ `weights`[j]/τⱼ². It is zero where the prior is flat."""
+class Moments(NamedTuple):
+    """A symmetric matrix M, such as E[xxᵀ], on the pattern of P."""
 
-    base: AnyArray  # (p,)
-    weights: AnyArray  # (scales, p)
-    correlated: tuple[Correlated, ...] = field(default=(), metadata={"static": True})
+    diagonal: Array
+    off_diagonal: Array
 
-    def at(self, scales: AnyArray, extra: AnyArray = 0.0) -> Precision:
-        xp = namespace(scales, self.base)
-        diagonal = self.base + xp.exp(-2 * scales) @ self.weights + extra
-        parts = [term.precision(scales[term.scales]) for term in self.correlated]
-        log_determinant = xp.log(xp.where(diagonal > 0, diagonal, 1)).sum()
-        return Precision(
-            diagonal,
-            tuple(matrix for matrix, _ in parts),
-            log_determinant + sum(value for _, value in parts),
-            self.correlated,
+
+class JointPrior(NamedTuple):
+    """P is diag(`base` + Σⱼ `weights`[j]/τⱼ²), plus the `structured` priors' precisions."""
+
+    base: AnyArray  # (p,) zero where the prior is flat
+    weights: AnyArray  # (hyperparameters, p)
+    supports: Supports
+    structured: tuple[Placed, ...]
+    neighbours: AnyArray  # (m, p)
+    pattern: Pattern | None
+
+    @classmethod
+    def of(
+        cls, weights: Array, supports: Supports, structured: Sequence[Placed], tail: tuple[int, int]
+    ) -> JointPrior:
+        """`weights` has every prior's penalties. `tail` is the effects and levels of the tail."""
+        weights, own = weights.copy(), [each.prior.neighbours for each in structured]
+        neighbours = np.full((max(map(len, own), default=0), weights.shape[1]), -1)
+        for each, links in zip(structured, own, strict=True):
+            weights[list(each.hyperparameters)] = 0
+            run = slice(each.start, each.start + links.shape[1])
+            neighbours[: len(links), run] = np.where(links < 0, -1, each.start + links)
+        pattern = Pattern.of(neighbours, *tail) if structured else None
+        return cls(
+            np.zeros(weights.shape[1]), weights, supports, tuple(structured), neighbours, pattern
         )
 
-    def slopes(self, scales: Array, x: Array, y: Array) -> tuple[Array, Array]:
-        """Return, for each scale, −½ the derivative of tr(xᵀPy) and of log|P|."""
-        parts = np.exp(-2 * scales)[:, None] * self.weights
+    def at(self, free: AnyArray, extra: AnyArray = 0.0) -> Precision:
+        xp = namespace(free, self.base)
+        diagonal = self.base + xp.exp(-2 * free) @ self.weights + extra
+        log_determinant = xp.log(xp.where(diagonal > 0, diagonal, 1)).sum(axis=-1)
+        if not self.structured:
+            return Precision(diagonal, log_determinant)
+        values, entries = self.supports.constrained(free), 0.0
+        for each in self.structured:
+            own = each.prior.precision(values[..., np.array(each.hyperparameters)])
+            both = xp.concatenate([own.diagonal[..., None, :], own.off_diagonal], axis=-2)
+            (rows, size), (most, total) = both.shape[-2:], self.neighbours.shape
+            room = [(0, most + 1 - rows), (each.start, total - each.start - size)]
+            entries = entries + xp.pad(both, [(0, 0)] * (both.ndim - 2) + room)
+            log_determinant = log_determinant + own.log_determinant
+        first, rest = entries[..., 0, :], entries[..., 1:, :]  # type: ignore[index]
+        return Precision(diagonal + first, log_determinant, rest, self.neighbours, self.pattern)
+
+    def products(self, x: Array, y: Array) -> Moments:
+        """Return xyᵀ. Its trace against a symmetric matrix is that of its symmetric part."""
+        return Moments(x * y, x * y[self.neighbours])
+
+    def covariances(self, covariance: Covariance) -> Moments:
+        rows = np.arange(self.neighbours.shape[1])
+        own = [covariance.at(rows, np.where(each < 0, rows, each)) for each in self.neighbours]
+        return Moments(covariance.variances, np.reshape(own, self.neighbours.shape))
+
+    def slopes(self, free: Array, moments: Moments) -> tuple[Array, Array]:
+        """Return, for each hyperparameter, −½ the derivative of tr(PM) and of log|P|."""
+        parts = np.exp(-2 * free)[:, None] * self.weights
         diagonal = self.base + parts.sum(axis=0)
-        products = parts @ np.einsum("ik,ik->i", x, y)
-        ranks = parts @ (1 / np.where(diagonal > 0, diagonal, 1))
-        for term in self.correlated:
-            left, right = (v[term.latent].reshape(term.effects, -1) for v in (x, y))
-            own, moments = scales[term.scales], left @ right.T
+        traces, ranks = parts @ moments.diagonal, parts @ (1 / np.where(diagonal > 0, diagonal, 1))
+        for each in self.structured:
             # A complex step gives the derivative to full precision.
-            for j, step in enumerate(1e-20j * np.eye(len(own)), term.first_scale):
-                matrix, log_determinant = term.precision(own + step)
-                products[j] = -0.5e20 * (matrix.imag * moments).sum()
-                ranks[j] = -0.5e20 * log_determinant.imag
-        return products, ranks
+            own = np.array(each.hyperparameters)
+            stepped = free[own] + 1j * _COMPLEX_STEP * np.eye(len(own))
+            moved = each.prior.precision(self.supports.take(own).constrained(stepped))
+            rows, size = moved.off_diagonal.shape[1:]
+            run = slice(each.start, each.start + size)
+            trace = moved.diagonal.imag @ moments.diagonal[run]
+            trace += np.tensordot(moved.off_diagonal.imag, moments.off_diagonal[:rows, run])
+            traces[own], ranks[own] = (
+                -0.5 / _COMPLEX_STEP * np.array([trace, moved.log_determinant.imag])
+            )
+        return traces, ranks

@@ -13,7 +13,7 @@ from numpyro.primitives import Messenger
 
 from bayesfound.base.arrays import AnyArray
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.priors.scalar import describe_distribution
+from bayesfound.priors.choices import describe_distribution
 
 NOTE = "bayesfound"
 """A key of a site's `infer`. A mode's intervals take a "held" site as known, and a summary leaves
@@ -22,7 +22,7 @@ an "internal" or "idle" one out. The latter's chains are not judged either."""
 TEXT = "bayesfound_text"
 """Another key: the words for a prior that would read badly."""
 CURVE = "bayesfound_curve"
-"""Another key, for a smooth's sites: a map from its coefficients to `effect`'s `Subject`."""
+"""Another key, for a smooth's sites: a map from its coefficients to `effect`'s `Estimand`."""
 MEDIAN = "bayesfound_median"
 """Another key: the prior's median, where a search for the mode starts."""
 

@@ -19,7 +19,7 @@ from bayesfound.programs.bound import Bound, Samples, counted_values, likelihood
 from bayesfound.programs.described import SEEN, UNSEEN
 from bayesfound.results.fits import psis
 from bayesfound.results.fits.printing import summary_text
-from bayesfound.results.prediction.effects import Subject, build_grid, effect_frame
+from bayesfound.results.prediction.effects import Estimand, build_grid, effect_frame
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 
 if TYPE_CHECKING:
@@ -51,11 +51,11 @@ class Entries(NamedTuple):
 class ProgramFit:
     """What both have. Methods that take arguments for the program default to the fitted ones."""
 
-    heading: str
-    remarks: list[str]
+    _heading: str
+    _remarks: list[str]
 
     def __init__(self, bound: Bound, samples: Samples, seed: int) -> None:
-        self.bound, self.seed = bound, seed
+        self._bound, self.seed = bound, seed
         self._samples = {name: samples[name] for name in bound.named("latent")}
         self._flat = {name: np.concatenate(values) for name, values in self._samples.items()}
         self._shape = next(iter(samples.values())).shape[:2]
@@ -121,7 +121,7 @@ class ProgramFit:
         scores = pd.Series(np.concatenate([*map(log_mean_exp, blocks)]), name="log_density")
         return scores.where(np.hstack([*bound.unmasked(self._flat).values()]))
 
-    def held_out(self, data: object) -> tuple[tuple, dict[str, Any]]:
+    def _new_arguments(self, data: object) -> tuple[tuple, dict[str, Any]]:
         """Return the positional and keyword arguments in `data`, if the program can take them."""
         if not isinstance(data, Mapping | tuple):
             raise BayesfoundError(
@@ -135,37 +135,37 @@ class ProgramFit:
         """Return ArviZ's Pareto-smoothed result. Each unmasked term is an observation."""
         import xarray as xr
 
-        _require_whole_terms(self.bound)
-        if factors := self.bound.named("factor"):
+        _require_whole_terms(self._bound)
+        if factors := self._bound.named("factor"):
             warn(f"The score leaves out the factor {listing(factors)}: only sites with obs= count.")
-        found = self.some_left_out if len(self._counted) <= psis.SAMPLED_ROWS else None
+        found = self._some_left_out if len(self._counted) <= psis.SAMPLED_ROWS else None
         found = found or self._leave_out(self._counted)
         scores = xr.DataArray(found.scores, {"row": found.positions}, "row")
         return psis.psis_result(scores, found.fitted.sum(), found.pareto_k, found.draws)
 
     @cached_property
-    def some_left_out(self) -> psis.LeftOut | None:
+    def _some_left_out(self) -> psis.LeftOut | None:
         if not self._observed or self._draw_count < psis.FEWEST_DRAWS:
             return None
         return self._leave_out(self._counted[sampled(len(self._counted), psis.SAMPLED_ROWS)])
 
     @cached_property
     def _unmasked(self) -> dict[str, Array]:
-        return self.bound.unmasked(self._flat)
+        return self._bound.unmasked(self._flat)
 
     @cached_property
     def _counted(self) -> Array:
-        return np.arange(self.bound.observation_count)[np.hstack([*self._unmasked.values()])]
+        return np.arange(self._bound.observation_count)[np.hstack([*self._unmasked.values()])]
 
     @cached_property
-    def observations(self) -> dict[str, Array]:
+    def _observations(self) -> dict[str, Array]:
         """Each observed site's values, flattened."""
-        return self.bound.observations(self._flat)
+        return self._bound.observations(self._flat)
 
     @cached_property
-    def smooths(self) -> dict[str, Callable[..., Subject]]:
+    def _smooths(self) -> dict[str, Callable[..., Estimand]]:
         """The names that were given to `Smooth.sample`, each with the maker of its curve."""
-        sites = self.bound.sites.items()
+        sites = self._bound.sites.items()
         return {name.rpartition("_")[0]: site.curve for name, site in sites if site.curve}
 
     def effect(
@@ -180,24 +180,24 @@ class ProgramFit:
         prob: float = 0.95,
     ) -> pd.DataFrame:
         """Return the curve of the `Smooth` that was sampled as `name`, as for a model's term."""
-        if not self.smooths:
+        if not self._smooths:
             raise BayesfoundError("The program has no bf.Smooth. Use predict(..., site=).")
-        name = resolve(name, {each: each for each in self.smooths}, "effect")
-        subject = self.smooths[name](*self._estimate_and_draws(f"{name}_coef"))
-        grid = build_grid(subject, at, by, derivative, relative_to)
-        return effect_frame(subject, grid, require_share("prob", prob), simultaneous)
+        name = resolve(name, {each: each for each in self._smooths}, "effect")
+        estimand = self._smooths[name](*self._estimate_and_draws(f"{name}_coef"))
+        grid = build_grid(estimand, at, by, derivative, relative_to)
+        return effect_frame(estimand, grid, require_share("prob", prob), simultaneous)
 
     def to_arviz(self) -> "xr.DataTree":
         """Return the draws, data, log likelihood and predictive draws, each site flattened."""
         from bayesfound.programs.export import to_tree
 
         most = max(_MOST_DERIVED, _MOST_EXPORTED // self._draw_count)
-        names = [n for n in self.bound.named("deterministic") if self.bound.sites[n].size <= most]
+        names = [n for n in self._bound.named("deterministic") if self._bound.sites[n].size <= most]
         shown = {
             name: values.reshape(*self._shape, *values.shape[1:])
             for name, values in self._with_derived(self._flat, names).items()
         }
-        return to_tree(self.bound, shown, self._flat, self._unmasked, self.seed, *self._sampling())
+        return to_tree(self._bound, shown, self._flat, self._unmasked, self.seed, *self._sampling())
 
     def save(self, path: object = None, data: bool = True) -> NoReturn:
         raise BayesfoundError(
@@ -205,39 +205,39 @@ class ProgramFit:
             "fit.to_arviz().to_netcdf(path)."
         )
 
-    def replicates(self, most: int, count: int) -> list[tuple[str, Array, Array]]:
+    def _replicates(self, most: int, count: int) -> list[tuple[str, Array, Array]]:
         """Return each observed site's name, some of its values, and `count` simulations of them."""
         kept = np.linspace(0, self._draw_count - 1, count).astype(int)
         few, found = {name: values[kept] for name, values in self._flat.items()}, []
-        for name, observed in self.observations.items():
+        for name, observed in self._observations.items():
             rows = counted_values(self._unmasked[name], len(observed))
             rows = rows[sampled(len(rows), most)]
-            (values,) = self.bound.by_rows(values_of(name), few, self.seed, rows)
+            (values,) = self._bound.by_rows(values_of(name), few, self.seed, rows)
             found.append((name, observed[rows], values.T))
         return found
 
     def __repr__(self) -> str:
         table = summary_text(self.summary()).to_string(max_rows=60)
-        return "\n\n".join([f"{self.heading}: {self.bound.name}", table, *self.remarks])
+        return "\n\n".join([f"{self._heading}: {self._bound.name}", table, *self._remarks])
 
     @cached_property
     def _derived(self) -> list[str]:
         """The deterministic sites that are parameters rather than a value for each row."""
-        sites = self.bound.sites
+        sites = self._bound.sites
         rows = {sites[name].shape[:1] for name in self._observed} - {()}
 
         def is_parameter(name: str) -> bool:
             bases = (sites.get(f"{name}_{suffix}") for suffix in ("decentered", "base"))
             return any(bases) or sites[name].shape[:1] not in rows  # A reparameterised site is one.
 
-        names = self.bound.named("deterministic")
+        names = self._bound.named("deterministic")
         return [n for n in names if 0 < sites[n].size <= _MOST_DERIVED and is_parameter(n)]
 
     def _with_derived(self, flat: Samples, names: list[str] | None = None) -> dict[str, Array]:
         found, wanted = dict(flat), self._derived if names is None else names
         if wanted:
-            found |= self.bound.over(lambda t, _: {n: t[n]["value"] for n in wanted}, flat, 0)
-        return {name: found[name] for name in self.bound.sites if name in found}
+            found |= self._bound.over(lambda t, _: {n: t[n]["value"] for n in wanted}, flat, 0)
+        return {name: found[name] for name in self._bound.sites if name in found}
 
     @cached_property
     def _shown(self) -> dict[str, Array]:
@@ -245,7 +245,7 @@ class ProgramFit:
 
     def _summarised(self, sites: Samples) -> dict[str, Array]:
         hidden = "internal", "idle"
-        return {name: v for name, v in sites.items() if self.bound.sites[name].note not in hidden}
+        return {name: v for name, v in sites.items() if self._bound.sites[name].note not in hidden}
 
     @cached_property
     def _entries(self) -> "Entries":
@@ -255,14 +255,14 @@ class ProgramFit:
         return self._entries.names[np.isin(self._entries.sites, sites)].tolist()
 
     @property
-    def scales(self) -> list[str]:
+    def _scales(self) -> list[str]:
         """The summary's rows that must be positive."""
-        return self._entries_of([n for n, site in self.bound.sites.items() if site.is_positive])
+        return self._entries_of([n for n, site in self._bound.sites.items() if site.is_positive])
 
     def _rebound(self, args: tuple, kwargs: dict[str, Any]) -> Bound:
         if not args and not kwargs:
-            return self.bound
-        bound = Bound(self.bound.fn, args, kwargs)
+            return self._bound
+        bound = Bound(self._bound.fn, args, kwargs)
         bound.redrawn = {name for name in self._flat if name.endswith(UNSEEN)}
         bound.redrawn -= {name for name in bound.redrawn if self._has_same_gaps(bound, name)}
         for name, values in self._flat.items():
@@ -283,7 +283,7 @@ class ProgramFit:
         return (
             name in self._observed
             and name in bound.named("observed")
-            and np.array_equal(bound.observations(self._flat)[name], self.observations[name], True)
+            and np.array_equal(bound.observations(self._flat)[name], self._observations[name], True)
             and np.array_equal(bound.unmasked(self._flat)[name], self._unmasked[name])
         )
 
@@ -321,11 +321,11 @@ class ProgramFit:
         return 1.0
 
     def _leave_out(self, positions: Array) -> psis.LeftOut:
-        bound, sites = self.bound, [self.bound.sites[name] for name in self._observed]
+        bound, sites = self._bound, [self._bound.sites[name] for name in self._observed]
         run = partial(bound.by_rows, samples=self._flat, seed=self.seed, positions=positions)
         has_ranks = all(site.shape == site.terms for site in sites) and bound.can_simulate
         copies = run(values_of(*self._observed)) if has_ranks else None
-        observed = np.concatenate([*self.observations.values()])[positions]
+        observed = np.concatenate([*self._observations.values()])[positions]
         parts, totals, efficiency = [], np.zeros(self._draw_count), self._efficiency()
         for block in run(likelihood_of(*self._observed)):
             own, observed = np.split(observed, [len(block)])

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesfound.base.arrays import AnyArray, Array
-from bayesfound.inference.marginal import Local
-from bayesfound.inference.optimise import maximise
+from bayesfound.inference.optimise import Expansion, maximise
 
 _NEWTON_STEPS = 100
 _DIFFERENCE = 1e-3
@@ -55,7 +54,7 @@ class Surface:
         return np.asarray(self._skew(point, directions))
 
 
-class Settled(NamedTuple):
+class ConditionalMode(NamedTuple):
     """The inner coordinates at their mode, given the outer ones."""
 
     point: Array
@@ -73,7 +72,7 @@ class Marginal:
         self._surface, self._is_inner, self._is_linear = surface, is_inner, is_linear[~is_inner]
         found = _descend(surface, start, is_linear) if self._is_linear.any() else None
         self.start = self._last = found[0] if found else start
-        self._modes: list[tuple[Local, Settled]] = []
+        self._modes: list[tuple[Expansion, ConditionalMode]] = []
         self._units = np.ones(len(self._is_linear))
         if found:  # The search limits its steps, so its units must suit each coordinate.
             sds = np.diag(found[2])[~is_inner][self._is_linear] ** -0.5
@@ -90,31 +89,31 @@ class Marginal:
         if is_new and np.isfinite(mode.value) and (settled := self._settle(mode.point)):
             self._modes.append((mode, settled))
 
-    def best(self) -> tuple[Settled, Array] | None:
+    def best(self) -> tuple[ConditionalMode, Array] | None:
         """Return the highest mode so far, with the curvature in the outer coordinates."""
         if not self._modes:
             return None
         mode, settled = min(self._modes, key=lambda pair: pair[1].value)
         return settled, -mode.hessian / np.outer(self._units, self._units)
 
-    def _expand(self, outer: Array) -> Local:
+    def _expand(self, outer: Array) -> Expansion:
         if not (here := self._settle(outer)):
-            return Local.impossible(outer)
+            return Expansion.impossible(outer)
         self._last, gradient = here.point, -here.gradient * self._units
         hessian = np.zeros((len(outer), len(outer)))
         for j, step in enumerate(_DIFFERENCE * np.eye(len(outer))):
             guess = here.point + (step * self._units) @ here.paths
             if not (there := self._settle(outer + step, guess)):
-                return Local.impossible(outer)
+                return Expansion.impossible(outer)
             hessian[j] = (-there.gradient * self._units - gradient) / _DIFFERENCE
         hessian = (hessian + hessian.T) / 2
         # A scale stops once it is as good as 0. Further down, a centred hierarchy loses its digits.
         is_flat = np.abs(np.diag(hessian)) < _SPENT_CURVATURE
         is_spent = (gradient < 0) & (gradient > -_SPENT_SLOPE) & is_flat
         moves = ~is_spent | self._is_linear
-        return Local(outer, -here.value, gradient * moves, hessian * np.outer(moves, moves))
+        return Expansion(outer, -here.value, gradient * moves, hessian * np.outer(moves, moves))
 
-    def _settle(self, outer: Array, guess: Array | None = None) -> Settled | None:
+    def _settle(self, outer: Array, guess: Array | None = None) -> ConditionalMode | None:
         inner, start = self._is_inner, (self._last if guess is None else guess).copy()
         start[~inner] = outer * self._units
         if not (found := _descend(self._surface, start, inner)):
@@ -126,7 +125,9 @@ class Marginal:
         # The volume ½ log det H changes with the outer coordinates, and as the inner ones follow.
         slope = paths @ (gradient + self._surface.skew(point, root) / 2) if len(outer) else outer
         value += np.log(np.diag(factor)).sum()
-        return Settled(point, value, slope, root, paths) if np.isfinite(slope).all() else None
+        return (
+            ConditionalMode(point, value, slope, root, paths) if np.isfinite(slope).all() else None
+        )
 
 
 def _descend(

@@ -35,15 +35,15 @@ class ProgramMode(ProgramFit):
             self._mode = mode = find_mode(bound, state.z)
         draws = {name: values[None] for name, values in (mode.draws or mode.values).items()}
         super().__init__(bound, draws, 0)
-        self.heading = "Joint mode" if mode.is_joint else "Mode"
-        self.collapsed, self.remarks = tuple(mode.collapsed), []
+        self._heading = "Joint mode" if mode.is_joint else "Mode"
+        self.collapsed, self._remarks = tuple(mode.collapsed), []
         if mode.collapsed:
-            self.remarks.append(
+            self._remarks.append(
                 f"The scale {listing(mode.collapsed)} has collapsed to 0, and what it governs has "
                 "collapsed with it, although the data may allow larger values. Use sample()."
             )
         elif mode.draws is None:
-            self.remarks.append(
+            self._remarks.append(
                 "The search ended where the density is flat, has a corner or still rises, so there "
                 "are no intervals. Use proper priors, or sample()."
             )
@@ -59,7 +59,7 @@ class ProgramMode(ProgramFit):
         for name, draws in self._mode.scales.items():
             spread = summarise(draws.reshape(len(draws), -1).T.copy(), prob)[:, 1:]
             table.loc[self._entries_of([name]), SUMMARY_COLUMNS[1:]] = spread
-        held = [name for name, site in self.bound.sites.items() if site.note == "held"]
+        held = [name for name, site in self._bound.sites.items() if site.note == "held"]
         lost = self._entries_of([*self._mode.lost, *held]) if self._mode.draws else table.index
         table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
         return table

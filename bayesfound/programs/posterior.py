@@ -35,29 +35,29 @@ class ProgramPosterior(ProgramFit):
         }
         self._mixing = Mixing.of(statistics["diverging"], watched)
         self.problems, self.verdict = tuple(self._mixing.problems), self._mixing.verdict
-        self.heading = f"Posterior ({self._shape[0]} × {self._shape[1]:,} draws, {engine})"
-        self.remarks = [self.verdict]
+        self._heading = f"Posterior ({self._shape[0]} × {self._shape[1]:,} draws, {engine})"
+        self._remarks = [self.verdict]
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         return super().summary(prob).assign(**self._mixing_columns)
 
     def check(self) -> Checks:
         """Check the chains, and that the observations' leave-one-out ranks are uniform."""
-        found, left_out = check_mixing(self._mixing), self.some_left_out
+        found, left_out = check_mixing(self._mixing), self._some_left_out
         has_ranks = left_out is not None and np.isfinite(left_out.ranks).all()
         return Checks(
             [*found, check_uniform(left_out.ranks)] if left_out and has_ranks else found, None
         )
 
-    def diagnostics(self) -> Diagnostics:
+    def _diagnostics(self) -> Diagnostics:
         series = dict(
             zip(self._entries.names, np.moveaxis(self._entries.series, 2, 0), strict=True)
         )
-        return Diagnostics(series, self.scales, *self._sampling(), self.some_left_out)
+        return Diagnostics(series, self._scales, *self._sampling(), self._some_left_out)
 
-    def refit_mode(self) -> ProgramMode:
+    def _refit_mode(self) -> ProgramMode:
         """Return the mode of the same program."""
-        return ProgramMode(self.bound)
+        return ProgramMode(self._bound)
 
     @cached_property
     def _mixing_columns(self) -> dict[str, Array]:
@@ -69,8 +69,8 @@ class ProgramPosterior(ProgramFit):
 
     def _sampling(self) -> tuple[Samples, Array | None]:
         """As for a model, the prior leaves out the sites that other parameters govern."""
-        names = self.bound.top_level(self._flat)
-        total = self.bound.over(
+        names = self._bound.top_level(self._flat)
+        total = self._bound.over(
             lambda trace, _: sum(log_density(trace[name]).sum() for name in names), self._flat, 0
         )
         return self._statistics, np.reshape(total, self._shape)

@@ -95,7 +95,7 @@ class Program:
         The scales of smooths and hierarchies are at the mode of their marginal, as for a `Model`.
         """
         mode = ProgramMode(self._bound)
-        for remark in mode.remarks:
+        for remark in mode._remarks:
             warn(remark)
         return mode
 

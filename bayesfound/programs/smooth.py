@@ -19,11 +19,12 @@ from bayesfound.data.table import Table, name_rows
 from bayesfound.formula.expressions import Call, Constant
 from bayesfound.formula.parser import parse_formula
 from bayesfound.model.assembly import learn_design, read_training
-from bayesfound.model.hyperparameters import prior_sd
 from bayesfound.model.predictor import Predictor
-from bayesfound.priors.scalar import DEFAULT_WIDTH, PriorChoices, standard_half_t
+from bayesfound.priors.choices import PriorChoices
+from bayesfound.priors.diagonal import DiagonalPrior
+from bayesfound.priors.scalar import DEFAULT_WIDTH, standard_half_t
 from bayesfound.programs.described import CURVE, MEDIAN, NOTE, TEXT
-from bayesfound.results.prediction.effects import Curves, Subject
+from bayesfound.results.prediction.effects import Curves, Estimand
 from bayesfound.results.prediction.grid import Domain, Grid
 from bayesfound.terms import TERMS
 
@@ -65,7 +66,7 @@ class Smooth:
             factor = self._design.reduce(self._rows, lambda t: (np.zeros(len(t)), np.ones(len(t))))
             self._layout = Predictor(self._design, factor, 0.0, 1.0).lay_out(PriorChoices(None, {}))
         # A factor in by= brings a term for its levels' means.
-        (self._term,) = (each for each in self._design.terms if not each.names)
+        (self._term,) = (each for each in self._design.terms if not each.coef_names)
         self._training = self._columns(self._rows)
 
     @property
@@ -107,12 +108,13 @@ class Smooth:
             next(learned) if lam is None else jnp.asarray(gain / lam**0.5)
             for lam, gain in zip(lams, gains, strict=True)
         )
-        parts, sds, notes = [], [], {NOTE: "internal", CURVE: self._subject, MEDIAN: 0.0}
+        parts, sds, notes = [], [], {NOTE: "internal", CURVE: self._estimand, MEDIAN: 0.0}
         if straight := len(layout.order) - 1:
             prior = dist.StudentT(3.0, 0.0, DEFAULT_WIDTH).expand([straight]).to_event(1)
             parts.append(scale * _outside_plates(f"{name}_linear", prior, notes))
         for block in layout.penalised:
-            sds.append(prior_sd(block.weights, None, [next(taus) for _ in block.gains], None))
+            own = jnp.stack([next(taus) for _ in block.gains], axis=-1)
+            sds.append(DiagonalPrior(block.weights.copy()).conditional_sds(own).ravel())
         if sds:
             sd = jnp.concatenate(sds)
             prior = dist.Normal().expand(sd.shape).to_event(1)
@@ -144,7 +146,7 @@ class Smooth:
             raise BayesfoundError(f"tau has shape {jnp.shape(given)}. Give one value, or {count}.")
         return list(jnp.broadcast_to(given, (count,)))
 
-    def _subject(self, estimate: Array, draws: Array) -> Subject:
+    def _estimand(self, estimate: Array, draws: Array) -> Estimand:
         """Return f as `effect` takes it, given β and draws of it, of shape (draws, columns)."""
 
         def evaluate(grid: Grid) -> Curves:
@@ -152,7 +154,7 @@ class Smooth:
             return Curves(basis @ estimate, basis[..., :0], basis @ draws.T)
 
         term, domain = self._term, Domain.of(self._rows, self._design.factors, None)
-        return Subject(domain, term.variables, term.variables, evaluate, held=term.held)
+        return Estimand(domain, term.variables, term.variables, evaluate, held=term.held)
 
     def _read(self, data: object) -> Table:
         names = self._rows.columns

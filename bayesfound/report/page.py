@@ -28,7 +28,9 @@ _TEMPLATES = jinja2.Environment(
 def write_report(fit: Forecaster | ProgramFit, path: str | os.PathLike[str], data: object) -> Path:
     target, contents, sections = destination(path), Contents(fit, data), []
     if isinstance(fit, ProgramFit) and data is not None:
-        fit.held_out(data)  # Arguments that cannot be used are an error, and not a missing section.
+        fit._new_arguments(
+            data
+        )  # Arguments that cannot be used are an error, and not a missing section.
     skipped = []
     parts = {
         "Model and priors": contents.model,

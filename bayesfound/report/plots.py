@@ -19,7 +19,6 @@ from bayesfound.report.curves import draw_effect
 from bayesfound.results.checks.residuals import measurements
 from bayesfound.results.fits.base import Fit
 from bayesfound.results.prediction.forecaster import Forecaster
-from bayesfound.terms.groups import Grouping
 
 Panel = tuple[str, Callable[[Axes], None]]
 
@@ -35,28 +34,29 @@ def plot_fit(
 ) -> Figure:
     chosen = kind or ("term" if isinstance(fit, Fit) else "mean")
     require_choice("kind", chosen, ("term", "mean", "boundary")[not isinstance(fit, Fit) :])
-    response, link = fit.response.expression.text, fit.response.family.link
+    response, link = fit._response.expression.text, fit._response.family.scale_name
     title, plane = f"The prediction of {response}, with {100 * prob:g}% intervals", []
     if isinstance(fit, Fit) and chosen == "term":
         panels = list(_term_panels(fit, names, prob))
         target = response if link == "identity" else f"{response} on the {link} scale"
         title = f"Contributions to {target}, with {100 * prob:g}% intervals"
     else:
-        known = {name: name for name in fit.needed("mean", "fitted")}
+        known = {name: name for name in fit._needed("mean", "fitted")}
         listed = known if names is None else [names] if isinstance(names, str) else names
         columns = [resolve(name, known, "plot") for name in listed]
         panels = [(name, partial(_draw_mean, fit, name, prob)) for name in columns]
     if chosen == "boundary":
         panels, title, plane = [], "", _measured(fit, columns)
         if len(plane) != 2:
+            offered = _measured(fit, fit._variables)
             raise BayesfoundError(
                 "A boundary is drawn over two columns of numbers. Name them, as in "
-                f"plot(['a', 'b'], kind='boundary'), from {listing(_measured(fit, fit.variables))}."
+                f"plot(['a', 'b'], kind='boundary'), from {listing(offered)}."
             )
-    elif names is None and kind is None and fit.response.classes and len(fit.variables) == 2:
-        plane = [] if isinstance(fit.rows, Withheld) else _measured(fit, fit.variables)
+    elif names is None and kind is None and fit._response.classes and len(fit._variables) == 2:
+        plane = [] if isinstance(fit._rows, Withheld) else _measured(fit, fit._variables)
     if len(plane) == 2:
-        name = "Decision boundary" if fit.response.classes else f"The prediction of {response}"
+        name = "Decision boundary" if fit._response.classes else f"The prediction of {response}"
         panels.append((name, partial(draw_boundary, fit=fit, columns=plane)))
     if not panels:
         raise BayesfoundError("There is no term to draw besides the intercept. Use summary().")
@@ -70,7 +70,7 @@ def plot_fit(
 
 def plot_sites(fit: ProgramFit, prob: float, most: int = MOST_PANELS) -> Figure:
     """Draw a program's curves, and then its summary with a panel for each site."""
-    summary, curves = fit.summary(prob), list(fit.smooths)[:most]
+    summary, curves = fit.summary(prob), list(fit._smooths)[:most]
     by_site = summary.groupby(
         summary.index.str.replace(r"\[[\d, ]+\]$", "", regex=True), sort=False
     )
@@ -86,15 +86,15 @@ def plot_sites(fit: ProgramFit, prob: float, most: int = MOST_PANELS) -> Figure:
 
 
 def _measured(fit: Forecaster, columns: Iterable[str]) -> list[str]:
-    factors = fit.spec.factors if isinstance(fit, Fit) else ()
-    return list(measurements(fit.all_rows, list(columns), factors))
+    factors = fit._model.terms.factors if isinstance(fit, Fit) else ()
+    return list(measurements(fit._all_rows, list(columns), factors))
 
 
 def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> Iterator[Panel]:
-    spec, has_rows = fit.spec, not isinstance(fit.rows, Withheld)
-    wanted = None if names is None else spec.find(names, "plot")
+    model, has_rows = fit._model, not isinstance(fit._rows, Withheld)
+    wanted = None if names is None else model.terms.find(names, "plot")
     effects, summary = cache(partial(fit.group_effects, prob)), cache(partial(fit.summary, prob))
-    residuals = cache(lambda: fit.working_residuals(fit.rows.sample(DOTS)))
+    residuals = cache(lambda: fit._working_residuals(fit._rows.sample(DOTS)))
 
     def draw_group(name: str, axes: Axes) -> None:
         draw_points(axes, effects().loc[name].sort_values("estimate"), "effect")
@@ -106,28 +106,31 @@ def _term_panels(fit: Fit, names: str | Iterable[str] | None, prob: float) -> It
         values, dots = fit.effect(label, prob=prob, kind="term"), None
         if has_dots:
             working, weights = residuals()
-            dots = _dots(fit.rows.sample(DOTS), values, working[k], weights[k])
+            dots = _dots(fit._rows.sample(DOTS), values, working[k], weights[k])
         draw_effect(axes, _levels_as_text(fit, values), "contribution", dots, is_term=True)
 
-    for k, predictor in enumerate(spec.predictors):
-        for term in predictor.design.parts:
+    for k, predictor in enumerate(model.predictors):
+        design = predictor.design
+        groups = {each.label: each.effect_labels for each in design.indexed if each.is_population}
+        empty = [each for each in design.terms if not each.width]
+        for term in design.parts:
             label = predictor.named(term.label)
-            if wanted is not None and label not in wanted:
+            if term in empty or (wanted is not None and label not in wanted):
                 continue
-            if isinstance(term, Grouping):
-                for name in (predictor.named(f"{effect}|{term.factor}") for effect in term.effects):
+            if term.label in groups:
+                for name in map(predictor.named, groups[term.label]):
                     yield name, partial(draw_group, name)
-            elif term.names and (len(term.variables) > 1 or not has_rows):
-                yield label, partial(draw_coefficients, list(map(predictor.named, term.names)))
-            elif term.width:
+            elif term.coef_names and (len(term.variables) > 1 or not has_rows):
+                yield label, partial(draw_coefficients, list(map(predictor.named, term.coef_names)))
+            else:
                 yield label, partial(draw_term, k, label, not term.held)
 
 
 def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
     values, rows, response = (
         _levels_as_text(fit, fit.effect(name, prob=prob, kind="mean")),
-        fit.all_rows.sample(DOTS),
-        fit.response,
+        fit._all_rows.sample(DOTS),
+        fit._response,
     )
     if (classes := response.many_classes) is not None:
         stacked = pd.concat(
@@ -142,9 +145,9 @@ def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
     weights = (
         response.counts(rows) * trials if response.classes or response.trials else np.nan * trials
     )
-    dots = _dots(rows, values, observed / trials, weights) if fit.has_probabilities else None
+    dots = _dots(rows, values, observed / trials, weights) if fit._has_probabilities else None
     quantity = "probability" if response.classes or response.trials else response.expression.text
-    draw_effect(axes, values, quantity if fit.has_probabilities else "margin", dots, is_term=False)
+    draw_effect(axes, values, quantity if fit._has_probabilities else "margin", dots, is_term=False)
 
 
 def _levels_as_text(fit: Forecaster, values: pd.DataFrame) -> pd.DataFrame:

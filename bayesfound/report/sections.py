@@ -58,7 +58,7 @@ class Contents:
             checks = fit.check(data)
             own = [
                 replace(each, problem=each.problem and f"On the held-out rows: {each.problem}")
-                for each in checks.findings[len(fit.sampling_checks()) :]
+                for each in checks.findings[len(fit._sampling_checks()) :]
             ]
             self._held_out = Checks(own, checks.examined)
 
@@ -67,21 +67,21 @@ class Contents:
         """What was fitted, and how."""
         fit = self.fit
         if isinstance(fit, Fit):
-            facts = printing.facts_of((fit.sampled_from or fit).spec)
-            return "; ".join(fit.spec.formulas), f"{fit.heading}: {facts}"
+            facts = printing.facts_of((fit._sampled_from or fit)._model)
+            return "; ".join(fit._model.formulas), f"{fit._heading}: {facts}"
         if isinstance(fit, ProgramFit):
-            return fit.bound.name, f"{fit.heading} of a NumPyro program"
-        return fit.response.expression.text, repr(fit).partition("\n")[0]
+            return fit._bound.name, f"{fit._heading} of a NumPyro program"
+        return fit._response.expression.text, repr(fit).partition("\n")[0]
 
     def model(self) -> Blocks:
         fit = self.fit
         if isinstance(fit, Fit):
-            yield _pairs(printing.term_lines(fit.spec), "term", "description")
-            yield _pairs(printing.prior_lines(fit.spec), "parameter", "prior")
-            remarks = [text for text in fit.remarks if text != getattr(fit, "verdict", "")]
-            yield from map(Text, [*fit.spec.notes, *remarks])
+            yield _pairs(printing.term_lines(fit._model), "term", "description")
+            yield _pairs(printing.prior_lines(fit._model), "parameter", "prior")
+            remarks = [text for text in fit._remarks if text != getattr(fit, "verdict", "")]
+            yield from map(Text, [*fit._model.notes, *remarks])
         elif isinstance(fit, ProgramFit):
-            sites = fit.bound.sites.items()
+            sites = fit._bound.sites.items()
             lines = [(name, f"{s.role}, shape {s.shape} {s.distribution}") for name, s in sites]
             yield _pairs(lines, "site", "description")
         elif isinstance(fit, Average):
@@ -99,23 +99,23 @@ class Contents:
             flagged = _has_not_mixed(table) if self._posterior else None
             yield Rows.of(printing.summary_text(table), caption, flagged)
         if isinstance(fit, ProgramMode):
-            self.findings += [Finding("mode", "", np.nan, text) for text in fit.remarks]
-        if isinstance(fit, MapFit | Posterior) and (fit.spec.shrunk or fit.spec.pooled):
+            self.findings += [Finding("mode", "", np.nan, text) for text in fit._remarks]
+        if isinstance(fit, MapFit | Posterior) and (fit._model.penalised or fit._model.indexed):
             total = f"Effective degrees of freedom; {fit.edf.sum():.1f} in all."
-            yield Rows.of(printing.smoothing_text(fit.spec, fit.edf, fit.lam), total)
+            yield Rows.of(printing.smoothing_text(fit._model, fit.edf, fit.lam), total)
 
     def effects(self) -> Blocks:
         fit = self.fit
         if isinstance(fit, ProgramFit):
             yield Picture.of(plot_sites(fit, 0.95, _PANELS), "The program's sites.")
             return
-        if not fit.variables:
+        if not fit._variables:
             return
         caption = "The prediction along each column, averaged over the others, with the data."
         if isinstance(fit, Fit):
             caption = "Each term's own part. Dots are partial residuals, binned under a link."
         yield Picture.of(plot_fit(fit, None, 0.95, None, _PANELS), caption)
-        if isinstance(fit, Fit) and fit.spec.pooled:
+        if isinstance(fit, Fit) and fit._model.groups:
             for name, table in list(fit.group_effects().groupby("effect", sort=False))[:_PANELS]:
                 ordered, caption = table.droplevel(0).sort_values("estimate"), f"Effects {name}"
                 if len(ordered) > 3 * _EXTREME_GROUPS:
@@ -127,8 +127,8 @@ class Contents:
         fit = self.fit
         if isinstance(fit, ProgramMode | PriorDraws):
             return
-        if isinstance(fit, Forecaster) and isinstance(fit.rows, Withheld):
-            yield from self._checked(Checks(fit.sampling_checks(), None))
+        if isinstance(fit, Forecaster) and isinstance(fit._rows, Withheld):
+            yield from self._checked(Checks(fit._sampling_checks(), None))
         yield from self._checked(fit.check())  # type: ignore[union-attr]
 
     def held_out(self) -> Blocks:
@@ -163,14 +163,14 @@ class Contents:
     def replicates(self) -> Blocks:
         fit, sites = self.fit, []
         if isinstance(fit, ProgramFit):
-            if fit.bound.can_simulate:
-                sites = fit.replicates(_REPLICATED_ROWS, _REPLICATES)[:_REPLICATED_SITES]
+            if fit._bound.can_simulate:
+                sites = fit._replicates(_REPLICATED_ROWS, _REPLICATES)[:_REPLICATED_SITES]
         else:
-            rows = observations(fit.response.counts(fit.rows))
+            rows = observations(fit._response.counts(fit._rows))
             rows = rows[sampled(len(rows), _REPLICATED_ROWS)]
-            if (simulated := fit.replicates(rows, _REPLICATES)) is not None:
-                observed = fit.response.observed(fit.rows.take(rows))
-                sites = [(fit.response.expression.text, observed, simulated)]
+            if (simulated := fit._replicates(rows, _REPLICATES)) is not None:
+                observed = fit._response.observed(fit._rows.take(rows))
+                sites = [(fit._response.expression.text, observed, simulated)]
         if sites:
             caption = (
                 f"{len(sites[0][1]):,} observations (black), among {_REPLICATES} tables that the "
@@ -196,8 +196,8 @@ class Contents:
             "observations",
         )
         if isinstance(fit, Posterior):
-            rows = fit.rows.take(found.positions)
-            counts, labels = fit.response.counts(rows) * fit.response.powers(rows), rows.index
+            rows = fit._rows.take(found.positions)
+            counts, labels = fit._response.counts(rows) * fit._response.powers(rows), rows.index
         if found.totals is None:
             scope += ", sampled at random"
         total = found.scores @ counts
@@ -248,7 +248,7 @@ class Contents:
         if not self._posterior:
             return
         self.agreement = own = map_vs_mcmc(
-            self._posterior.refit_mode(), self._posterior, self._data
+            self._posterior._refit_mode(), self._posterior, self._data
         )
         yield Text(own.verdict)
         caption = (
@@ -270,7 +270,7 @@ class Contents:
     @cached_property
     def _diagnostics(self) -> Diagnostics:
         assert self._posterior
-        return self._posterior.diagnostics()
+        return self._posterior._diagnostics()
 
 
 def _pairs(lines: list[tuple[str, str]], name: str, column: str) -> Rows:

@@ -1,8 +1,9 @@
-"""The contract that every term meets."""
+"""The contract that every component meets."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpyro.distributions import Distribution
@@ -110,35 +111,72 @@ class Block:
         return tuple(shrinking) if self.transform.shape[1] else ()
 
 
-class Term(Protocol):
-    """A part of the predictor. Its state is learned once, from a `Training`, and then frozen."""
+class Component(ABC):
+    """A part of the predictor. Its state is learned once, from a `Training`, and then frozen.
+
+    Its design is dense columns, as a `Term`'s is, or an `IndexedTerm`'s indices and weights.
+    """
+
+    label: str
+    variables: tuple[str, ...]  # The data columns whose values it reads.
+    # Whether its effects are a sample from a population, which a prediction may draw afresh.
+    is_population: ClassVar[bool] = False
 
     @property
-    def label(self) -> str: ...
-
-    @property
+    @abstractmethod
     def description(self) -> str:
         """A few words for the model's print-out."""
 
     @property
-    def variables(self) -> tuple[str, ...]:
-        """The data columns that it reads."""
+    def naming(self) -> tuple[str, ...]:
+        """The data columns that only name its groups, and so may hold any new label."""
+        return ()
 
     @property
+    def coef_names(self) -> tuple[str, ...]:
+        """Its coefficients' names if they belong in `coef`; else empty."""
+        return ()
+
+    @property
+    def held(self) -> Mapping[str, float]:
+        """The columns that its own curve takes at one value, as that of z·f(x) takes z at 1."""
+        return {}
+
+    def is_centred(self, has_levels: bool) -> bool:
+        """Whether its curve is shown less its mean. A smooth has none, and a factor a baseline."""
+        return bool(self.coef_names) and not has_levels
+
+    def copies_rows(self, table: Table) -> bool:
+        """Whether it is made of training rows, which a saved fit then gives away."""
+        return False
+
+
+class Term(Component):
+    """A component with dense columns, which are reduced and laid out with all the others'."""
+
+    # False if its columns are only its slopes at some weights.
+    is_linear: ClassVar[bool] = True
+    enlargement: ClassVar[str] = "Raise k; try doubling it."
+
+    @property
+    @abstractmethod
     def width(self) -> int:
         """The number of its columns."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """Its columns' names if their coefficients belong in `coef`; else empty."""
-
-    @property
-    def basis(self) -> Callable[[AnyArray], AnyArray] | None:
-        """A map from inputs to columns, or None if they are the same. A pytree is compiled."""
-
+    @abstractmethod
     def inputs(self, table: Table) -> Array:
         """Return an array with one row for each row of a table that has nothing missing."""
 
+    def columns(self, inputs: Array) -> Array:
+        """Map inputs to shape (rows, width)."""
+        return inputs
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its inputs are its columns, which are then measured from a typical row."""
+        return type(self).columns is Term.columns
+
+    @abstractmethod
     def blocks(self, root: Array, ones: Array) -> list[Block]:
         """Split the columns into blocks, unpenalised first, given their training moments.
 
@@ -146,9 +184,13 @@ class Term(Protocol):
         products are the weighted means of products over the training rows.
         """
 
-    @property
-    def held(self) -> Mapping[str, float]:
-        """The columns that its own curve takes at one value, as that of z·f(x) takes z at 1."""
+    def remainder(self, inputs: Array) -> Array | float:
+        """Return what it adds besides its columns."""
+        return 0.0
+
+    def in_units(self, unit: float) -> Self:
+        """Return it for a predictor of this typical size. Its columns must stay as they are."""
+        return self
 
 
 def options(call: Call, defaults: Mapping[str, Any], symbolic: tuple[str, ...] = ()) -> dict:
@@ -159,7 +201,8 @@ def options(call: Call, defaults: Mapping[str, Any], symbolic: tuple[str, ...] =
             raise BayesfoundError(
                 f"{call.text} has no option {name!r}. Its options are {listing(defaults)}."
             )
-        values[name] = value if name in symbolic else constant(value, call.text)
+        is_kept = name in symbolic and value.text != "None"
+        values[name] = value if is_kept else constant(value, call.text)
     return values
 
 

@@ -1,28 +1,28 @@
 """What ``rbf``, ``gp`` and ``nn`` share: weighted sums of functions of a point in space."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from bayesfound.base import limits
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call, columns_in
-from bayesfound.terms.base import Block, Penalty, Training
+from bayesfound.terms.base import Block, Component, Penalty, Term, Training
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
 _FAR = 3.0  # From the median, in distances between the first decile and the ninth.
 
 
-@storable
+@record("input_space", "variables encodings centre sd unit")
 @dataclass(frozen=True, eq=False)
-class Space:
+class InputSpace:
     """Some columns as points: (values − `centre`)/`unit`. `sd` is in the data's units."""
 
     variables: tuple[str, ...]
@@ -32,7 +32,7 @@ class Space:
     unit: Array
 
     @classmethod
-    def learn(cls, call: Call, training: Training) -> Space:
+    def learn(cls, call: Call, training: Training) -> InputSpace:
         """Return the space in which every column that varies has mean 0 and variance 1.
 
         Far outliers are pulled in for that, or one of them would shrink the rest to a point.
@@ -58,35 +58,19 @@ class Space:
 
 
 @dataclass(frozen=True, eq=False)
-class Dictionary(ABC):
+class Dictionary(Term):
     """Its weights have J = ‖β‖², and τ is the prior sd of each."""
 
     label: str
-    space: Space
+    space: InputSpace
     lam: float | None
 
-    names: ClassVar[tuple[str, ...]] = ()
-    held: ClassVar[Mapping[str, float]] = {}
-
     @property
-    def variables(self) -> tuple[str, ...]:
+    def variables(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.space.variables
 
-    @property
-    @abstractmethod
-    def width(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def description(self) -> str: ...
-
-    def copies_rows(self, table: Table) -> bool:
-        """Whether it is made of training points, which a saved fit then gives away."""
-        return False
-
-    @property
-    def basis(self) -> Callable[[AnyArray], AnyArray]:
-        return self.columns
+    def is_centred(self, has_levels: bool) -> bool:
+        return True
 
     @abstractmethod
     def columns(self, points: AnyArray) -> AnyArray: ...
@@ -141,6 +125,8 @@ class Nonlinear(Dictionary):
     anchor: Array
     unit: float
 
+    is_linear = False
+
     @abstractmethod
     def values(self, points: AnyArray, weights: AnyArray) -> AnyArray:
         """Map weights of shape (width, ...) to (rows, ...), in NumPy or in JAX."""
@@ -148,6 +134,9 @@ class Nonlinear(Dictionary):
     @abstractmethod
     def start(self, rng: np.random.Generator) -> Array:
         """Return random weights from which to search for a mode."""
+
+    def in_units(self, unit: float) -> Self:
+        return replace(self, anchor=unit * self.anchor, unit=unit)
 
     def remainder(self, points: Array) -> Array:
         """Return the tangent's value where the weights are 0."""
@@ -165,8 +154,8 @@ def _deciles(values: Array, counts: Array) -> Array:
 
 
 def with_widths(
-    call: Call, space: Space, given: object, lam: float | None
-) -> tuple[Space, float, float | None]:
+    call: Call, space: InputSpace, given: object, lam: float | None
+) -> tuple[InputSpace, float, float | None]:
     """Return the space of a radial term, its reach, and the typical reach if that is learned.
 
     A learned reach is in the first column's units, and the others' go with their spreads.
@@ -187,3 +176,15 @@ def with_widths(
             "columns. Leave it out to have it learned."
         )
     return replace(space, unit=np.array(widths, float)), 1, None
+
+
+def radials_in(terms: Iterable[Component]) -> list[Radial]:
+    return [term for term in terms if isinstance(term, Radial)]
+
+
+def kernels_in(terms: Iterable[Component]) -> list[Kernel]:
+    return [term for term in terms if isinstance(term, Kernel)]
+
+
+def networks_in(terms: Iterable[Component]) -> list[Nonlinear]:
+    return [term for term in terms if isinstance(term, Nonlinear)]

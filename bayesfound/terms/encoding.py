@@ -10,7 +10,8 @@ import pandas as pd
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
+from bayesfound.data.labels import refuse_near_misses
 from bayesfound.data.table import ColumnType, Table, as_given, level_text, whole
 from bayesfound.formula.expressions import (
     Call,
@@ -27,7 +28,7 @@ from bayesfound.terms.base import Training
 _FEWEST_ROWS_OF_AN_IDENTIFIER = 50
 
 
-@storable
+@record("levels", "expression values")
 @dataclass(frozen=True, eq=False)
 class Levels:
     """The levels that a categorical expression took in training, in order."""
@@ -101,8 +102,14 @@ class Levels:
             )
         return codes
 
+    def require_clear(self, table: Table) -> None:
+        """Refuse a new label that could as well be a known one, typed another way."""
+        given, known = table.columns.get(name := self.expression.text), self.spelled
+        if isinstance(given, pd.Categorical) and len(new := given.categories.difference(known)):
+            refuse_near_misses(name, new.tolist(), known.tolist())
 
-@storable
+
+@record("encoding", "expression names levels coding")
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """The columns of one factor. `coding` has a row for each level."""

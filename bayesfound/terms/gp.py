@@ -14,13 +14,13 @@ import numpy as np
 from bayesfound.base import limits
 from bayesfound.base.arrays import AnyArray, Array, namespace
 from bayesfound.base.errors import require_integer
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call
 from bayesfound.linalg.kernels import candidates, gaussian_kernel, kernel_times, pivoted_root
 from bayesfound.linalg.triangular import invert
 from bayesfound.terms.base import Training, check_lam, label_of, options
-from bayesfound.terms.dictionary import Kernel, Space, with_widths
+from bayesfound.terms.dictionary import InputSpace, Kernel, with_widths
 
 EXACT_POINTS = 3000
 LOW_RANK = 500
@@ -31,7 +31,7 @@ _TOLERANCE = 1e-14
 _RIDGE = 1e-11
 
 
-@storable
+@record("term/gp", "label space lam reach typical most centres whitening frequencies")
 @dataclass(frozen=True, eq=False)
 class Process(Kernel):
     """Until it is `placed` it has one column, which costs nothing."""
@@ -101,7 +101,7 @@ def _ridge(like: AnyArray, count: int) -> float:
 def learn_gp(call: Call, training: Training) -> Process:
     given = options(call, {"width": None, "lam": None, "k": None})
     lam, most = check_lam(call, given["lam"]), given["k"]
-    space, reach, typical = with_widths(call, Space.learn(call, training), given["width"], lam)
+    space, reach, typical = with_widths(call, InputSpace.learn(call, training), given["width"], lam)
     if most is not None:
         most = require_integer(f"In {call.text}, k", most, 1)
         limits.check_columns(most, call.text, "Give a smaller k.")

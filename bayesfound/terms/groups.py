@@ -1,28 +1,35 @@
 """``(1 + x|g)``: effects that differ by group, held as indices rather than as columns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.base import limits
-from bayesfound.base.arrays import Array
-from bayesfound.base.errors import BayesfoundError, counted
-from bayesfound.base.records import storable
-from bayesfound.data.labels import joined_labels, refuse_near_misses
+from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.errors import BayesfoundError, counted, listing
+from bayesfound.base.records import record
+from bayesfound.data.labels import joined_labels
 from bayesfound.data.table import Table, hashed
 from bayesfound.formula.expressions import Call, columns_in
+from bayesfound.priors.gaussian import GaussianPrior
+from bayesfound.priors.hyperparameters import Hyperparameter
+from bayesfound.priors.kronecker import KroneckerPrior, pairs
+from bayesfound.priors.scalar import CORRELATION, Prior, half_t
 from bayesfound.terms.base import Training
 from bayesfound.terms.encoding import Levels, sorted_levels
+from bayesfound.terms.indexed import IndexedTerm, NewEffects, Setting
 from bayesfound.terms.linear import Linear, learn_linear
 
+_ROUNDING = 1e-13  # A spread this small beside its mean is no spread.
 
-@storable
+
+@record("term/group", "label written factors labels cells intercept slopes correlated centres")
 @dataclass(frozen=True, eq=False)
-class Grouping:
+class Grouping(IndexedTerm):
     """`cells` numbers the combinations of the factors' levels that training had, in order."""
 
     label: str
@@ -33,6 +40,11 @@ class Grouping:
     intercept: bool
     slopes: tuple[Linear, ...]
     correlated: bool
+    # The effects multiply the values less these, once the priors are known.
+    centres: Array | float = 0.0
+
+    is_population = True
+    arviz_names = "group", "effect"
 
     @property
     def factor(self) -> str:
@@ -54,17 +66,103 @@ class Grouping:
         parts = [own.astype(str)[c] for own, c in zip(self.labels, codes, strict=True)]
         return joined_labels(parts).tolist()
 
-    def variables(self, levels: bool = True) -> tuple[str, ...]:
-        naming = columns_in(*(each.expression for each in self.factors)) if levels else ()
-        return (*naming, *(name for slope in self.slopes for name in slope.variables))
+    @property
+    def effect_labels(self) -> list[str]:
+        return [f"{effect}|{self.factor}" for effect in self.effects]
+
+    @property
+    def variables(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(name for slope in self.slopes for name in slope.variables)
+
+    @property
+    def naming(self) -> tuple[str, ...]:
+        return columns_in(*(each.expression for each in self.factors))
+
+    @cached_property
+    def prior(self) -> KroneckerPrior:
+        return KroneckerPrior(self.to_data, len(self.cells), bool(self._correlation_labels))
+
+    @property
+    def prior_note(self) -> str:
+        return " at the columns' means" if np.any(self.centres) else ""
+
+    @property
+    def to_data(self) -> Array:
+        count = len(self.effects)
+        return np.eye(count) - np.eye(count, 1) * self.centres
+
+    @property
+    def _correlation_labels(self) -> list[str]:
+        effects, listed = self.effects, pairs(len(self.effects) * self.correlated)
+        return [f"{effects[j]}, {effects[i]}|{self.factor}" for j, i in listed]
+
+    def prior_names(self) -> dict[str, str]:
+        """``x|g`` names the slope's sd, also where the term was typed as (x|g)."""
+        own = [f"cor[{label}]" for label in self._correlation_labels]
+        own += ["cor"] * bool(own) + [f"tau[{label}]" for label in self.effect_labels]
+        return {name: name for name in own} | {x: f"tau[{x}]" for x in self.effect_labels}
+
+    def specified(self, setting: Setting) -> tuple[Self, list[Hyperparameter]]:
+        """Centre the values, unless the user's own priors speak of the uncentred effects.
+
+        Default priors on the effects at x = 0 would force the slopes together when x is far from 0.
+        """
+        choices, labels, count = setting.choices, self.effect_labels, len(self.effects)
+        correlations = {
+            label: choices.for_correlation(count, column, f"cor[{label}]", "cor")
+            for label, (column, _) in zip(self._correlation_labels, pairs(count), strict=False)
+        }
+
+        def sd_prior(label: str, size: float) -> Prior:
+            return choices.for_scale(half_t(size), f"tau[{label}]", self.label, self.written)
+
+        centres, deciding = np.zeros(count), [sd_prior(labels[0], 1), *correlations.values()]
+        if self.intercept and correlations and all(p.kind in ("default", "flat") for p in deciding):
+            centres[1:] = setting.mean(self.values)[1:]
+        term, sizes = replace(self, centres=centres), np.ones(1)
+        if self.slopes:
+            sizes = np.sqrt(setting.mean(lambda part: np.square(term.values(part))))
+        if (is_constant := sizes <= _ROUNDING * np.abs(centres)).any():
+            raise BayesfoundError(
+                f"In {self.label}, {listing(np.array(self.effects)[is_constant])} is the same in "
+                "every row, so it has no slope. Remove it."
+            )
+        hyperparameters = [
+            Hyperparameter.of("tau", setting.named(label), sd_prior(label, size), size)
+            for label, size in zip(labels, setting.spread / sizes, strict=True)
+        ]
+        for label, prior in correlations.items():
+            hyper = Hyperparameter.of("cor", setting.named(label), prior, 0.0)
+            name = hyper.name if count == 2 and not centres.any() else f"partial_{hyper.name}"
+            hyperparameters.append(replace(hyper, name=name, support=CORRELATION))
+        if centres.any():
+            hyperparameters[0] = replace(
+                hyperparameters[0], name=f"centred_{hyperparameters[0].name}"
+            )
+        return term, hyperparameters
 
     def values(self, table: Table) -> Array:
-        """Return what each effect multiplies, shape (rows, effects)."""
         ones = np.ones((len(table), int(self.intercept)))
-        return np.hstack([ones, *(slope.inputs(table) for slope in self.slopes)])
+        return np.hstack([ones, *(slope.inputs(table) for slope in self.slopes)]) - self.centres
+
+    def conditional(self, table: Table, hyperparameters: AnyArray) -> NewEffects:
+        roots = self.values(table) @ self.prior.root(hyperparameters)
+        return NewEffects(np.zeros((len(table), 0), int), roots[..., :0], (roots**2).sum(axis=-1))
+
+    def innovations(self, table: Table, hyperparameters: AnyArray, normals: AnyArray) -> AnyArray:
+        return ((self.prior.root(hyperparameters) @ normals) * self.values(table).T).sum(axis=-2)
+
+    def independent_sets(self, table: Table) -> Array:
+        return self.codes(table)
+
+    def within(self, sets: Array) -> tuple[Array, GaussianPrior]:
+        places = len(self.cells) * np.arange(len(self.effects))[:, None] + sets
+        return places.ravel(), replace(self.prior, levels=len(sets))
+
+    def is_noise(self, observations: float) -> bool:
+        return self.intercept and len(self.cells) >= observations
 
     def codes(self, table: Table) -> Array:
-        """Return each row's group, or −1 for one that training did not have."""
         cells = _cells(self.factors, table)
         if len(self.factors) == 1:
             return cells
@@ -73,17 +171,12 @@ class Grouping:
         return np.where(known[places] == cells, places, -1)
 
     def require_clear(self, table: Table) -> None:
-        """Refuse a new label that could as well be a known group's, typed another way."""
         for levels in self.factors:
-            given = table.columns.get(name := levels.expression.text)
-            if isinstance(given, pd.Categorical):
-                known = levels.spelled
-                if len(new := given.categories.difference(known)):
-                    refuse_near_misses(name, new.tolist(), known.tolist())
+            levels.require_clear(table)
 
     def keys(self, table: Table) -> Array:
-        """Return a number for each row's label, known or not; 0 if the table has no labels."""
-        if not set(self.variables()).issubset(table.columns):
+        """A table that has no labels is one group."""
+        if not set(self.naming).issubset(table.columns):
             return np.zeros(len(table), np.uint64)
         return hashed((levels.observed(table) for levels in self.factors), len(table))
 

@@ -12,7 +12,7 @@ from numpyro.distributions import transforms
 
 from bayesfound.base.arrays import AnyArray
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.formula.expressions import Call
 from bayesfound.priors.scalar import Prior, default_prior
 from bayesfound.terms.base import Training, options
@@ -21,7 +21,7 @@ from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 _SLAB_WIDTH = 2.0
 
 
-@storable
+@record("prior/slab")
 def slab_prior(validate_args: bool) -> dist.Distribution:
     """c² is inverse-gamma(2, 2), so the largest coefficients are Student-t with 4 degrees."""
     precision = dist.Gamma(2.0, 2.0, validate_args=validate_args)
@@ -29,7 +29,7 @@ def slab_prior(validate_args: bool) -> dist.Distribution:
     return dist.TransformedDistribution(precision, root, validate_args=validate_args)
 
 
-@storable
+@record("sparsity/horseshoe", "expected")
 @dataclass(frozen=True)
 class Horseshoe:
     expected: float | None

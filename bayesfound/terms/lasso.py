@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpyro.distributions as dist
 
 from bayesfound.base.arrays import AnyArray
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.formula.expressions import Call
 from bayesfound.priors.scalar import Prior, half_t
 from bayesfound.terms.base import Training, options
 from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 
 
-@storable
+@record("sparsity/lasso")
 @dataclass(frozen=True)
 class Lasso:
     """A normal with an exponential variance is a Laplace (Park and Casella 2008)."""

@@ -1,28 +1,27 @@
 """Unpenalised terms: numbers, factors, transforms and their interactions."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import islice, product, starmap
-from typing import ClassVar
 
 import numpy as np
 
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import counted
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import columns_in
 from bayesfound.formula.parser import Product, full_rank_codings
-from bayesfound.terms.base import Block, Crossing, Training
+from bayesfound.terms.base import Block, Crossing, Term, Training
 from bayesfound.terms.encoding import Encoder, Encoding, is_categorical
 
 
-@storable
+@record("term/linear", "label variables names groups")
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Term):
     """Each entry of `groups` gives the products of its encodings' columns, the first fastest."""
 
     label: str
@@ -30,12 +29,13 @@ class Linear:
     names: tuple[str, ...]
     groups: tuple[tuple[Encoding, ...], ...]
 
-    basis: ClassVar[None] = None
-    held: ClassVar[Mapping[str, float]] = {}
-
     @property
     def width(self) -> int:
         return len(self.names)
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        return self.names
 
     @property
     def description(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, counted, require_integer
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.distinct import without_repeats
 from bayesfound.data.selection import read_weights
 from bayesfound.data.table import Table
@@ -20,7 +20,7 @@ _LEAST_KNOT_GAP = 1e-9
 _MOST_COUNTED = 2**14  # So many distinct values show a column's shape without their ties.
 
 
-@storable
+@record("margin", "x lower span cyclic knots weights")
 @dataclass(frozen=True, eq=False)
 class Margin:
     """`knots` are values of u = (x − lower) / span, which runs from 0 to 1.

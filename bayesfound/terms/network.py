@@ -11,18 +11,20 @@ import numpy as np
 from bayesfound.base import limits
 from bayesfound.base.arrays import AnyArray, Array, namespace
 from bayesfound.base.errors import BayesfoundError, counted, require_integer
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.formula.expressions import Call
 from bayesfound.terms.base import Training, check_lam, label_of, options
-from bayesfound.terms.dictionary import Nonlinear, Space
+from bayesfound.terms.dictionary import InputSpace, Nonlinear
 
 DEFAULT_HIDDEN = 8
 
 
-@storable
+@record("term/nn", "label space lam anchor unit hidden")
 @dataclass(frozen=True, eq=False)
 class Network(Nonlinear):
     hidden: int
+
+    enlargement = "Raise hidden."
 
     @property
     def width(self) -> int:
@@ -58,7 +60,7 @@ class Network(Nonlinear):
 def learn_network(call: Call, training: Training) -> Network:
     given = options(call, {"hidden": DEFAULT_HIDDEN, "lam": None})
     hidden = require_integer(f"In {call.text}, hidden", given["hidden"], 1)
-    space, lam = Space.learn(call, training), check_lam(call, given["lam"])
+    space, lam = InputSpace.learn(call, training), check_lam(call, given["lam"])
     if lam in (0, np.inf):
         raise BayesfoundError(
             f"In {call.text}, lam must be positive and finite: without weight decay a network has "

@@ -8,18 +8,18 @@ import numpy as np
 from bayesfound.base import limits
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.errors import BayesfoundError, counted, require_integer
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call
 from bayesfound.linalg.kernels import candidates, cluster_centres, gaussian_kernel, row_hashes
 from bayesfound.terms.base import Training, check_lam, label_of, options
-from bayesfound.terms.dictionary import Radial, Space, with_widths
+from bayesfound.terms.dictionary import InputSpace, Radial, with_widths
 
 _CENTRES_PER_COLUMN = 25
 _MOST_DEFAULT_CENTRES = 100
 
 
-@storable
+@record("term/rbf", "label space lam reach typical centres")
 @dataclass(frozen=True, eq=False)
 class RadialBasis(Radial):
     centres: Array
@@ -48,7 +48,7 @@ class RadialBasis(Radial):
 def learn_rbf(call: Call, training: Training) -> RadialBasis:
     given = options(call, {"k": None, "width": None, "lam": None})
     lam = check_lam(call, given["lam"])
-    space, reach, typical = with_widths(call, Space.learn(call, training), given["width"], lam)
+    space, reach, typical = with_widths(call, InputSpace.learn(call, training), given["width"], lam)
     points = candidates(space.points(training.table), 2 * limits.COLUMNS)[0]
     count = min(len(points), _CENTRES_PER_COLUMN * points.shape[1], _MOST_DEFAULT_CENTRES)
     if given["k"] == "all":

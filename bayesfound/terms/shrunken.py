@@ -2,23 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, counted
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call, columns_in
-from bayesfound.terms.base import Block, Penalty, Sparsity, Training, check_lam, label_of, options
+from bayesfound.terms.base import (
+    Block,
+    Penalty,
+    Sparsity,
+    Term,
+    Training,
+    check_lam,
+    label_of,
+    options,
+)
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
 
-@storable
+@record("term/shrunken", "label variables names encodings lam standardize sparsity")
 @dataclass(frozen=True, eq=False)
-class Shrunken:
+class Shrunken(Term):
     """With `standardize`, J is of each coefficient times its column's standard deviation."""
 
     label: str
@@ -29,12 +37,13 @@ class Shrunken:
     standardize: bool
     sparsity: Sparsity | None
 
-    basis: ClassVar[None] = None
-    held: ClassVar[Mapping[str, float]] = {}
-
     @property
     def width(self) -> int:
         return len(self.names)
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        return self.names
 
     @property
     def description(self) -> str:

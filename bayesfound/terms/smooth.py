@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call, Column, Expression, columns_in, constant, numbers
 from bayesfound.formula.functions import ELEMENTWISE, LEARNED
@@ -18,6 +17,7 @@ from bayesfound.linalg.splines import SplineBasis, cardinal_basis, roughness_bas
 from bayesfound.terms.base import (
     Block,
     Penalty,
+    Term,
     Training,
     check_lam,
     label_of,
@@ -32,9 +32,9 @@ DEFAULT_KNOTS_AMONG_MANY = 20
 _MANY_SMOOTHS = 5
 
 
-@storable
+@record("term/s", "label variables margin by lam basis is_difference")
 @dataclass(frozen=True, eq=False)
-class Smooth:
+class Smooth(Term):
     """A natural or cyclic cubic spline in the margin's u, which runs from 0 to 1.
 
     The columns of each curve are 1, then u unless it is cyclic, then k − 2 curved ones. If it
@@ -48,8 +48,6 @@ class Smooth:
     lam: float | None
     basis: SplineBasis
     is_difference: bool = False
-
-    names: ClassVar[tuple[str, ...]] = ()
 
     @property
     def knots(self) -> Array:
@@ -76,6 +74,9 @@ class Smooth:
             by = self.by
             inputs[1] = by.codes(table) if isinstance(by, Levels) else numbers(by, table)
         return inputs.T
+
+    def columns(self, inputs: Array) -> Array:
+        return self.basis(inputs)
 
     def blocks(self, root: Array, ones: Array) -> list[Block]:
         if not isinstance(self.by, Levels):
@@ -170,7 +171,7 @@ def missing_main_effects(
 def _with_means(product: Product, training: Training) -> set[str]:
     """Return the columns to each of whose levels this term gives a mean."""
     match product:
-        case (Call(function="offset" | "s" | "te" | "ti"),):
+        case (Call(function="offset" | "s" | "te" | "ti" | "ar1"),):
             return set()
         case (Call() as call,) if call.function == GROUP:
             has_intercept = constant(call.keywords["intercept"], call.text)

@@ -6,24 +6,22 @@ products diagonalise them all.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import ClassVar
 
-import jax
 import numpy as np
 
 from bayesfound.base import limits
-from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call, Observed, columns_in
 from bayesfound.linalg.splines import SplineBasis, roughness_basis
 from bayesfound.terms.base import (
     Block,
     Penalty,
+    Term,
     Training,
     check_lam,
     label_of,
@@ -36,30 +34,26 @@ DEFAULT_KNOTS = {1: 10, 2: 8, 3: 5}
 _DEFAULT_KNOTS_BEYOND = 4
 
 
-@storable
-@jax.tree_util.register_dataclass
+@record("basis/tensor", "margins")
 @dataclass(frozen=True, eq=False)
 class TensorBasis:
     margins: tuple[SplineBasis, ...]
 
-    def __call__(self, inputs: AnyArray) -> AnyArray:
+    def __call__(self, inputs: Array) -> Array:
         """Evaluate at rows (u₁, u₂, ...). The last margin varies fastest."""
         parts = (basis.at(inputs[:, j]) for j, basis in enumerate(self.margins))
         return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), parts)
 
 
-@storable
+@record("term/te", "label variables margins lams roughness basis")
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(Term):
     label: str
     variables: tuple[str, ...]
     margins: tuple[Margin, ...]
     lams: tuple[float | None, ...]
     roughness: Array  # (margins, width): each column's J under each margin's penalty.
     basis: TensorBasis
-
-    names: ClassVar[tuple[str, ...]] = ()
-    held: ClassVar[Mapping[str, float]] = {}
 
     @property
     def width(self) -> int:
@@ -71,6 +65,9 @@ class Tensor:
 
     def inputs(self, table: Table) -> Array:
         return np.vstack([margin.inputs(table) for margin in self.margins]).T
+
+    def columns(self, inputs: Array) -> Array:
+        return self.basis(inputs)
 
     def blocks(self, root: Array, ones: Array) -> list[Block]:
         lams = np.array([1.0 if lam is None else lam for lam in self.lams])

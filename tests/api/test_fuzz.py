@@ -110,7 +110,7 @@ def test_text_files(tmp_path, seed, stream):
         encoding = rng.choice(["utf-8", "utf-8", "utf-16", "cp1252"])
         file.path.write_bytes(content := mutated(rng, text, CELLS).encode(encoding, "replace"))
         with works_or_is_refused(content):
-            fitted += len(bf.Model(FORMULA, file).rows) > 0
+            fitted += len(bf.Model(FORMULA, file)._rows) > 0
         with works_or_is_refused(content):
             fit.predict(file)
     assert fitted
@@ -142,7 +142,7 @@ def test_tables_of_odd_objects(seed):
             for row in rng.sample(range(12), rng.choice([1, 6, 12])):
                 data[name][row] = value
         with works_or_is_refused(data[name]):
-            fitted += len(bf.Model(FORMULA, data).rows) > 0
+            fitted += len(bf.Model(FORMULA, data)._rows) > 0
         with works_or_is_refused(data[name]):
             assert len(fit.predict(data)) == 12
     assert fitted > 10

@@ -26,7 +26,7 @@ def small_parts(monkeypatch):
 
 
 def labels_of(data, term="C(g)", **options):
-    return list(bf.Model(f"y ~ {term}", data, **options).rows.columns["g"])
+    return list(bf.Model(f"y ~ {term}", data, **options)._rows.columns["g"])
 
 
 def in_file(folder, labels, stream=False):
@@ -97,7 +97,7 @@ def test_long_ids_in_results_and_saved_fits(tmp_path, by_id, capsys):
     kept = [row.split(",")[0] for row in capsys.readouterr().out.split()[1:]]
     assert kept == [str(x or "") for x in IDS]
     classes = bf.Model("g ~ 1", {"g": IDS[:-1]}, family="categorical").map()
-    assert list(classes.labels) == IDS[:-1:2]
+    assert list(classes._labels) == IDS[:-1:2]
 
 
 def test_ids_that_are_already_floats_are_refused(by_id):
@@ -191,9 +191,9 @@ def test_every_arrow_string_and_dictionary(column):
     held = pd.DataFrame({"g": pd.arrays.ArrowExtensionArray(column), "y": Y[:4]})
 
     for data in (table, held, {"g": column, "y": Y[:4]}):
-        rows = bf.Model("y ~ g", data).rows
+        rows = bf.Model("y ~ g", data)._rows
         assert (list(rows.columns["g"]), rows.types["g"].is_ordered) == (WORDS, is_ordered)
-        assert rows.types["g"].labels == (("lo", "hi") if is_ordered else ("hi", "lo"))
+        assert rows.types["g"]._labels == (("lo", "hi") if is_ordered else ("hi", "lo"))
 
 
 @pytest.mark.parametrize("levels", [["lo", "mid", "hi"], [1, 2, 3]])
@@ -205,8 +205,8 @@ def test_ordered_levels_stay_ordered(tmp_path, levels):
     files = path, bf.File(path, stream=True), tmp_path / "rows.feather"
 
     for data in (rows, pa.table(rows), pl.DataFrame({"g": enum, "y": Y}), on_dask(rows), *files):
-        own = bf.Model("y ~ g", data).rows.types["g"]
-        assert (own.is_ordered, own.labels) == (True, tuple(map(str, levels)))
+        own = bf.Model("y ~ g", data)._rows.types["g"]
+        assert (own.is_ordered, own._labels) == (True, tuple(map(str, levels)))
 
 
 def test_crossed_labels_that_hold_colons_stay_apart():

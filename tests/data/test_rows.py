@@ -92,7 +92,7 @@ def write(folder, text, name="rows.csv"):
 
 
 def assert_is_the_line(data):
-    rows = bf.Model("y ~ x", data).rows
+    rows = bf.Model("y ~ x", data)._rows
     assert (list(rows.columns["x"]), list(rows.columns["y"])) == (X, Y)
 
 
@@ -150,7 +150,7 @@ def test_cells_and_totals_that_span_blocks(tmp_path, monkeypatch, stream):
     with pytest.warns(bf.BayesfoundWarning, match="line 12002,"):
         model = bf.Model("y ~ x", bf.File(write(tmp_path, text), stream=stream))
 
-    np.testing.assert_array_equal(model.rows.columns["x"], x)
+    np.testing.assert_array_equal(model._rows.columns["x"], x)
 
 
 @settings(derandomize=True, deadline=None, max_examples=30, database=None)
@@ -249,7 +249,7 @@ def test_a_partitioned_folder_under_any_name(tmp_path, line, name, stream):
     file = bf.File(tmp_path / name, stream=stream)
 
     assert_is_the_line(file)
-    assert list(bf.Model("y ~ g", file).rows.columns["g"]) == list(rows.g)
+    assert list(bf.Model("y ~ g", file)._rows.columns["g"]) == list(rows.g)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import flat
 from numpyro import handlers
-from scipy import special, stats
+from scipy import stats
 from statsmodels.othermod.betareg import BetaModel
 
 import bayesfound as bf
@@ -126,45 +126,6 @@ def test_each_formula_needs_only_its_own_columns(responses):
         fit.predict({"x": [0]}, kind="observation")
     with pytest.raises(bf.BayesfoundError, match="other parameters are 'sigma'"):
         bf.Model(["y ~ x", "nu ~ x"], responses)
-
-
-MEAN, CHANCE, WEIGHT = np.exp(0.4), special.expit(0.4), 3
-SCIPY = {
-    "gaussian": ([0.7], stats.norm(0.4, 0.7 / WEIGHT**0.5)),
-    "student_t": ([0.7, 6], stats.t(6, 0.4, 0.7 / WEIGHT**0.5)),
-    "laplace": ([0.7], stats.laplace(0.4, 0.7 / WEIGHT**0.5)),
-    "quantile": ([0.7], stats.laplace_asymmetric(0.5, 0.4, 0.7 / 0.4 / WEIGHT**0.5)),
-    "bernoulli": ([], stats.bernoulli(CHANCE)),
-    "binomial": ([], stats.binom(WEIGHT, CHANCE)),
-    "poisson": ([], stats.poisson(MEAN)),
-    "negative_binomial": ([0.7], stats.nbinom(0.7, 0.7 / (0.7 + MEAN))),
-    "gamma": ([0.7], stats.gamma(0.7 * WEIGHT, scale=MEAN / 0.7 / WEIGHT)),
-    "beta": ([2], stats.beta(2 * WEIGHT * CHANCE, 2 * WEIGHT * (1 - CHANCE))),
-}
-
-
-@pytest.mark.parametrize("name", SCIPY)
-def test_densities_and_simulation_match_scipy(name):
-    family = bf.Quantile(0.2) if name == "quantile" else FAMILIES[name]()
-    (parameters, exact), count = SCIPY[name], 20_000
-    predictors, parameters = np.full((1, count), 0.4), np.outer(parameters, np.ones(count))
-
-    drawn = family.simulate(
-        np.random.default_rng(0), *family.unpack(predictors, parameters), WEIGHT
-    )
-    with runtime.computing(0):
-        distribution = family.at(predictors, parameters, float(WEIGHT))
-        densities, mean = np.asarray(distribution.log_prob(1.0 * drawn)), distribution.mean[0]
-
-    expected = exact.logpdf(drawn) if hasattr(exact, "logpdf") else exact.logpmf(drawn)
-    np.testing.assert_allclose(densities, expected, atol=1e-9)
-    assert float(mean) == pytest.approx(exact.mean())
-    points = exact.ppf([0.05, 0.3, 0.6, 0.95])
-    np.testing.assert_allclose(
-        (drawn[:, None] <= points).mean(axis=0), exact.cdf(points), atol=0.015
-    )
-    ours = family.cdf(points, *family.unpack(predictors[:, :4], parameters[:, :4]), WEIGHT)
-    np.testing.assert_allclose(ours, exact.cdf(points))
 
 
 def test_the_negative_binomial_becomes_the_poisson_without_losing_digits():

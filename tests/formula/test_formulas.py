@@ -62,7 +62,7 @@ def test_comparisons_give_indicators(mixed):
 def test_default_knots(mixed):
     def knots(formula):
         return [
-            len(term.knots) for term in bf.Model(formula, mixed).spec.predictors[0].design.terms
+            len(term.knots) for term in bf.Model(formula, mixed)._model.predictors[0].design.terms
         ]
 
     assert knots("y ~ s(x) + s(count)") == [40, 3]

@@ -47,7 +47,7 @@ def test_the_mode_is_that_of_the_table_in_memory(client, table, frame, name):
     model = bf.Model(formula, frame, **options)
 
     assert_same_fit(model.map(), bf.Model(formula, table, **options).map(), table)
-    assert not model.rows.is_loaded
+    assert not model._rows.is_loaded
 
 
 @pytest.mark.parametrize("name", ["groups", "binary"])
@@ -56,7 +56,7 @@ def test_the_draws_are_those_of_the_table_in_memory(client, table, frame, name):
     model = bf.Model(formula, frame, **options)
 
     assert_same_fit(model.sample(seed=1), bf.Model(formula, table, **options).sample(seed=1), table)
-    assert not model.rows.is_loaded
+    assert not model._rows.is_loaded
 
 
 def test_a_fit_survives_the_loss_of_a_worker(client, table, frame, tmp_path):

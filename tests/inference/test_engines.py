@@ -14,9 +14,9 @@ from scipy import stats
 
 import bayesfound as bf
 from bayesfound.base import runtime
-from bayesfound.inference.gaussian import gaussian_target
+from bayesfound.inference.gaussian import gaussian_marginal
 from bayesfound.inference.samplers import plans
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 
 MODELS = {
     "linear": ("y ~ x * f", {}),
@@ -50,13 +50,13 @@ def test_the_engine_targets_the_programs_density(mixed, case):
     model, rng = bf.Model(formula, mixed, **options), np.random.default_rng(0)
     gaps = []
     with runtime.computing(0):
-        target = gaussian_target(Axes(model.spec, sampling=True))
+        target = gaussian_marginal(UnconstrainedSpace(model._model, sampling=True))
         for _ in range(4):
-            theta = rng.normal(-0.5, 0.7, (1, len(target.axes)))
+            theta = rng.normal(-0.5, 0.7, (1, len(target.space)))
             # The draws are linear in the noise, so these show its whole distribution.
-            noise = np.eye(model.spec.size + 1, model.spec.size, -1)
+            noise = np.eye(model._model.latent.size + 1, model._model.latent.size, -1)
             density, _, latent = target.evaluate(np.repeat(theta, len(noise), axis=0), noise)
-            root, z = latent[1:] - latent[0], rng.normal(0, 2, model.spec.size)
+            root, z = latent[1:] - latent[0], rng.normal(0, 2, model._model.latent.size)
             engine = density[0] - z @ z / 2 - np.linalg.slogdet(root)[1]
             gaps.append(engine - program_density(model, theta[0], latent[0] + z @ root))
     assert np.ptp(gaps) < 1e-7
@@ -66,11 +66,13 @@ def test_the_engine_targets_the_programs_density(mixed, case):
 def test_derivatives_match_differences(mixed, case):
     formula, options = MODELS[case]
     with runtime.computing(0):
-        target = gaussian_target(Axes(bf.Model(formula, mixed, **options).spec, sampling=True))
-        theta = np.linspace(-1, 0, len(target.axes))
-        here, error = target.local(theta), 1e-3 if case == "slopes" else 1e-5
+        target = gaussian_marginal(
+            UnconstrainedSpace(bf.Model(formula, mixed, **options)._model, sampling=True)
+        )
+        theta = np.linspace(-1, 0, len(target.space))
+        here, error = target.expand(theta), 1e-3 if case == "slopes" else 1e-5
         for axis, step in enumerate(1e-5 * np.eye(len(theta))):
-            up, down = (target.local(theta + sign * step) for sign in (1, -1))
+            up, down = (target.expand(theta + sign * step) for sign in (1, -1))
             assert (up.value - down.value) / 2e-5 == pytest.approx(here.gradient[axis], rel=1e-6)
             curvature = (up.gradient - down.gradient) / 2e-5
             np.testing.assert_allclose(curvature, here.hessian[axis], rtol=error, atol=error)
@@ -165,7 +167,7 @@ def test_bad_mixing_falls_back_to_nuts(wave, monkeypatch):
 
     def stuck(*arguments):
         draws = run(*arguments)
-        draws.scales[0] = draws.scales[0, 0]
+        draws.hyperparameters[0] = draws.hyperparameters[0, 0]
         return draws
 
     model = bf.Model("y ~ s(x, k=8)", wave)
@@ -218,12 +220,28 @@ def test_another_number_of_rows_compiles_nothing(caplog):
         model.map().predict()
         model.sample(seed=0)
 
+    jax.clear_caches()
     with jax.log_compiles():
         fit(300)
         assert "Compiling" in caplog.text
         caplog.clear()
         for rows in (77, 40_000):
             fit(rows)
+    assert "Compiling" not in caplog.text
+
+
+def test_another_formula_compiles_nothing(responses, caplog):
+    def fit(terms):
+        for response, family in (("y", "gaussian"), ("count", "poisson"), ("event", "bernoulli")):
+            model = bf.Model(f"{response} ~ {terms}", responses, family=family)
+            for own in (model.map(), model.sample(seed=0)):
+                own.summary()
+                own.predict()
+
+    fit("x + s(z, k=4) + (1|h)")
+    with jax.log_compiles():
+        for terms in ("x * f", "s(z, k=7) + s(u)", "te(z, u, k=4) + v0", "x + s(z) + (1|g)"):
+            fit(terms)
     assert "Compiling" not in caplog.text
 
 

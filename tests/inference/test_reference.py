@@ -76,7 +76,7 @@ def test_mgcv(reference, name):
         assert estimates["theta"] == pytest.approx(answer["theta"], rel=1e-3)
     if "scale_reml" in answer:
         assert estimates["shape"] == pytest.approx(1 / answer["scale_reml"], rel=1e-3)
-    for term in fit.spec.predictors[0].design.terms:
+    for term in fit._model.predictors[0].design.terms:
         if term.label in answer["knots"]:
             np.testing.assert_allclose(term.knots, *answer["knots"][term.label].values())
 

@@ -41,7 +41,7 @@ def test_the_mode_is_that_of_the_table_in_memory(table, tmp_path, name):
     model = bf.Model(formula, written(table, tmp_path / f"rows.{suffix}"), **options)
 
     assert_same_fit(model.map(), bf.Model(formula, table, **options).map(), table)
-    assert not model.rows.is_loaded
+    assert not model._rows.is_loaded
 
 
 @pytest.mark.parametrize("name", ["additive", "groups", "binary"])
@@ -50,7 +50,7 @@ def test_the_draws_are_those_of_the_table_in_memory(table, tmp_path, name):
     model = bf.Model(formula, written(table, tmp_path / "rows.parquet"), **options)
 
     assert_same_fit(model.sample(seed=1), bf.Model(formula, table, **options).sample(seed=1), table)
-    assert not model.rows.is_loaded
+    assert not model._rows.is_loaded
 
 
 def test_rows_beyond_those_whose_columns_are_kept(monkeypatch):
@@ -61,7 +61,7 @@ def test_rows_beyond_those_whose_columns_are_kept(monkeypatch):
     model = bf.Model(formula, table, **options)
 
     assert_same_fit(model.map(), expected, table)
-    assert 0 < len(model.spec.blocks.rest) < len(table)
+    assert 0 < len(model._model.blocks.rest) < len(table)
 
 
 def test_a_search_that_starts_from_a_sample_takes_the_same_one(tmp_path, monkeypatch):
@@ -70,7 +70,7 @@ def test_a_search_that_starts_from_a_sample_takes_the_same_one(tmp_path, monkeyp
     model = bf.Model(formula, written(table, tmp_path / "rows.parquet"), **options)
 
     assert_same_fit(model.map(), bf.Model(formula, table, **options).map(), table)
-    assert not model.rows.is_loaded
+    assert not model._rows.is_loaded
 
 
 def test_many_rows_agree_with_statsmodels():
@@ -148,7 +148,7 @@ def test_a_column_is_read_as_the_whole_file_would_have_it(tmp_path, name):
         whole, parts = (bf.Model("y ~ x", bf.File(path, stream=s)) for s in (False, True))
 
     assert repr(parts) == repr(whole)
-    assert parts.rows.types == whole.rows.types
+    assert parts._rows.types == whole._rows.types
     pd.testing.assert_frame_equal(parts.map().predict(), whole.map().predict(), rtol=1e-9)
 
 
@@ -258,7 +258,7 @@ def test_rows_left_out_are_counted_over_all_the_blocks(table, tmp_path):
 
     assert [str(w.message) for w in caught[:2]] == [str(w.message) for w in caught[2:]]
     assert_same_fit(parts.map(), whole.map(), table)
-    np.testing.assert_array_equal(parts.rows.used, whole.rows.used)
+    np.testing.assert_array_equal(parts._rows.used, whole._rows.used)
     with pytest.raises(bf.BayesfoundError, match=r"rows 7, 407, 807, 1207, 1607 and 3 more \(x: 8"):
         bf.Model("y ~ x", file, missing="error")
 
@@ -275,8 +275,8 @@ def test_a_large_file_streams_unless_the_model_needs_it_whole(table, tmp_path, m
     monkeypatch.setattr(partitions, "FEW_VALUES", 5000)
     file = written(table, tmp_path / "rows.parquet")
 
-    assert bf.Model("y ~ 1", file.path).rows.is_loaded
-    assert not bf.Model("y ~ s(z)", file.path).rows.is_loaded
+    assert bf.Model("y ~ 1", file.path)._rows.is_loaded
+    assert not bf.Model("y ~ s(z)", file.path)._rows.is_loaded
     for formula in ("y ~ rbf(z, k=8, width=0.2)", "y ~ lasso(x, z)", "y ~ bs(z, df=5)"):
         assert_same_fit(bf.Model(formula, file.path).map(), bf.Model(formula, table).map(), table)
         with pytest.raises(bf.BayesfoundError, match="needs all the rows in memory"):
@@ -285,7 +285,7 @@ def test_a_large_file_streams_unless_the_model_needs_it_whole(table, tmp_path, m
 
 @pytest.mark.parametrize("name", ["additive", "binary"])
 def test_a_fit_is_shown_and_checked_without_loading_its_rows(table, tmp_path, monkeypatch, name):
-    for module in (streamed, bf.fits.base):
+    for module in (streamed, bf.results.fits.base):
         monkeypatch.setattr(module, "SAMPLED_ROWS", 500)
     monkeypatch.setattr(bf.results.prediction.forecaster, "_SAVED_VALUES", 1000)
     formula, options = STREAMED[name]
@@ -301,7 +301,7 @@ def test_a_fit_is_shown_and_checked_without_loading_its_rows(table, tmp_path, mo
     with pytest.warns(bf.BayesfoundWarning, match="left out of the saved fit"):
         fit.save(tmp_path / "fit.nc")
     assert_same_fit(bf.load(tmp_path / "fit.nc"), fit, table)
-    assert not model.rows.is_loaded
+    assert not model._rows.is_loaded
 
 
 def test_what_has_a_value_for_each_row_loads_them(table, tmp_path):

@@ -13,7 +13,7 @@ from bayesfound.inference.laplace.method import Laplace
 from bayesfound.inference.samplers import plans, sweeps
 from bayesfound.inference.samplers.surrogate import Surrogate, go_round
 from bayesfound.inference.samplers.whitened import build_problem
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 
 SOME = "x + s(z, k=5) + (1|g)"
 MODELS = {
@@ -28,11 +28,14 @@ MODELS = {
     "laplace": ("wild ~ x + ridge('v*', lam=5)", {"family": "laplace", "freq_weights": "trials"}),
     "quantile": (f"wild ~ {SOME}", {"family": bf.Quantile(0.8, sandwich=False)}),
     "sigma": ([f"fanned ~ {SOME}", "sigma ~ s(z, k=4) + (1|g)"], {}),
+    "series": ("count ~ x + ar1(trials, by=h) + (1|g)", {"family": "poisson"}),
+    "lognormal": (["amount ~ x + ar1(z)", "sigma ~ u"], {"family": "lognormal"}),
     "lasso": ("y ~ x + lasso('v*') + (1|g)", {}),
     "lasso with lam": ("y ~ lasso('v*', lam=10)", {}),
     "horseshoe": ("event ~ x + horseshoe('v*')", {"family": "bernoulli", "link": "probit"}),
 }
 COLLAPSED = {
+    "two series": ("amount ~ x + ar1(z, by=h) + ar1(g)", {"family": "lognormal"}),
     "slopes": ("y ~ x + (1 + x + v0|g) + (1|h)", {}),
     "tensor": ("y ~ x + te(z, u, k=4) + (1 + x||g)", {}),
 }
@@ -44,24 +47,24 @@ def build(case, responses):
 
 
 @pytest.mark.parametrize(
-    "case", long_except(["poisson", "student t", "sigma", "horseshoe"], MODELS)
+    "case", long_except(["poisson", "student t", "sigma", "horseshoe", "series"], MODELS)
 )
 def test_the_sweeps_target_the_programs_density(responses, case):
     model, rng, gaps = build(case, responses), np.random.default_rng(0), []
-    spec = model.spec
+    spec = model._model
     with runtime.computing(0):
-        axes = Axes(spec, sampling=True)
-        problem = build_problem(axes, axes.typical, np.zeros(spec.size))
+        space = UnconstrainedSpace(spec, sampling=True)
+        problem = build_problem(space, space.typical, np.zeros(spec.latent.size))
 
         @jax.jit
         def density(problem, state):
             return sweeps.log_prior(problem, state) + problem.likelihood(state.x, state.theta)
 
         for _ in range(3):
-            theta = axes.typical + rng.normal(0, 0.3, len(axes))
+            theta = space.typical + rng.normal(0, 0.3, len(space))
             latent, local = (
-                rng.normal(0, 0.2, spec.size),
-                rng.normal(size=len(spec.sparse_coordinates)),
+                rng.normal(0, 0.2, spec.latent.size),
+                rng.normal(size=len(spec.latent.sparse_coordinates)),
             )
             ours = density(problem, sweeps.State(theta, local, latent - problem.mean))
             gaps.append(float(ours) - program_density(model, theta, latent, local))
@@ -72,15 +75,15 @@ def test_the_sweeps_target_the_programs_density(responses, case):
 def test_joint_proposals_are_weighed_by_the_programs_density(responses, case):
     class Nearby:
         def sample(self, rng, count):
-            return axes.typical + rng.normal(0, 0.3, (count, len(axes)))
+            return space.typical + rng.normal(0, 0.3, (count, len(space)))
 
         def log_density(self, thetas):
             return np.zeros(len(thetas))
 
     model, gaps = build(case, responses), []
     with runtime.computing(0):
-        axes = Axes(model.spec, sampling=True)
-        surrogate = Surrogate(Laplace(axes, None, 1e-3).settled(axes.typical))
+        space = UnconstrainedSpace(model._model, sampling=True)
+        surrogate = Surrogate(Laplace(space, None, 1e-3).settled(space.typical))
         drawn = surrogate.propose(Nearby(), 3, np.random.default_rng(0))
         for theta, latent, density in zip(drawn.thetas, drawn.latent, drawn.density, strict=True):
             fit = surrogate.conditional(theta)
@@ -92,11 +95,11 @@ def test_joint_proposals_are_weighed_by_the_programs_density(responses, case):
 @pytest.mark.parametrize("case", ["binomial", "poisson", "negative binomial", "gamma", "sigma"])
 def test_the_laplace_marginals_gradient_matches_differences(responses, case):
     with runtime.computing(0):
-        axes = Axes(build(case, responses).spec, sampling=False)
-        laplace, theta = Laplace(axes, None, 1e-14), axes.typical - 0.5
-        gradient = laplace.local(theta).gradient
+        space = UnconstrainedSpace(build(case, responses)._model, sampling=False)
+        laplace, theta = Laplace(space, None, 1e-14), space.typical - 0.5
+        gradient = laplace.expand(theta).gradient
         for axis, step in enumerate(1e-4 * np.eye(len(theta))):
-            up, down = (laplace.local(theta + sign * step).value for sign in (1, -1))
+            up, down = (laplace.expand(theta + sign * step).value for sign in (1, -1))
             assert (up - down) / 2e-4 == pytest.approx(gradient[axis], rel=1e-5, abs=1e-6)
 
 

@@ -146,7 +146,7 @@ def test_without_data_no_cross_product_is_in_the_file(mixed, path):
     for fit in (m := bf.Model("y ~ x + a", mixed)).map(), m.sample(seed=0):  # noqa: B007
         assert found(data=True)
         assert not found(data=False)
-    for needs_them in (bf.load(path).log_evidence, bf.load(path).refit_mode):
+    for needs_them in (bf.load(path).log_evidence, bf.load(path)._refit_mode):
         with pytest.raises(bf.BayesfoundError, match="saved without them"):
             needs_them()
 
@@ -249,8 +249,8 @@ def test_other_files_are_named_for_what_they_are(saved, path):
 
 
 @pytest.mark.parametrize("name", ["print", "builtins.print"])
-def test_a_file_can_name_only_what_is_storable(path, name, monkeypatch, capsys):
-    objects = [{"call": name, "with": {"end": "ran"}}]
+def test_a_file_can_name_only_a_listed_record(path, name, monkeypatch, capsys):
+    objects = [{"record": name, "fields": {"end": "ran"}}]
     monkeypatch.setattr(netcdf, "encode", lambda *_: (objects, {}))
     netcdf.write(None, {}, path, True)
 

@@ -85,7 +85,7 @@ def test_a_bad_fit_lists_each_problem_with_a_remedy(show):
 def test_sensitivity_is_arvizs(mixed):
     fit = bf.Model("y ~ x", mixed, priors={"x": dist.Normal(0, 0.1)}).sample(seed=0)
 
-    table = fit.diagnostics().sensitivity(["x", "sigma"])
+    table = fit._diagnostics().sensitivity(["x", "sigma"])
 
     for part in ("prior", "likelihood"):
         theirs = az.psense(fit.to_arviz(), group=part)

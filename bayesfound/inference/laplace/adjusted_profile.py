@@ -12,52 +12,55 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.inference.conditional import Quadratic
-from bayesfound.inference.marginal import Target
+from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.modes import spread_starts
 from bayesfound.inference.optimise import maximise
 from bayesfound.inference.rows.likelihood import Likelihood
-from bayesfound.inference.rows.passes import Passes, working_weights
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.rows.passes import RowPass, working_weights
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.linalg.arrowhead import Covariance
 
 _ITERATIONS = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Balanced:
+class AdjustedMode:
     theta: Array
     latent: Array
 
 
-def balance(axes: Axes, passes: Passes, latent: Array) -> Balanced:
+def adjusted_mode(space: UnconstrainedSpace, passes: RowPass, latent: Array) -> AdjustedMode:
     """Alternate damped scoring steps with steps on θ, from supple curves."""
-    theta, tilt = axes.typical, np.zeros_like(latent)
-    parameters = axes.parameters(theta)
+    theta, tilt = space.typical, np.zeros_like(latent)
+    parameters = space.parameters(theta)
     totals = passes.expand(latent, parameters, working_weights)
     for iteration in range(_ITERATIONS):
-        target = Target(axes, Quadratic.at(latent, totals.gram, totals.gradient + tilt))
+        marginal = MarginalPosterior(
+            space, Quadratic.at(latent, totals.gram, totals.gradient + tilt)
+        )
         if iteration == 0:
-            theta = max((start for start, _ in spread_starts(target, 1.0)), key=np.sum)
+            theta = max((start for start, _ in spread_starts(marginal, 1.0)), key=np.sum)
         elif iteration > 3:
-            reach = np.where(axes.is_family, 0, 0.7)
+            reach = np.where(space.is_family, 0, 0.7)
             box = (
-                np.maximum(axes.bounds[0], theta - reach),
-                np.minimum(axes.bounds[1], theta + reach),
+                np.maximum(space.bounds[0], theta - reach),
+                np.minimum(space.bounds[1], theta + reach),
             )
-            theta = maximise(target.local, theta, box, 0.1).point
-        fit = target.conditional(theta)
-        step = target.to_latent(fit.mean) - latent
+            theta = maximise(marginal.expand, theta, box, 0.1).point
+        fit = marginal.conditional(theta)
+        step = marginal.to_latent(fit.mean) - latent
         change = passes.reach(step)[1:].max()
         moved = latent + step / max(1.0, change)
         totals = passes.expand(moved, parameters, working_weights)
         if not np.isfinite(totals.value):
             break
-        tilt, latent = passes.fold(partial(_tilt, latent, parameters, fit.loadings)), moved
+        tilt, latent = passes.fold(partial(_tilt, latent, parameters, fit.covariance)), moved
         if change < 0.03 and iteration > 5:
             break
-    return Balanced(theta, latent)
+    return AdjustedMode(theta, latent)
 
 
-def _tilt(latent: Array, parameters: Array, loadings: Array, block: Likelihood) -> Array:
-    covariances = block.columns.covariances(loadings)
+def _tilt(latent: Array, parameters: Array, covariance: Covariance, block: Likelihood) -> Array:
+    covariances = block.columns.covariances(covariance)
     covariances[1:], covariances[:, 1:] = 0, 0
     return block.skew(block.columns.predictors(latent), parameters, covariances)[0]

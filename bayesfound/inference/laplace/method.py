@@ -9,18 +9,19 @@ import numpy as np
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
 from bayesfound.inference.conditional import Conditional
-from bayesfound.inference.laplace.adjusted_profile import Balanced, balance
-from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.laplace.adjusted_profile import AdjustedMode, adjusted_mode
+from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.modes import climb_from, find_modes, require_modes, spread_starts
+from bayesfound.inference.newton import Evaluated, Progress, Trials, backtracking, newton
 from bayesfound.inference.normal_approximation import OtherPriors
-from bayesfound.inference.optimise import maximise, near_zero
+from bayesfound.inference.optimise import Expansion, maximise, near_zero
 from bayesfound.inference.rows.likelihood import Likelihood
-from bayesfound.inference.rows.passes import Passes, Totals, observed_weights, working_weights
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.rows.passes import RowPass, Totals, observed_weights, working_weights
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 
 ROUGH_GAIN = 0.1
 _ITERATIONS = 100
-_HALVINGS = 40
+_HIDDEN_GAIN = 1e-3  # Rounding error can hide this much from a line search.
 _COLLAPSE = 16.0
 _AMPLE = 100  # Rows for each coefficient.
 _STALE_SKEW = 1e-4
@@ -29,8 +30,8 @@ _DIFFERENCE = 2e-3  # In a log parameter: well above the noise of a gradient.
 
 
 @dataclass(frozen=True, eq=False)
-class Settled:
-    """The mode at θ, to within `step`. `target` is the quadratic expansion about `latent`."""
+class ConditionalMode:
+    """The mode at θ, to within `step`. `marginal` is the quadratic expansion about `latent`."""
 
     theta: Array
     latent: Array
@@ -38,32 +39,32 @@ class Settled:
     gain: float  # About twice what the step would add to the log density.
     totals: Totals
     is_observed: bool  # Whether the weights are the observed ones, or else the working ones.
-    target: Target
+    marginal: MarginalPosterior
     fit: Conditional
     cornered: list[int]
-    passes: Passes
+    passes: RowPass
 
     @property
     def parameters(self) -> Array:
-        return self.target.axes.parameters(self.theta)
+        return self.marginal.space.parameters(self.theta)
 
-    def positive_target(self) -> Target:
+    def positive_marginal(self) -> MarginalPosterior:
         """Return the expansion with positive weights, which can be factorised at any θ."""
-        return self._working if self.is_observed and self.totals.indefinite else self.target
+        return self._working if self.is_observed and self.totals.indefinite else self.marginal
 
     @cached_property
-    def _working(self) -> Target:
-        working = self.passes.working_target(self.target.axes, self.latent, self.theta)
-        return working.with_priors(self.target.mean, self.target.precision)
+    def _working(self) -> MarginalPosterior:
+        working = self.passes.working_marginal(self.marginal.space, self.latent, self.theta)
+        return working.with_priors(self.marginal.mean, self.marginal.precision)
 
     @cached_property
     def skew(self) -> tuple[Array, Array]:
         """The gradient of −½ log|ZᵀWZ + P| in the latent vector and in the family's parameters."""
-        return self.passes.skew(self.latent, self.parameters, self.fit.loadings)
+        return self.passes.skew(self.latent, self.parameters, self.fit.covariance)
 
     def is_within(self, tolerance: float) -> bool:
         """Among many rows the expansion is so good that more can be left to `step`."""
-        allowance = np.clip(len(self.target.spec.rows) / (10 * len(self.step) + 1), 1, 1e3)
+        allowance = np.clip(len(self.marginal.model.rows) / (10 * len(self.step) + 1), 1, 1e3)
         return self.gain < tolerance or (
             self.gain < allowance * tolerance and self.shift(self.step) < 0.02
         )
@@ -71,83 +72,78 @@ class Settled:
     def shift(self, step: Array) -> float:
         """Return about how far a step moves a typical row's predictors, in their units."""
         squares = max(step @ self.totals.gram.times(step), 0) / max(self.totals.weight, 1e-300)
-        return float(np.sqrt(squares)) / self.target.spec.predictors[0].spread
+        return float(np.sqrt(squares)) / self.marginal.model.predictors[0].spread
 
 
 class Laplace:
     """Each search starts from the last one's result."""
 
-    def __init__(self, axes: Axes, start: Array | None, tolerance: float) -> None:
-        self.axes, self.tolerance, self.others = axes, tolerance, OtherPriors(axes.spec)
-        self.passes, self._given = Passes(axes.spec, axes.spec.family.smoothed()), start
-        self._last: Settled | None = None
-        self._skewed: Settled | None = None
+    def __init__(self, space: UnconstrainedSpace, start: Array | None, tolerance: float) -> None:
+        self.space, self.tolerance, self.others = space, tolerance, OtherPriors(space.model)
+        self.passes, self._given = RowPass(space.model, space.model.family.smoothed()), start
+        self._last: ConditionalMode | None = None
+        self._skewed: ConditionalMode | None = None
         self._visited: dict[bytes, Array] = {}
-        self._secant: tuple[Local, Array] | None = None
+        self._secant: tuple[Expansion, Array] | None = None
 
     @cached_property
     def of_sample(self) -> Laplace | None:
         """The same method on a sample, if the rows are many."""
-        spec = self.axes.spec
-        count = max(_SAMPLED_ROWS, 20 * spec.dense_size, min(len(spec.rows) // 32, 2**18))
-        if len(spec.rows) <= 4 * count or spec.family.modelled:
+        model = self.space.model
+        count = max(_SAMPLED_ROWS, 20 * model.latent.dense_size, min(len(model.rows) // 32, 2**18))
+        if len(model.rows) <= 4 * count or model.family.modelled:
             return None
-        sample = Axes(replace(spec, rows=spec.rows.sample(count)), self.axes.sampling)
+        sample = UnconstrainedSpace(
+            replace(model, rows=model.rows.sample(count)), self.space.sampling
+        )
         return Laplace(sample, self._given, self.tolerance)
 
     @cached_property
     def start(self) -> Array:
         """The given start, or else a sample's mode, which saves most of the passes."""
-        spec, start = self.axes.spec, self._given
+        model, start = self.space.model, self._given
         sample = self.of_sample if start is None else None
-        if sample and (found := sample.settle(self.axes.typical, ROUGH_GAIN)):
+        if sample and (found := sample.settle(self.space.typical, ROUGH_GAIN)):
             start = found.latent + found.step
-            start = start if np.abs(start / spec.spreads).max(initial=0) < 1e3 else None
-        return self.others.inside(np.zeros(spec.size) if start is None else start)
+            start = start if np.abs(start / model.latent.spreads).max(initial=0) < 1e3 else None
+        return self.others.inside(np.zeros(model.latent.size) if start is None else start)
 
-    def settle(self, theta: Array, tolerance: float | None = None) -> Settled | None:
+    def settle(self, theta: Array, tolerance: float | None = None) -> ConditionalMode | None:
         """Climb until a step would gain less than the tolerance. None if no mode is reached."""
-        parameters, tolerance = self.axes.parameters(theta), tolerance or self.tolerance
+        parameters, tolerance = self.space.parameters(theta), tolerance or self.tolerance
         last = self._last
         if last and last.is_within(tolerance) and np.array_equal(last.theta, theta):
             return last
-        mean, base = self.axes.normal_priors
-        prior = self.axes.penalties(self.others.without(base)).at(self.axes.free(theta))
+        mean, base = self.space.normal_priors
+        prior = self.space.joint_prior(self.others.without(base)).at(self.space.free(theta))
 
-        def height(latent: Array) -> tuple[float, Array, Totals]:
+        settled: ConditionalMode | None = None
+
+        def height(latent: Array) -> Evaluated[Totals]:
             rows, centred = self.passes.expand(latent, parameters, observed_weights), latent - mean
             total = rows.value - centred @ prior.times(centred) / 2 + self.others.density(latent)
-            return total, latent, rows
+            return Evaluated(latent, total, rows)
 
-        for latent in self._starts(theta):
-            current, latent, rows = height(latent)
-            if np.isfinite(current):
-                break
-        else:
-            return None
-        for _ in range(_ITERATIONS):
-            if not (settled := self._expand(theta, latent, rows)):
+        def trials(current: Evaluated[Totals], _: Progress) -> Trials | None:
+            nonlocal settled
+            settled = self._expand(theta, current.point, current.found)
+            if not settled or settled.is_within(tolerance):
                 return None
-            step, gain = settled.step, settled.gain
-            if settled.is_within(tolerance):
-                break
-            for share in 0.5 ** np.arange(_HALVINGS):
-                trial = height(latent + share * step)
-                if trial[0] >= current - 1e-12 * abs(current) + 0.01 * share * gain:
-                    break
-            else:  # Rounding error hides what is left to gain.
-                if gain > 1e-3:
-                    return None
-                break
-            current, latent, rows = trial
-        else:
+            return backtracking(current.point, settled.step, current.value, settled.gain)
+
+        starts = (each for each in map(height, self._starts(theta)) if np.isfinite(each.value))
+        if not (start := next(starts, None)):
+            return None
+        outcome = newton(start, height, trials, _ITERATIONS)[1]
+        is_lost = outcome == "stalled" and settled and settled.gain > _HIDDEN_GAIN
+        if not settled or is_lost or outcome == "exhausted":
             return None
         self._last = settled
-        if not self.axes.spec.family.is_log_concave:  # Another start could end at another mode.
-            self._visited[theta.tobytes()] = latent
+        if not self.space.model.family.is_log_concave:  # Another start could end at another mode.
+            self._visited[theta.tobytes()] = settled.latent
         return settled
 
-    def settled(self, theta: Array) -> Settled:
+    def settled(self, theta: Array) -> ConditionalMode:
         settled = self.settle(theta)
         if not settled and self._last:  # With a formula for σ, the last result can lead astray.
             self._last = None
@@ -160,100 +156,105 @@ class Laplace:
             )
         return settled
 
-    def local(self, theta: Array) -> Local:
+    def expand(self, theta: Array) -> Expansion:
         """Expand log p(θ | y), with the observed Hessian in the determinant (Wood 2011).
 
         The gradient is exact. The Hessian is that of the quadratic expansion, plus what the
         changes in the gradient have shown it to lack.
         """
         if not (settled := self.settle(theta)):
-            return Local.impossible(theta)
-        axes, fit, rows = self.axes, settled.fit, settled.totals
+            return Expansion.impossible(theta)
+        space, fit, rows = self.space, settled.fit, settled.totals
         in_latent, in_parameters = self._skew_at(settled)
-        to_theta = axes.spread[:, : len(in_parameters)]
+        to_theta = space.spread[:, : len(in_parameters)]
         # Scaling all the weights by this much changes the determinant as the parameters do.
         edf = fit.edf.sum()
         direction = to_theta @ in_parameters / edf if edf > 1e-9 else np.zeros(len(theta))
-        frozen = settled.target.with_noise(direction, theta).local(theta, fit)
+        frozen = settled.marginal.with_noise(direction, theta).expand(theta, fit)
 
         pull = fit.covariance_times(in_latent)
+        joint = settled.marginal.joint_prior
         moved = (
-            2
-            * settled.target.penalties.slopes(axes.free(theta), pull[:, None], fit.mean[:, None])[0]
+            2 * space.spread @ joint.slopes(space.free(theta), joint.products(pull, fit.mean))[0]
         )
-        moved = axes.spread @ moved
         moved += to_theta @ rows.mixed @ (pull + settled.step)
-        own = self.others.excess(settled.target, settled.latent + settled.step)
+        own = self.others.excess(settled.marginal, settled.latent + settled.step)
         value = frozen.value + rows.value + in_latent @ settled.step + own
-        tiny = near_zero(frozen) & ~axes.is_family
+        tiny = near_zero(frozen) & ~space.is_family
         hessian = (
             frozen.hessian + to_theta @ rows.curvature @ to_theta.T + np.diag(2 * tiny * moved)
         )
-        local = Local(theta, value, frozen.gradient + to_theta @ rows.slope + moved, hessian)
-        return self._corrected(local, tiny) if np.isfinite(value) else Local.impossible(theta)
+        expansion = Expansion(
+            theta, value, frozen.gradient + to_theta @ rows.slope + moved, hessian
+        )
+        return (
+            self._corrected(expansion, tiny) if np.isfinite(value) else Expansion.impossible(theta)
+        )
 
-    def measured(self, theta: Array) -> Local:
+    def measured(self, theta: Array) -> Expansion:
         """Expand at a mode, with a Hessian that is fit for standard errors.
 
         Secant updates only steer a search. The family's parameters get differences of gradients.
         """
 
-        def afresh(point: Array) -> Local:
+        def afresh(point: Array) -> Expansion:
             self._secant = None
-            return self.local(point)
+            return self.expand(point)
 
-        local = afresh(theta)
-        for axis in np.flatnonzero(self.axes.is_family):
+        expansion = afresh(theta)
+        for axis in np.flatnonzero(self.space.is_family):
             moved = afresh(theta - _DIFFERENCE * np.eye(len(theta))[axis])
             if np.isfinite(moved.value):
-                slopes = (local.gradient - moved.gradient) / _DIFFERENCE
-                local.hessian[axis], local.hessian[:, axis] = slopes, slopes
-        return local
+                slopes = (expansion.gradient - moved.gradient) / _DIFFERENCE
+                expansion.hessian[axis], expansion.hessian[:, axis] = slopes, slopes
+        return expansion
 
     @cached_property
-    def balanced(self) -> Balanced:
-        return balance(self.axes, self.passes, self.start)
+    def adjusted(self) -> AdjustedMode:
+        return adjusted_mode(self.space, self.passes, self.start)
 
-    def modes(self, tolerance: float) -> list[Local]:
+    def modes(self, tolerance: float) -> list[Expansion]:
         """Return the distinct maxima of θ's marginal, best first; none if σ collapses in all."""
-        axes, family, theta, starts = self.axes, self.axes.spec.family, self.axes.typical, []
+        space, family, theta, starts = self.space, self.space.model.family, self.space.typical, []
         if family.modelled:
-            theta, self.start, self._last = self.balanced.theta, self.balanced.latent, None
+            theta, self.start, self._last = self.adjusted.theta, self.adjusted.latent, None
         # If the start is near, the first expansion already shows where the modes lie.
-        first = self.settle(theta, np.inf) if len(axes.spec.rows) > 4 * _SAMPLED_ROWS else None
+        first = self.settle(theta, np.inf) if len(space.model.rows) > 4 * _SAMPLED_ROWS else None
         if not (first and first.shift(first.step) < 0.2):
             first = self.settle(theta, ROUGH_GAIN)
         if first:
             if family.parameters:
                 # The family's parameters decide what counts as noise, so they settle first.
-                held = ~axes.is_family if axes.is_family.any() else None
-                starts = [(start, held) for start, _ in spread_starts(first.positive_target(), 1.0)]
-                if len(axes.spec.rows) > _AMPLE * axes.spec.size and not family.modelled:
+                held = ~space.is_family if space.is_family.any() else None
+                starts = [
+                    (start, held) for start, _ in spread_starts(first.positive_marginal(), 1.0)
+                ]
+                if len(space.model.rows) > _AMPLE * space.model.latent.size and not family.modelled:
                     supple = max((start for start, _ in starts), key=np.sum)
                     return self.modes_near(supple, tolerance)
             else:
-                starts = [(mode.point, None) for mode in find_modes(first.target, 0.01)]
+                starts = [(mode.point, None) for mode in find_modes(first.marginal, 0.01)]
             self.start = self.start if family.modelled else first.latent
             self._last = None if family.parameters else first
         if not family.modelled:
-            return require_modes(climb_from(starts, self.local, axes, tolerance))
-        found = climb_from([(theta, None), *starts[:3]], self.local, axes, tolerance)
+            return require_modes(climb_from(starts, self.expand, space, tolerance))
+        found = climb_from([(theta, None), *starts[:3]], self.expand, space, tolerance)
         return [mode for mode in found if not self._has_collapsed(mode.point)]
 
-    def modes_near(self, start: Array, tolerance: float) -> list[Local]:
+    def modes_near(self, start: Array, tolerance: float) -> list[Expansion]:
         """Return the maxima that the expansion at a start shows, once the noise has settled there.
 
         Among many rows even a supple fit shows the noise, so one such start is enough.
         """
-        axes = self.axes
-        theta = maximise(self.local, start, axes.family_bounds(start), 0.1).point
-        found = find_modes(target := self.settled(theta).positive_target(), 0.01)
-        here = target.local(np.where(axes.is_family, found[0].point, theta))
+        space = self.space
+        theta = maximise(self.expand, start, space.family_bounds(start), 0.1).point
+        found = find_modes(marginal := self.settled(theta).positive_marginal(), 0.01)
+        here = marginal.expand(np.where(space.is_family, found[0].point, theta))
         found = [here] if here.value > found[0].value else found
-        starts = [(np.where(axes.is_family, theta, mode.point), None) for mode in found]
-        modes = require_modes(climb_from(starts, self.local, axes, tolerance))
+        starts = [(np.where(space.is_family, theta, mode.point), None) for mode in found]
+        modes = require_modes(climb_from(starts, self.expand, space, tolerance))
         return [
-            m for m in modes if not (axes.spec.family.modelled and self._has_collapsed(m.point))
+            m for m in modes if not (space.model.family.modelled and self._has_collapsed(m.point))
         ]
 
     def _has_collapsed(self, theta: Array) -> bool:
@@ -261,18 +262,18 @@ class Laplace:
         self._last = None
         if not (settled := self.settle(theta)):
             return True
-        latent, parameters, loadings = settled.latent, settled.parameters, settled.fit.loadings
-        before = self.balanced.latent, self.axes.parameters(self.axes.typical)
+        latent, parameters, covariance = settled.latent, settled.parameters, settled.fit.covariance
+        before = self.adjusted.latent, self.space.parameters(self.space.typical)
 
         def collapsed(block: Likelihood) -> int:
             weights = block.expand(latent, parameters).working[0, 0]
             is_sharp = weights > _COLLAPSE * block.expand(*before).working[0, 0]
-            leverages = weights * block.columns.covariances(loadings)[0, 0]
+            leverages = weights * block.columns.covariances(covariance)[0, 0]
             return int((is_sharp & (leverages > 0.9)).any())
 
         return bool(self.passes.fold(collapsed))
 
-    def _skew_at(self, settled: Settled) -> tuple[Array, Array]:
+    def _skew_at(self, settled: ConditionalMode) -> tuple[Array, Array]:
         """Among many rows the skew is slight and steady, and an earlier one saves a pass."""
         if (known := self._skewed) and not settled.parameters.size:
             size = np.sqrt(known.skew[0] @ known.fit.covariance_times(known.skew[0]))  # In sds.
@@ -286,54 +287,54 @@ class Laplace:
         if (known := self._visited.get(theta.tobytes())) is not None:
             yield known
         if last := self._last:
-            predicted = last.target.to_latent(last.target.conditional(theta).mean)
+            predicted = last.marginal.to_latent(last.marginal.conditional(theta).mean)
             is_near = np.abs(theta - last.theta).max(initial=0) <= 2.01
             if is_near or (not last.parameters.size and last.shift(predicted - last.latent) < 0.3):
                 yield self.others.inside(predicted)
         yield self.start
-        yield self.others.inside(np.zeros(self.axes.spec.size))
+        yield self.others.inside(np.zeros(self.space.model.latent.size))
 
-    def _expand(self, theta: Array, latent: Array, totals: Totals) -> Settled | None:
+    def _expand(self, theta: Array, latent: Array, totals: Totals) -> ConditionalMode | None:
         for is_observed in (True, False):
             if not is_observed:
-                totals = self.passes.expand(latent, self.axes.parameters(theta), working_weights)
-            target = Target(self.axes, totals.quadratic(latent))
-            fit, cornered = target.conditional(theta), list[int]()
+                totals = self.passes.expand(latent, self.space.parameters(theta), working_weights)
+            marginal = MarginalPosterior(self.space, totals.quadratic(latent))
+            fit, cornered = marginal.conditional(theta), list[int]()
             if np.isfinite(fit.log_density):
                 if self.others.coordinates:
-                    target, cornered = self.others.stand_in(target, theta, latent)
-                    fit = target.conditional(theta)
-                step = self.others.inside(target.to_latent(fit.mean)) - latent
-                gain = step @ (target.quadratic.gram.times(step) + fit.prior.times(step))
-                return Settled(
+                    marginal, cornered = self.others.matching_normal(marginal, theta, latent)
+                    fit = marginal.conditional(theta)
+                step = self.others.inside(marginal.to_latent(fit.mean)) - latent
+                gain = step @ (marginal.quadratic.gram.times(step) + fit.prior.times(step))
+                return ConditionalMode(
                     theta,
                     latent,
                     step,
                     gain,
                     totals,
                     is_observed,
-                    target,
+                    marginal,
                     fit,
                     cornered,
                     self.passes,
                 )
         return None
 
-    def _corrected(self, local: Local, tiny: Array) -> Local:
+    def _corrected(self, expansion: Expansion, tiny: Array) -> Expansion:
         """Powell's symmetric secant update of the Hessian's error, from short steps only."""
-        error = np.zeros_like(local.hessian)
+        error = np.zeros_like(expansion.hessian)
         if self._secant:
             previous, error = self._secant
-            step = np.where(tiny, 0, local.point - previous.point)
-            size = np.sqrt(np.abs(np.diag(local.hessian)) + 1e-6)
+            step = np.where(tiny, 0, expansion.point - previous.point)
+            size = np.sqrt(np.abs(np.diag(expansion.hessian)) + 1e-6)
             if not 1e-5 < np.abs(step).max(initial=0) < 0.5:
                 error = error * (np.abs(step).max(initial=0) < 0.5)
             else:
-                expected = ((local.hessian + previous.hessian) / 2 + error) @ step
-                missed, along = local.gradient - previous.gradient - expected, step * size**2
+                expected = ((expansion.hessian + previous.hessian) / 2 + error) @ step
+                missed, along = expansion.gradient - previous.gradient - expected, step * size**2
                 along /= along @ step
                 error = error + np.outer(missed, along) + np.outer(along, missed)
                 error -= missed @ step * np.outer(along, along)
             error = error * np.outer(~tiny, ~tiny)
-        self._secant = local, error
-        return replace(local, hessian=local.hessian + error)
+        self._secant = expansion, error
+        return replace(expansion, hessian=expansion.hessian + error)

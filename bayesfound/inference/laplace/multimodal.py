@@ -8,9 +8,9 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.inference.laplace.method import ROUGH_GAIN, Laplace, Settled
+from bayesfound.inference.laplace.method import ROUGH_GAIN, ConditionalMode, Laplace
 from bayesfound.inference.laplace.starts import other_starts, start_without_far_rows
-from bayesfound.inference.marginal import Local
+from bayesfound.inference.optimise import Expansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +18,11 @@ class Peak:
     """`laplace` keeps to this mode of the coefficients, and `modes` are θ's there, best first."""
 
     laplace: Laplace
-    modes: list[Local]
-    settled: Settled
+    modes: list[Expansion]
+    settled: ConditionalMode
 
     @classmethod
-    def of(cls, laplace: Laplace, modes: list[Local]) -> Peak | None:
+    def of(cls, laplace: Laplace, modes: list[Expansion]) -> Peak | None:
         return cls(laplace, modes, laplace.settled(modes[0].point)) if modes else None
 
     @property
@@ -35,26 +35,25 @@ class Peak:
 
     def distances(self, latent: Array) -> Array:
         """Return the squared distance of latent vectors, on the last axis, in standard errors."""
-        gaps = (latent - self.settled.latent).reshape(-1, latent.shape[-1]).T
-        gram = self.settled.positive_target().quadratic.gram
-        return np.einsum("ij,ij->j", gaps, gram.times(gaps)).reshape(latent.shape[:-1])
+        gaps = latent - self.settled.latent
+        return np.vecdot(gaps, self.settled.positive_marginal().quadratic.gram.times(gaps))
 
 
 def find_peaks(laplace: Laplace, tolerance: float) -> list[Peak]:
     """Return them best first. There are none if σ collapses from every start."""
-    axes, first = laplace.axes, Peak.of(laplace, laplace.modes(tolerance))
+    space, first = laplace.space, Peak.of(laplace, laplace.modes(tolerance))
     peaks = [first] if first else []
-    if axes.spec.family.is_log_concave:
+    if space.model.family.is_log_concave:
         return peaks
 
-    def is_new(fit: Settled | None) -> bool:
+    def is_new(fit: ConditionalMode | None) -> bool:
         return fit is not None and not any(each.holds(fit.latent) for each in peaks)
 
     found = first.settled.latent if first else laplace.start
-    starts = other_starts(axes, laplace.passes, found), start_without_far_rows(laplace, tolerance)
+    starts = other_starts(space, laplace.passes, found), start_without_far_rows(laplace, tolerance)
     for theta, latent in chain(*starts):
         with suppress(BayesfoundError):  # A start need not lead to any mode.
-            own = Laplace(axes, latent, laplace.tolerance)
+            own = Laplace(space, latent, laplace.tolerance)
             # Most starts lead straight back to a known mode, which a rough fit shows.
             if is_new(own.settle(theta, ROUGH_GAIN)):
                 peak = Peak.of(own, own.modes_near(theta, tolerance))

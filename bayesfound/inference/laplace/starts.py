@@ -21,11 +21,10 @@ from bayesfound.inference.laplace.robust import (
     robust_fits,
     subset_fits,
 )
-from bayesfound.inference.marginal import Local
-from bayesfound.inference.optimise import maximise
-from bayesfound.inference.rows.passes import Passes
-from bayesfound.inference.unconstrained import Axes
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.optimise import Expansion, maximise
+from bayesfound.inference.rows.passes import RowPass
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.model.latent_model import LatentModel
 
 _SAMPLED_ROWS = 400
 _ROWS_FOR_EACH_COLUMN = 4
@@ -43,25 +42,25 @@ class RobustSearch:
     The smooths and the groups stay as they are in `latent`.
     """
 
-    def __init__(self, spec: Spec, latent: Array) -> None:
-        self.coordinates = _linear_coordinates(spec)
+    def __init__(self, model: LatentModel, latent: Array) -> None:
+        self.coordinates = _linear_coordinates(model)
         self._latent, count = latent, max(_SAMPLED_ROWS, 10 * len(self.coordinates))
-        rows = spec.rows.sample(count)
+        rows = model.rows.sample(count)
         rows = rows.take(rows.shuffled())
-        columns = spec.columns(rows)
+        columns = model.matrix.columns(rows)
         self._columns, self._counts = (
             columns.dense[0][:, self.coordinates],
-            spec.response.counts(rows),
+            model.response.counts(rows),
         )
         self._fitted = self._columns @ latent[self.coordinates]
-        observed = spec.response.observed(rows)
-        if spec.family.link == "log":
+        observed = model.response.transformed(rows)
+        if model.family.link == "log":
             observed = np.maximum(observed, observed[observed > 0].min(initial=1) / 2)
-        linked = LINKS[spec.family.link].forward(observed)
+        linked = LINKS[model.family.link].forward(observed)
         self._targets = linked - columns.predictors(latent)[0] + self._fitted
         self._noise_columns = [
             column
-            for dense, layout in zip(columns.dense[1:], spec.layouts[1:], strict=True)
+            for dense, layout in zip(columns.dense[1:], model.layouts[1:], strict=True)
             for column in dense[:, : len(layout.order)].T
             if np.ptp(column) > 1e-9
         ]
@@ -90,20 +89,24 @@ class RobustSearch:
         return latent
 
 
-def other_starts(axes: Axes, passes: Passes, found: Array) -> Iterator[tuple[Array, Array]]:
+def other_starts(
+    space: UnconstrainedSpace, passes: RowPass, found: Array
+) -> Iterator[tuple[Array, Array]]:
     """Yield θ and a latent vector for each place, far from a mode, where another may be."""
-    spec, search = axes.spec, RobustSearch(axes.spec, found)
+    model, search = space.model, RobustSearch(space.model, found)
     for fit in search.others():
-        latent, scales = search.latent(fit), axes.scales(axes.typical)
-        for block in spec.shrunk:  # No prior may pull it away before the scales have moved.
+        latent, hyperparameters = search.latent(fit), space.hyperparameters(space.typical)
+        for block in model.penalised:  # No prior may pull it away before the scales have moved.
             size = np.abs(latent[block.latent]).max()
-            scales[block.scales[0]] = max(scales[block.scales[0]], size)
-        if spec.family.link == "identity" and spec.family.free[:1] == spec.family.parameters[:1]:
-            scales[0] = fit.sd
-        theta = axes.inside(axes.theta(scales))
-        if spec.family.modelled:
-            latent = _with_noise_fitted(axes, passes, theta, latent)
-        yield _with_parameters_fitted(axes, passes, theta, latent), latent
+            hyperparameters[block.hyperparameters[0]] = max(
+                hyperparameters[block.hyperparameters[0]], size
+            )
+        if model.family.is_additive and model.family.free[:1] == model.family.parameters[:1]:
+            hyperparameters[0] = fit.sd
+        theta = space.inside(space.theta(hyperparameters))
+        if model.family.modelled:
+            latent = _with_noise_fitted(space, passes, theta, latent)
+        yield _with_parameters_fitted(space, passes, theta, latent), latent
 
 
 def start_without_far_rows(laplace: Laplace, tolerance: float) -> Iterator[tuple[Array, Array]]:
@@ -111,36 +114,43 @@ def start_without_far_rows(laplace: Laplace, tolerance: float) -> Iterator[tuple
 
     A group's own slope can bend to such a row, which hides it from `RobustSearch`.
     """
-    spec = laplace.axes.spec
-    if not any(term.predictor == 0 for term in spec.pooled):
+    model = laplace.space.model
+    if not any(term.predictor == 0 for term in model.indexed):
         return
-    rows = spec.rows.sample(_SCREENED_ROWS)
-    if (is_far := outlyingness(spec.columns(rows).values[0]) > _FAR).any():
+    rows = model.rows.sample(_SCREENED_ROWS)
+    if (is_far := outlyingness(model.matrix.columns(rows).values[0]) > _FAR).any():
         with suppress(BayesfoundError):  # The other rows need not have a mode.
-            near = Axes(replace(spec, rows=rows.take(~is_far)), laplace.axes.sampling)
+            near = UnconstrainedSpace(
+                replace(model, rows=rows.take(~is_far)), laplace.space.sampling
+            )
             own = Laplace(near, None, laplace.tolerance)
             for mode in own.modes(tolerance)[:1]:
                 yield mode.point, own.settled(mode.point).latent
 
 
-def _linear_coordinates(spec: Spec) -> list[int]:
+def _linear_coordinates(model: LatentModel) -> list[int]:
     """Return the mean's unpenalised coordinates, and its shrunken columns' if rows are enough."""
-    (predictor, layout, _), free = spec.parts[0], list(range(len(spec.layouts[0].order)))
-    named = {term.label for term in predictor.design.terms if term.names}
+    (predictor, layout, _), free = model.parts[0], list(range(len(model.layouts[0].order)))
+    named = {term.label for term in predictor.design.terms if term.coef_names}
     shrunken = [j for b in layout.penalised if b.term in named for j in np.r_[b.latent].tolist()]
-    most = min(_MOST_COLUMNS, len(spec.rows) // _ROWS_FOR_EACH_COLUMN)
+    most = min(_MOST_COLUMNS, len(model.rows) // _ROWS_FOR_EACH_COLUMN)
     return free + shrunken if len(free) + len(shrunken) <= most else free
 
 
-def _with_noise_fitted(axes: Axes, passes: Passes, theta: Array, latent: Array) -> Array:
+def _with_noise_fitted(
+    space: UnconstrainedSpace, passes: RowPass, theta: Array, latent: Array
+) -> Array:
     """Take damped scoring steps in the other parameters' predictors, from 0, with the mean held."""
-    spec, is_noise = axes.spec, np.arange(axes.spec.size) >= axes.spec.parts[0][2].stop
-    for term in spec.pooled:
-        is_noise[term.run.latent] = term.predictor > 0
+    model, is_noise = (
+        space.model,
+        np.arange(space.model.latent.size) >= space.model.parts[0][2].stop,
+    )
+    for term in model.indexed:
+        is_noise[term.latent] = term.predictor > 0
     latent = np.where(is_noise, 0, latent)
     for _ in range(_NOISE_STEPS):
-        target = passes.working_target(axes, latent, theta)
-        step = is_noise * (target.to_latent(target.conditional(theta).mean) - latent)
+        marginal = passes.working_marginal(space, latent, theta)
+        step = is_noise * (marginal.to_latent(marginal.conditional(theta).mean) - latent)
         change = passes.reach(step).max()
         if not 0.05 < change < np.inf:
             break
@@ -148,19 +158,21 @@ def _with_noise_fitted(axes: Axes, passes: Passes, theta: Array, latent: Array) 
     return latent
 
 
-def _with_parameters_fitted(axes: Axes, passes: Passes, theta: Array, latent: Array) -> Array:
+def _with_parameters_fitted(
+    space: UnconstrainedSpace, passes: RowPass, theta: Array, latent: Array
+) -> Array:
     """Maximise the likelihood in the family's free parameters, with the coefficients held."""
-    to_theta = axes.spread[:, : len(axes.spec.family.free)]
+    to_theta = space.spread[:, : len(space.model.family.free)]
 
-    def local(point: Array) -> Local:
-        rows = passes.expand(latent, axes.parameters(point), None)
+    def local(point: Array) -> Expansion:
+        rows = passes.expand(latent, space.parameters(point), None)
         if not np.isfinite(rows.value):
-            return Local.impossible(point)
-        return Local(
+            return Expansion.impossible(point)
+        return Expansion(
             point, rows.value, to_theta @ rows.slope, to_theta @ rows.curvature @ to_theta.T
         )
 
-    if not axes.is_family.any():
+    if not space.is_family.any():
         return theta
-    lower, upper = axes.family_bounds(theta)
+    lower, upper = space.family_bounds(theta)
     return maximise(local, theta, (lower, np.minimum(upper, theta + 1)), 0.5).point

@@ -19,13 +19,13 @@ from bayesfound.base.runtime import computing, progress_bar
 from bayesfound.inference.laplace.smooth_mode import SmoothMode, smooth_mode
 from bayesfound.inference.modes import is_copying
 from bayesfound.inference.prior_density import PriorDensity
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.assembly import Assembled
-from bayesfound.model.hyperparameters import Survey
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import held
-from bayesfound.model.specification import build_spec
-from bayesfound.terms.dictionary import Radial
+from bayesfound.model.runs import WidthProfile
+from bayesfound.model.specification import build_model
+from bayesfound.terms.dictionary import Radial, radials_in
 
 WINDOW = 7.0  # Widths whose log density is further below the best have no say.
 _RUNG = 0.5
@@ -35,69 +35,72 @@ _FEWEST_CENTRES = 32
 _SEEN = 1e-4  # The share of its variance that the data take from a direction.
 
 
-def specify(assembled: Assembled, priors: object) -> Spec:
+def specify(assembled: Assembled, priors: object) -> LatentModel:
     """Return the model with every kernel on its centres, and each learned width at its mode."""
-    radial = [t for design in assembled.designs for t in design.terms if isinstance(t, Radial)]
+    radial = radials_in(term for design in assembled.designs for term in design.terms)
     rows, learned = assembled.rows, [term for term in radial if term.typical]
     given = {term: term.placed(rows, term.reach) for term in radial if not term.typical}
 
-    def build(terms: Sequence[Radial]) -> Spec:
+    def build(terms: Sequence[Radial]) -> LatentModel:
         new: dict[Any, Radial] = {**given, **dict(zip(learned, terms, strict=True))}
         designs = [d.with_terms(new[t] for t in d.terms if t in new) for d in assembled.designs]
         placed = replace(assembled, designs=tuple(designs)) if radial else assembled
         limits.check_columns(placed.width, "The model", "Give gp() a smaller k.")
         with computing(placed.designs[0].width):
-            return build_spec(placed, priors)
+            return build_model(placed, priors)
 
     if not learned:
         return build([])
     search = _Search(build(learned), learned, build)
-    peak, surveys = search.run()
+    peak, width_profiles = search.run()
     terms = []
-    for j, (term, survey) in enumerate(zip(learned, surveys, strict=True)):
+    for j, (term, survey) in enumerate(zip(learned, width_profiles, strict=True)):
         # One set of centres must serve every width that the posterior allows.
         narrow = min(peak[j] - min(2 * survey.sd, _RUNG), min(survey.plausible) + _RUNG / 2)
         covering = term.placed(rows, math.exp(narrow), search.centres_needed(peak, j, narrow))
         terms.append(covering.at(math.exp(peak[j])))
-    return replace(build(terms), surveys=surveys)
+    return replace(build(terms), width_profiles=width_profiles)
 
 
-def height(linear: Spec) -> float:
+def height(linear: LatentModel) -> float:
     """Return a held model's log marginal density at its mode; −∞ if it has none."""
     mode = _rough_mode(linear)
     return mode.height if mode else -np.inf
 
 
-def _rough_mode(linear: Spec) -> SmoothMode | None:
+def _rough_mode(linear: LatentModel) -> SmoothMode | None:
     try:
-        with computing(linear.dense_size, progress=False):
-            mode = smooth_mode(Axes(linear, sampling=False), None, exact=False)
-            return None if is_copying(mode.target, mode.local) else mode
+        with computing(linear.latent.dense_size, progress=False):
+            mode = smooth_mode(UnconstrainedSpace(linear, sampling=False), None, exact=False)
+            return None if is_copying(mode.marginal, mode.expansion) else mode
     except BayesfoundError:  # If no width has a mode, the fit itself will say why.
         return None
 
 
-def log_prior(spec: Spec, log_widths: Array, sampling: bool) -> float:
+def log_prior(model: LatentModel, log_widths: Array, sampling: bool) -> float:
     """For `sampling`, the density is of the logs. Otherwise it is of the widths themselves."""
-    scales = [spec.scales[i] for i in spec.width_scales]
-    density = PriorDensity([scale.prior for scale in scales if scale.prior])
+    hyperparameters = [model.hyperparameters[i] for i in model.width_places]
+    density = PriorDensity([hyper.prior for hyper in hyperparameters if hyper.prior])
     with computing(0):
         parts = density(np.exp(log_widths)[None])[0, 0]
     if sampling:
         return float(parts.sum() + log_widths.sum()) + density.log_constant
-    return float(parts[[not scale.is_flat_at_mode for scale in scales]].sum())
+    return float(parts[[not hyper.is_flat_at_mode for hyper in hyperparameters]].sum())
 
 
 class _Search:
     """Scans each width in turn with few centres, since there may be several modes, then climbs."""
 
     def __init__(
-        self, outline: Spec, terms: Sequence[Radial], build: Callable[[Sequence[Radial]], Spec]
+        self,
+        outline: LatentModel,
+        terms: Sequence[Radial],
+        build: Callable[[Sequence[Radial]], LatentModel],
     ) -> None:
         self._outline, self._terms, self._build = outline, terms, build
         self._placed = cache(lambda j, at, most: terms[j].placed(outline.rows, math.exp(at), most))
         self._height = cache(lambda *placed: height(held(build(placed))))
-        priors = [outline.scales[i].prior for i in outline.width_scales]
+        priors = [outline.hyperparameters[i].prior for i in outline.width_places]
         self._typical = np.log([term.typical or 1.0 for term in terms])
         # Below about the gap between neighbouring points, a kernel is only more noise.
         gaps = [-math.log(4 * len(outline.rows)) / len(term.space.centre) - 1 for term in terms]
@@ -116,7 +119,7 @@ class _Search:
                 support = np.log(prior.bounds) + np.array([1e-9, -1e-9])
             self._bounds.append(np.clip([low, high], *support))
 
-    def run(self) -> tuple[Array, tuple[Survey, ...]]:
+    def run(self) -> tuple[Array, tuple[WidthProfile, ...]]:
         """Return the logs of the best widths, and what was seen of each."""
         point = np.clip(self._typical, *np.transpose(self._bounds))
         count, plausible, sds = len(point), {}, {}
@@ -128,7 +131,7 @@ class _Search:
             for j in turns:
                 sds[j] = self._climb(point, j)
                 bar.update()
-        return point, tuple(Survey(sds[j], (point[j], *plausible[j])) for j in range(count))
+        return point, tuple(WidthProfile(sds[j], (point[j], *plausible[j])) for j in range(count))
 
     def centres_needed(self, peak: Array, j: int, narrow: float) -> int | None:
         """Count the directions that the data can see, at the mode and at a narrower width."""
@@ -138,10 +141,16 @@ class _Search:
             linear = held(self._build([self._placed(i, x, None) for i, x in enumerate(point)]))
             if not (mode := _rough_mode(linear)):
                 return None
-            with computing(linear.dense_size):
-                edf = mode.target.degrees_of_freedom(mode.target.conditional(mode.local.point))
-            own = (each for each in self._outline.flexible if each.scale == linear.width_scales[j])
-            counts += [int(np.sum(edf[linear.labels == each.label] > _SEEN)) for each in own]
+            with computing(linear.latent.dense_size):
+                edf = mode.marginal.degrees_of_freedom(
+                    mode.marginal.conditional(mode.expansion.point)
+                )
+            own = (
+                each
+                for each in self._outline.nonlinear
+                if each.width_place == linear.width_places[j]
+            )
+            counts += [int(np.sum(edf[linear.latent.labels == each.label] > _SEEN)) for each in own]
         return int(1.25 * max(counts))
 
     def _scores(self, point: Array, j: int, at: float, most: int | None) -> tuple[float, float]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfound.base.arrays import Array
-from bayesfound.linalg.arrowhead import Bordered
+from bayesfound.linalg.arrowhead import Arrowhead
+from bayesfound.linalg.factor import solve
 
 _ITERATIONS = 150
 
@@ -24,21 +25,21 @@ class Kinks:
     upper: Array
     times: Callable[[Array], Array]
     transposed_times: Callable[[Array], Array]
-    added_to: Callable[[Bordered, Array], Bordered]
+    added_to: Callable[[Arrowhead, Array], Arrowhead]
 
     @classmethod
     def absolute(cls, costs: Array) -> Kinks:
         """Return Σ costs·|β|, with a kink for each cost that is not zero."""
-        kinked = np.flatnonzero(costs)
+        penalised = np.flatnonzero(costs)
 
         def spread(values: Array) -> Array:
-            return np.bincount(kinked, values, len(costs))
+            return np.bincount(penalised, values, len(costs))
 
         return cls(
-            np.zeros(len(kinked)),
-            -costs[kinked],
-            costs[kinked],
-            lambda latent: latent[kinked],
+            np.zeros(len(penalised)),
+            -costs[penalised],
+            costs[penalised],
+            lambda latent: latent[penalised],
             spread,
             lambda matrix, weights: matrix.plus_diagonal(spread(weights)),
         )
@@ -56,20 +57,17 @@ class Kinks:
 
 
 def minimise(
-    curvature: Bordered, moment: Array, kinks: Kinks, tolerance: float
+    curvature: Arrowhead, moment: Array, kinks: Kinks, tolerance: float
 ) -> tuple[Array, Array]:
     """Return the minimiser, and how far each term's slope there is from both of its limits.
 
     That slack is 0 unless the term sits at its kink. `tolerance` bounds a term's mean duality gap.
     """
     if not len(kinks.targets):
-        return curvature.factor().solve(moment), np.zeros(0)
+        return solve(curvature.factor(), moment), np.zeros(0)
     width = kinks.upper - kinks.lower
-    latent = (
-        kinks.added_to(curvature, width**2)
-        .factor()
-        .solve(moment + kinks.transposed_times(width**2 * kinks.targets))
-    )
+    factor = kinks.added_to(curvature, width**2).factor()
+    latent = solve(factor, moment + kinks.transposed_times(width**2 * kinks.targets))
     residual = kinks.targets - kinks.times(latent)
     start = float(np.abs(residual) @ width) / len(width) + 0.1
     # Row 0 is the positive part of r with the dual's distance from `upper`; row 1 mirrors it.
@@ -92,7 +90,7 @@ def minimise(
         for is_corrector in (False, True):
             aim = residual - (signs * wanted / slacks).sum(axis=0)
             dual = kinks.upper - slacks[0] + weights * aim
-            step = factor.solve(pull + kinks.transposed_times(dual))
+            step = solve(factor, pull + kinks.transposed_times(dual))
             slack_step = -signs * weights * (aim - kinks.times(step))
             part_step = (wanted - parts * slack_step) / slacks - parts
             fastest = -min((part_step / parts).min(), (slack_step / slacks).min(), -1e-9)

@@ -4,18 +4,20 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.inference.nonsmooth.interior import Kinks, minimise
-from bayesfound.linalg.arrowhead import Bordered
+from bayesfound.linalg.arrowhead import Arrowhead
+from bayesfound.linalg.factor import solve
 
 _GUESSES = 30
+_FEW_COLUMNS = 50  # So few are solved for all at once.
 
 
 def solve_lasso(
-    curvature: Bordered, moment: Array, costs: Array, start: Array, tolerance: float
+    curvature: Arrowhead, moment: Array, costs: Array, start: Array, tolerance: float
 ) -> Array:
     """Guess the signs, and if that fails solve on a working set of columns that grows."""
     if (guessed := _by_signs(curvature, moment, costs, start)) is not None:
         return guessed
-    kept = (costs == 0) | (start != 0) | (np.count_nonzero(costs) <= 50)
+    kept = (costs == 0) | (start != 0) | (np.count_nonzero(costs) <= _FEW_COLUMNS)
     while True:
         latent, own = np.zeros(len(costs)), np.flatnonzero(kept)
         part = curvature.keeping(kept)
@@ -28,7 +30,7 @@ def solve_lasso(
         kept[entering[pulls[entering] > 0.8]] = True
 
 
-def _by_signs(curvature: Bordered, moment: Array, costs: Array, start: Array) -> Array | None:
+def _by_signs(curvature: Arrowhead, moment: Array, costs: Array, start: Array) -> Array | None:
     """With the right signs one linear solve gives the minimiser, as its own slopes then prove.
 
     Wrong ones are mostly put right in a few rounds (Hintermüller, Ito and Kunisch 2002).
@@ -41,9 +43,9 @@ def _by_signs(curvature: Bordered, moment: Array, costs: Array, start: Array) ->
             with np.errstate(all="ignore"):
                 factor = part.factor()
             # Where columns nearly repeat each other, the minimiser is not unique.
-            if not (np.diag(factor.root) ** 2 > 1e-9 * np.diag(part.dense)).all():
+            if not (np.diag(factor.head.root) ** 2 > 1e-9 * np.diag(part.dense)).all():
                 return None
-            latent[kept] = factor.solve((moment - signs * costs)[kept])
+            latent[kept] = solve(factor, (moment - signs * costs)[kept])
         pulls = moment - curvature.times(latent)
         leaving, entering = signs * latent < 0, ~kept & (np.abs(pulls) > (1 + 1e-9) * costs)
         if not (leaving.any() or entering.any()):
@@ -58,8 +60,10 @@ def _by_signs(curvature: Bordered, moment: Array, costs: Array, start: Array) ->
     return None
 
 
-def zeroed(latent: Array, slacks: Array, costs: Array, curvature: Bordered) -> Array:
+def zeroed(latent: Array, slacks: Array, costs: Array, curvature: Arrowhead) -> Array:
     """Set to 0 each coefficient whose cost could hold it there, as soft thresholding would."""
-    kinked = np.flatnonzero(costs)
-    latent[kinked[slacks[: len(kinked)] > (curvature.diagonal() * np.abs(latent))[kinked]]] = 0
+    penalised = np.flatnonzero(costs)
+    latent[
+        penalised[slacks[: len(penalised)] > (curvature.diagonal() * np.abs(latent))[penalised]]
+    ] = 0
     return latent

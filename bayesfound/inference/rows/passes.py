@@ -11,10 +11,11 @@ from bayesfound.base.runtime import added, in_parallel
 from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.inference.conditional import Quadratic
-from bayesfound.inference.marginal import Target
+from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.rows.likelihood import Derivatives, Likelihood
-from bayesfound.inference.unconstrained import Axes
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.linalg.arrowhead import Covariance
+from bayesfound.model.latent_model import LatentModel
 
 Weights = Callable[[Likelihood, Derivatives], Array]
 
@@ -36,7 +37,7 @@ class Totals(NamedTuple):
 
     value: float
     gradient: Array  # (size,)
-    gram: Any  # ZᵀWZ, a `Bordered`
+    gram: Any  # ZᵀWZ, a `Arrowhead`
     slope: Array  # (F,)
     curvature: Array  # (F, F)
     mixed: Array  # (F, size)
@@ -49,16 +50,16 @@ class Totals(NamedTuple):
         return Quadratic.at(latent, self.gram, self.gradient)
 
 
-class Passes:
+class RowPass:
     """Unless it `keeps` some columns, as for a single pass, it holds one block at a time."""
 
-    def __init__(self, spec: Spec, family: Family, keeps: bool = True) -> None:
-        self.spec, self.family, self._keeps = spec, family, keeps
+    def __init__(self, model: LatentModel, family: Family, keeps: bool = True) -> None:
+        self.model, self.family, self._keeps = model, family, keeps
 
     @cached_property
     def whole(self) -> Likelihood:
         """All the rows at once, in memory."""
-        return Likelihood(self.spec, self.family)
+        return Likelihood(self.model, self.family)
 
     def fold[Result](
         self,
@@ -66,13 +67,13 @@ class Passes:
         merge: Callable[[Result, Result], Result] = added,
         task: str | None = None,
     ) -> Result:
-        """`function` may be sent to other machines, so it must not hold the `Spec`."""
-        spec, family, blocks = self.spec.without_rows, self.family, self.spec.blocks
+        """`function` may be sent to other machines, so it must not hold the `LatentModel`."""
+        model, family, blocks = self.model.without_rows, self.family, self.model.blocks
         kept, rest, columns = self._kept, self._rest, blocks.of
         results = [reduce(merge, in_parallel(function, kept, task))] if kept else []
 
         def run(rows: Table) -> Result:
-            return function(Likelihood(spec, family, block=(rows, columns(rows))))
+            return function(Likelihood(model, family, block=(rows, columns(rows))))
 
         if rest is not None:
             results.append(rest.fold(run, merge, size=blocks.block_rows, task=task))
@@ -80,12 +81,12 @@ class Passes:
 
     @cached_property
     def _kept(self) -> list[Likelihood]:
-        blocks = self.spec.blocks.kept if self._keeps else []
-        return [Likelihood(self.spec, self.family, block=each) for each in blocks]
+        blocks = self.model.blocks.kept if self._keeps else []
+        return [Likelihood(self.model, self.family, block=each) for each in blocks]
 
     @cached_property
     def _rest(self) -> Table | None:
-        return self.spec.blocks.rest if self._keeps else self.spec.rows
+        return self.model.blocks.rest if self._keeps else self.model.rows
 
     def expand(self, latent: Array, parameters: Array, weights: Weights | None) -> Totals:
         """Without `weights` there is no gram."""
@@ -111,19 +112,21 @@ class Passes:
         with np.errstate(invalid="ignore"):
             return self.fold(sums)
 
-    def working_target(self, axes: Axes, latent: Array, theta: Array) -> Target:
+    def working_marginal(
+        self, space: UnconstrainedSpace, latent: Array, theta: Array
+    ) -> MarginalPosterior:
         """Return the expansion about `latent` with the working weights."""
-        totals = self.expand(latent, axes.parameters(theta), working_weights)
-        return Target(axes, totals.quadratic(latent))
+        totals = self.expand(latent, space.parameters(theta), working_weights)
+        return MarginalPosterior(space, totals.quadratic(latent))
 
     def value(self, latent: Array, parameters: Array) -> float:
         return self.fold(lambda block: block.expand(latent, parameters).value)
 
-    def skew(self, latent: Array, parameters: Array, loadings: Array) -> tuple[Array, Array]:
-        """Return `Likelihood.skew` for the covariance that these loadings give."""
+    def skew(self, latent: Array, parameters: Array, covariance: Covariance) -> tuple[Array, Array]:
+        """Return `Likelihood.skew` for this covariance of the latent vector."""
 
         def sums(block: Likelihood) -> tuple[Array, Array]:
-            covariances = block.columns.covariances(loadings)
+            covariances = block.columns.covariances(covariance)
             return block.skew(block.columns.predictors(latent), parameters, covariances)
 
         return self.fold(sums)
@@ -137,11 +140,11 @@ class Passes:
         return self.fold(lambda block: block.totals(latent, parameters), task="Sampling")
 
 
-class PassesOver(Passes):
+class WeightedRowPass(RowPass):
     """Passes over just one likelihood, which has all the rows and their own shares."""
 
     def __init__(self, likelihood: Likelihood) -> None:
-        super().__init__(likelihood.spec, likelihood.family)
+        super().__init__(likelihood.model, likelihood.family)
         self.whole = likelihood
 
     def fold[Result](

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from bayesfound.base.arrays import Array
+from bayesfound.families.links import LINKS
 from bayesfound.inference.conditional import Quadratic
 from bayesfound.inference.rows.likelihood import Likelihood
 from bayesfound.inference.rows.passes import Totals, Weights
@@ -13,7 +14,7 @@ from bayesfound.inference.rows.passes import Totals, Weights
 
 @dataclass(frozen=True, eq=False)
 class Squares:
-    """It answers as `Passes` would, up to a constant: −n log σ − RSS/2σ²."""
+    """It answers as `RowPass` would, up to a constant: −n log σ − RSS/2σ²."""
 
     quadratic: Quadratic
 
@@ -41,6 +42,7 @@ class Squares:
 def squares_about(anchor: Array, block: Likelihood) -> Quadratic:
     """Return a block's weighted RSS. Those of several blocks add up, but for their anchors."""
     observed, precision, powers = block.data
+    observed = LINKS[block.family.transform].forward(observed)
     residual, weights = observed - block.columns.predictors(anchor)[0], precision * powers
     slope = block.transposed_times((weights * residual)[None])
     gram = block.gram(weights[None, None])

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import special
 
 from bayesfound.base.arrays import Array
-from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.marginal import MarginalPosterior
+from bayesfound.inference.optimise import Expansion
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.samplers.proposals import (
     Mixture,
@@ -38,9 +39,11 @@ class Trial:
     log_weights: Array
 
     @classmethod
-    def run(cls, target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Trial:
+    def run(
+        cls, marginal: MarginalPosterior, proposal: Proposal, count: int, rng: np.random.Generator
+    ) -> Trial:
         thetas = proposal.sample(rng, count)
-        density = target.evaluate(thetas)[0]
+        density = marginal.evaluate(thetas)[0]
         return cls(proposal, thetas, density, density - proposal.log_density(thetas))
 
     @property
@@ -53,25 +56,27 @@ class Trial:
 
 
 def warm_up(
-    target: Target, modes: Sequence[Local], rng: np.random.Generator, explore: bool
+    marginal: MarginalPosterior, modes: Sequence[Expansion], rng: np.random.Generator, explore: bool
 ) -> Trial:
     """Choose the proposal. It is fixed from here on, so the chains are exact."""
-    first = profile_mixture(target, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
+    first = profile_mixture(marginal, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
     # A region that a proposal never visits costs it no efficiency, so a trial cannot show these.
-    can_interpolate = len(target.spectra) > 1 and target.spec.count < target.spec.size + 20
-    if not len(target.axes):
+    can_interpolate = (
+        len(marginal.spectra) > 1 and marginal.model.count < marginal.model.latent.size + 20
+    )
+    if not len(marginal.space):
         return Trial(first, np.empty((1, 0)), np.zeros(1), np.zeros(1))
-    if not (explore or can_interpolate or target.overlapping or target.penalties.correlated):
-        trial = Trial.run(target, first, 256, rng)
-        if trial.efficiency > (_GOOD_EFFICIENCY if len(target.axes) <= 6 else 0.2):
+    if not (explore or can_interpolate or marginal.overlapping or marginal.joint_prior.structured):
+        trial = Trial.run(marginal, first, 256, rng)
+        if trial.efficiency > (_GOOD_EFFICIENCY if len(marginal.space) <= 6 else 0.2):
             return trial
 
-    first = widened(first, target, modes[0])
-    trials = [Trial.run(target, first, 1024, rng)]
+    first = widened(first, marginal, modes[0])
+    trials = [Trial.run(marginal, first, 1024, rng)]
     for _ in range(5):
         pooled = _pool(trials)
         proposal = refitted(first, pooled.thetas, pooled.density, pooled.weights, rng)
-        trials.append(Trial.run(target, proposal, 1024, rng))
+        trials.append(Trial.run(marginal, proposal, 1024, rng))
         if len(trials) > 3 and trials[-1].efficiency > _GOOD_EFFICIENCY:
             break
     # Judged on all the trials' draws: E[w] under the target is 1/efficiency.
@@ -98,15 +103,20 @@ def steps_per_draw(trial: Trial) -> int:
 
 
 def run_collapsed(
-    target: Target, trial: Trial, draws: int, chains: int, steps: int, rng: np.random.Generator
+    marginal: MarginalPosterior,
+    trial: Trial,
+    draws: int,
+    chains: int,
+    steps: int,
+    rng: np.random.Generator,
 ) -> Draws:
-    total, size = chains * draws, target.spec.size
+    total, size = chains * draws, marginal.model.latent.size
     proposed = trial.proposal.sample(rng, total * steps)
     is_kept_slot = np.arange(total * steps) % steps == steps - 1
     density = np.empty(total * steps)
-    density[~is_kept_slot] = target.evaluate(proposed[~is_kept_slot])[0]
+    density[~is_kept_slot] = marginal.evaluate(proposed[~is_kept_slot])[0]
     noise = rng.standard_normal((total, size))
-    density[is_kept_slot], _, latent = target.evaluate(proposed[is_kept_slot], noise)
+    density[is_kept_slot], _, latent = marginal.evaluate(proposed[is_kept_slot], noise)
     log_weights = density - trial.proposal.log_density(proposed)
 
     # The chains start apart, at warm-up draws picked by their weights; those are listed last.
@@ -120,19 +130,21 @@ def run_collapsed(
     # A draw whose own proposal was rejected needs fresh coefficients at the state it stayed in.
     stale = ~accepted[is_kept_slot]
     noise = rng.standard_normal((int(stale.sum()), size))
-    latent[stale] = target.evaluate(thetas[kept[stale]], noise)[2]
+    latent[stale] = marginal.evaluate(thetas[kept[stale]], noise)[2]
     rate = accepted.reshape(total, steps).mean(axis=1)
-    scales = target.axes.scales(thetas[kept])
-    return Draws.of("collapsed", chains, latent, scales, density[kept], rate)
+    hyperparameters = marginal.space.hyperparameters(thetas[kept])
+    return Draws.of("collapsed", chains, latent, hyperparameters, density[kept], rate)
 
 
-def run_exact(target: Target, draws: int, chains: int, rng: np.random.Generator) -> Draws:
+def run_exact(
+    marginal: MarginalPosterior, draws: int, chains: int, rng: np.random.Generator
+) -> Draws:
     """Draw independently from the Gaussian posterior of a model whose scales are all fixed."""
     thetas = np.empty((chains * draws, 0))
-    noise = rng.standard_normal((len(thetas), target.spec.size))
-    density, _, latent = target.evaluate(thetas, noise)
-    scales = target.axes.scales(thetas)
-    return Draws.of("collapsed", chains, latent, scales, density, np.ones(len(thetas)))
+    noise = rng.standard_normal((len(thetas), marginal.model.latent.size))
+    density, _, latent = marginal.evaluate(thetas, noise)
+    hyperparameters = marginal.space.hyperparameters(thetas)
+    return Draws.of("collapsed", chains, latent, hyperparameters, density, np.ones(len(thetas)))
 
 
 def _metropolis(log_weights: Array, chains: int, rng: np.random.Generator) -> Array:

@@ -7,7 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from bayesfound.base.arrays import Array
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.base.runtime import slices
 from bayesfound.inference.convergence import convergence
 
@@ -15,14 +15,14 @@ GREATEST_R_HAT = 1.01
 LEAST_ESS = 400
 
 
-@storable
+@record("draws", "engine latent hyperparameters local statistics evidence sampled")
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Arrays whose leading axes are (chain, draw)."""
 
     engine: str
     latent: Array
-    scales: Array
+    hyperparameters: Array
     local: Array  # The sparse blocks' local scales.
     statistics: Mapping[str, Array]
     evidence: tuple[float, float] | None = None  # Its log and standard error, if already known.
@@ -34,7 +34,7 @@ class Draws:
         engine: str,
         chains: int,
         latent: Array,
-        scales: Array,
+        hyperparameters: Array,
         density: Array,
         acceptance: Array,
         local: Array | None = None,
@@ -49,13 +49,13 @@ class Draws:
         return cls(
             engine,
             by_chain(latent),
-            by_chain(scales),
+            by_chain(hyperparameters),
             by_chain(np.empty((len(latent), 0)) if local is None else local),
             {name: by_chain(values) for name, values in statistics.items()},
         )
 
 
-@storable
+@record("mixing", "ess ess_of r_hat r_hat_of divergences total")
 @dataclass(frozen=True)
 class Mixing:
     """The worst diagnostics of a run, with the parameters that have them."""

@@ -17,15 +17,15 @@ from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import compiled, in_parallel, padded, slices, to_device
 from bayesfound.data.table import Table
 from bayesfound.inference.convergence import convergence
-from bayesfound.inference.gaussian import gaussian_target
+from bayesfound.inference.gaussian import gaussian_marginal
 from bayesfound.inference.marginal import is_wide
 from bayesfound.inference.normal_approximation import OtherPriors, other_priors
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.samplers.proposals import fit_mixture
 from bayesfound.inference.samplers.sweeps import Problem, State, log_prior
 from bayesfound.inference.samplers.whitened import build_problem
-from bayesfound.inference.unconstrained import Axes
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.model.latent_model import LatentModel
 
 FEWEST_DRAWS = 40  # In each chain.
 _BATCH = 64
@@ -36,52 +36,62 @@ type Region = Callable[[Array], Array]
 
 
 def log_evidence(
-    spec: Spec, draws: Draws, rng: np.random.Generator, within: Region | None = None
+    model: LatentModel, draws: Draws, rng: np.random.Generator, within: Region | None = None
 ) -> tuple[float, float]:
     """Return the estimate and its standard error. A flat prior counts as a density of 1.
 
     `within` marks the latent vectors of a region that the draws keep to, whose mass is wanted.
     """
-    axes = Axes(spec, sampling=True)
-    is_collapsed = spec.is_collapsible and not other_priors(spec)
-    points, density = _collapsed(axes, draws) if is_collapsed else _whitened(axes, draws, within)
+    space = UnconstrainedSpace(model, sampling=True)
+    is_collapsed = model.is_collapsible and not other_priors(model)
+    points, density = _collapsed(space, draws) if is_collapsed else _whitened(space, draws, within)
     if not points.shape[2]:
         return float(density(points[0, :1])[0]), 0.0
     # Fitting to the very draws that the bridge uses would bias it.
     half = points.shape[1] // 2
-    proposal = _Fitted(np.concatenate(points[:, :half]), len(axes), rng)
+    proposal = _Fitted(np.concatenate(points[:, :half]), len(space), rng)
     own = np.concatenate(points[:, half:])
     fresh = proposal.sample(rng, 2 * len(own))
     ratios = [density(each) - proposal.log_density(each) for each in (own, fresh)]
     value, error = _bridge(ratios[0].reshape(len(points), -1), ratios[1])
-    return value + axes.prior.log_constant, error
+    return value + space.prior.log_constant, error
 
 
-def _gaussian_constant(spec: Spec) -> float:
+def _gaussian_constant(model: LatentModel) -> float:
     """What −n log σ − RSS/2σ² leaves out of the log likelihood."""
-    response = spec.response
+    response = model.response
 
     def logs(part: Table) -> float:
-        return float(response.counts(part) @ np.log(response.precisions(part)))
+        own = np.log(response.precisions(part)) + 2 * response.log_jacobians(part)
+        return float(response.counts(part) @ own)
 
-    total = spec.rows.fold(logs, names=response.variables) if response.var_weights else 0.0
-    return float(total - spec.count * _LOG_TWO_PI) / 2
-
-
-def _collapsed(axes: Axes, draws: Draws) -> tuple[Array, Density]:
-    target = gaussian_target(axes)
-    constant = _gaussian_constant(axes.spec) + target.log_constant
-    return axes.theta(draws.scales), lambda thetas: target.evaluate(thetas)[0] + constant
+    is_plain = not response.var_weights and model.family.transform == "identity"
+    total = 0.0 if is_plain else model.rows.fold(logs, names=response.variables)
+    return float(total - model.count * _LOG_TWO_PI) / 2
 
 
-def _whitened(axes: Axes, draws: Draws, within: Region | None) -> tuple[Array, Density]:
+def _collapsed(space: UnconstrainedSpace, draws: Draws) -> tuple[Array, Density]:
+    marginal = gaussian_marginal(space)
+    constant = _gaussian_constant(space.model) + marginal.log_constant
+    return space.theta(
+        draws.hyperparameters
+    ), lambda thetas: marginal.evaluate(thetas)[0] + constant
+
+
+def _whitened(
+    space: UnconstrainedSpace, draws: Draws, within: Region | None
+) -> tuple[Array, Density]:
     """Return the draws as rows (θ, log local scales, z), and the log density of such rows."""
-    spec, thetas, others = axes.spec, axes.theta(draws.scales), OtherPriors(axes.spec)
-    host = build_problem(axes, thetas.mean(axis=(0, 1)), draws.latent.mean(axis=(0, 1)))
-    problem, cuts = to_device(host), np.cumsum([len(axes), draws.local.shape[2]])
-    constant = -spec.size * _LOG_TWO_PI / 2
-    if spec.family.is_quadratic and not is_wide(spec):
-        constant += _gaussian_constant(spec)
+    model, thetas, others = (
+        space.model,
+        space.theta(draws.hyperparameters),
+        OtherPriors(space.model),
+    )
+    host = build_problem(space, thetas.mean(axis=(0, 1)), draws.latent.mean(axis=(0, 1)))
+    problem, cuts = to_device(host), np.cumsum([len(space), draws.local.shape[2]])
+    constant = -model.latent.size * _LOG_TWO_PI / 2
+    if model.family.is_quadratic and not is_wide(model):
+        constant += _gaussian_constant(model)
 
     def by_rows(kernel: Any, rows: Array) -> Array:
         def run(part: slice) -> Array:
@@ -93,7 +103,7 @@ def _whitened(axes: Axes, draws: Draws, within: Region | None) -> tuple[Array, D
     def density(rows: Array) -> Array:
         values = by_rows(_coloured_density, rows)
         latent = host.mean + values[:, 1:]
-        total = values[:, 0] + constant + others.over_vague(axes, latent)
+        total = values[:, 0] + constant + others.over_vague(space, latent)
         return np.where(np.isfinite(total) & (within(latent) if within else True), total, -np.inf)
 
     points = np.concatenate([thetas, np.log(draws.local), draws.latent - host.mean], axis=2)

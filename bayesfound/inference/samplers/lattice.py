@@ -19,7 +19,7 @@ from bayesfound.inference.nonlinear.widths import WINDOW, height, log_prior
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.samplers.evidence import log_evidence
 from bayesfound.inference.samplers.pooling import FEWEST_DRAWS, interleaved, owners_of
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import held, restated
 
 # In posterior sds, for one width, two and three.
@@ -27,7 +27,7 @@ _SPACINGS = (0.7, 1.2, 1.5)
 MOST_WIDTHS = len(_SPACINGS)
 _WIDEST_SPACING = 0.35
 
-Sampler = Callable[[Spec, int], Draws]
+Sampler = Callable[[LatentModel, int], Draws]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,33 +38,35 @@ class _Node:
     error: float
 
 
-def suits_lattice(spec: Spec) -> bool:
+def suits_lattice(model: LatentModel) -> bool:
     """A density that ends at a prior's bound is not smooth."""
-    priors = [spec.scales[i].prior for i in spec.width_scales]
+    priors = [model.hyperparameters[i].prior for i in model.width_places]
     is_smooth = all(prior and prior.bounds == (0, np.inf) for prior in priors)
-    return 0 < len(priors) <= MOST_WIDTHS and is_smooth and not spec.has_network
+    return 0 < len(priors) <= MOST_WIDTHS and is_smooth and not model.has_network
 
 
-def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generator) -> Draws | None:
+def run_lattice(
+    model: LatentModel, sample: Sampler, draws: int, rng: np.random.Generator
+) -> Draws | None:
     """`sample` takes a held model and a number of draws for each chain.
 
     None if the model has no mode at some width that may matter.
     """
-    spacing = _SPACINGS[len(spec.surveys) - 1]
+    spacing = _SPACINGS[len(model.width_profiles) - 1]
     steps = spacing * np.minimum(
-        [survey.sd for survey in spec.surveys], _WIDEST_SPACING / _SPACINGS[0]
+        [survey.sd for survey in model.width_profiles], _WIDEST_SPACING / _SPACINGS[0]
     )
 
     def run(log_widths: Array, count: int) -> _Node:
-        with computing(spec.dense_size, progress=False):
-            linear = held(spec, np.exp(log_widths))
+        with computing(model.latent.dense_size, progress=False):
+            linear = held(model, np.exp(log_widths))
             own = sample(linear, max(count, FEWEST_DRAWS))
             value, error = log_evidence(linear, own, rng)
-        own.scales[..., spec.width_scales] = np.exp(log_widths)
-        own = replace(own, latent=restated(own.latent, linear, spec))
-        return _Node(log_widths, own, value + log_prior(spec, log_widths, sampling=True), error)
+        own.hyperparameters[..., model.width_places] = np.exp(log_widths)
+        own = replace(own, latent=restated(own.latent, linear, model))
+        return _Node(log_widths, own, value + log_prior(model, log_widths, sampling=True), error)
 
-    if not (flooded := _flood(spec, steps)):
+    if not (flooded := _flood(model, steps)):
         return None
     (points, heights), nodes = flooded, []
     with progress_bar(len(points), "Sampling") as bar:
@@ -72,25 +74,25 @@ def run_lattice(spec: Spec, sample: Sampler, draws: int, rng: np.random.Generato
             nodes.append(run(point, math.ceil(min(1, 2 * share + 0.02) * draws)))
             bar.update()
     masses = np.array([node.log_mass for node in nodes])
-    shares, chains = special.softmax(masses), len(nodes[0].draws.scales)
+    shares, chains = special.softmax(masses), len(nodes[0].draws.hyperparameters)
 
     owners, runs = owners_of(shares, chains, draws, rng), []
     for i, node in enumerate(nodes):
         needed = int((owners == i).sum(axis=1).max())
-        is_enough = needed <= node.draws.scales.shape[1]
+        is_enough = needed <= node.draws.hyperparameters.shape[1]
         runs.append((node if is_enough else run(node.log_widths, needed)).draws)
     total = float(special.logsumexp(masses) + np.log(steps).sum())
     error = float(np.linalg.norm(shares * [node.error for node in nodes]))
     return replace(interleaved(runs, owners, runs[shares.argmax()].engine), evidence=(total, error))
 
 
-def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array] | None:
+def _flood(model: LatentModel, steps: Array) -> tuple[list[Array], Array] | None:
     """Return the points that matter and their heights, spreading from the plausible ones."""
-    centre = np.array([survey.plausible[0] for survey in spec.surveys])
+    centre = np.array([survey.plausible[0] for survey in model.width_profiles])
     axes, heights = np.eye(len(steps), dtype=int), dict[tuple[int, ...], float]()
     waiting = [
         tuple(axes[j] * round((seen - centre[j]) / steps[j]))
-        for j, survey in enumerate(spec.surveys)
+        for j, survey in enumerate(model.width_profiles)
         for seen in survey.plausible
     ]
     with progress_bar(None, "Exploring widths") as bar:
@@ -98,7 +100,7 @@ def _flood(spec: Spec, steps: Array) -> tuple[list[Array], Array] | None:
             if cell in heights:
                 continue
             point = centre + steps * cell
-            heights[cell] = height(held(spec, np.exp(point))) + log_prior(spec, point, True)
+            heights[cell] = height(held(model, np.exp(point))) + log_prior(model, point, True)
             if not np.isfinite(heights[cell]):
                 return None
             if heights[cell] > max(heights.values()) - WINDOW:

@@ -16,7 +16,7 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.interrupts import interruptible
 from bayesfound.base.runtime import compiled, in_parallel, progress_bar, signature, to_device
 from bayesfound.inference.samplers.draws import Draws
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.program import Conditioned
 from bayesfound.model.sites import Sites, site_values
 
@@ -42,7 +42,7 @@ def until_smooth(run: Callable[[float], Recorded], given: float | None) -> Recor
 
 
 def run_nuts(
-    spec: Spec,
+    model: LatentModel,
     start: tuple[Array, Array, Array],
     draws: int,
     warmup: int,
@@ -50,9 +50,9 @@ def run_nuts(
     rng: np.random.Generator,
 ) -> Draws:
     """Run one chain from each row of `start`, the latent vectors, scales and local scales."""
-    program, sites = to_device(Conditioned.of(spec)), site_values(spec, *start)
+    program, sites = to_device(Conditioned.of(model)), site_values(model, *start)
     # Coefficients in the data's units can be almost perfectly correlated.
-    is_dense = spec.coordinates("given") and len(spec.unpenalised) <= 100
+    is_dense = model.latent.with_prior("given") and len(model.latent.unpenalised) <= 100
     dense = tuple(site.name for site in program.sites.unpenalised.values()) if is_dense else ()
     positions = [
         {name: sites[name][chain] for name in program.sites.sampled}
@@ -64,8 +64,8 @@ def run_nuts(
         states = [begin(jax.random.key(rng.integers(2**32)), each, program) for each in positions]
         return run_chains(lambda state: advance(state, program), states, draws, warmup)
 
-    (latent, scales, local), statistics = until_smooth(run, target_accept)
-    return Draws("nuts", latent, scales, local, statistics)
+    (latent, hyperparameters, local), statistics = until_smooth(run, target_accept)
+    return Draws("nuts", latent, hyperparameters, local, statistics)
 
 
 @lru_cache(_KEPT_SAMPLERS)
@@ -153,10 +153,10 @@ def run_chains(
     return jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, skipped : skipped + draws], *rounds)
 
 
-def run_prior(spec: Spec, draws: int, chains: int, rng: np.random.Generator) -> Draws:
+def run_prior(model: LatentModel, draws: int, chains: int, rng: np.random.Generator) -> Draws:
     keys = jax.random.split(jax.random.key(rng.integers(2**32)), (chains, draws))
-    latent, scales, local = jax.device_get(_from_prior(to_device(Sites.of(spec)), keys))
-    return Draws("prior", latent, scales, local, {})
+    latent, hyperparameters, local = jax.device_get(_from_prior(to_device(Sites.of(model)), keys))
+    return Draws("prior", latent, hyperparameters, local, {})
 
 
 @compiled

@@ -12,7 +12,7 @@ from bayesfound.base.arrays import Array
 from bayesfound.inference.laplace.multimodal import Peak
 from bayesfound.inference.samplers.draws import Draws, Mixing
 from bayesfound.inference.samplers.evidence import log_evidence
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 
 FEWEST_DRAWS = 100  # In each chain of a run whose mass is to be measured.
 # Chains that spend less time at the mode where they began show that no barrier surrounds it.
@@ -38,17 +38,18 @@ def interleaved(runs: Sequence[Draws], owners: Array, engine: str) -> Draws:
     places, start = np.empty(owners.shape, int), 0
     for i, run in enumerate(runs):
         places[owners == i] = start + np.cumsum(owners == i, axis=1)[owners == i] - 1
-        start += run.scales.shape[1]
+        start += run.hyperparameters.shape[1]
     shared = [name for name in runs[0].statistics if all(name in run.statistics for run in runs)]
     parts = [
-        (r.latent, r.scales, r.local, {name: r.statistics[name] for name in shared}) for r in runs
+        (r.latent, r.hyperparameters, r.local, {name: r.statistics[name] for name in shared})
+        for r in runs
     ]
     chains = np.arange(len(owners))[:, None]
     return Draws(engine, *jax.tree.map(lambda *x: np.hstack(x)[chains, places], *parts))
 
 
 def sample_peaks(
-    spec: Spec,
+    model: LatentModel,
     peaks: Sequence[Peak],
     sample: Callable[[Peak, int, Confine], Result],
     draws: int,
@@ -69,9 +70,9 @@ def sample_peaks(
             kept.remove(peak)
             continue
         results.append(result)
-        masses.append(log_evidence(spec, result[0], rng, is_own)[0])
+        masses.append(log_evidence(model, result[0], rng, is_own)[0])
     shares, runs = special.softmax(masses), [result[0] for result in results]
-    owners = owners_of(shares, len(runs[0].scales), draws, rng)
+    owners = owners_of(shares, len(runs[0].hyperparameters), draws, rng)
     mixed = interleaved(runs, owners, runs[shares.argmax()].engine)
 
     # Mixed draws would hide a run's faults, so the worst run that matters speaks for them.
@@ -97,6 +98,10 @@ def _confined(is_own: Callable[[Array], Array], least: float, draws: Draws) -> D
     if mask.mean() < least:
         raise _DesertedError
     picks = inside[np.arange(mask.size) * len(inside) // mask.size].reshape(mask.shape)
-    arrays = draws.latent, draws.scales, draws.local, dict(draws.statistics)
-    latent, scales, local, statistics = jax.tree.map(lambda x: np.concatenate(x)[picks], arrays)
-    return replace(draws, latent=latent, scales=scales, local=local, statistics=statistics)
+    arrays = draws.latent, draws.hyperparameters, draws.local, dict(draws.statistics)
+    latent, hyperparameters, local, statistics = jax.tree.map(
+        lambda x: np.concatenate(x)[picks], arrays
+    )
+    return replace(
+        draws, latent=latent, hyperparameters=hyperparameters, local=local, statistics=statistics
+    )

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesfound.base.arrays import Array
-from bayesfound.inference.marginal import Local, Target
+from bayesfound.inference.marginal import MarginalPosterior
+from bayesfound.inference.optimise import Expansion
 
 _TEMPER = 0.9
 _SIDE_POINTS = 15
@@ -56,10 +57,12 @@ class Profiles:
     Without `on_ratios`, the axes are those of θ.
     """
 
-    def __init__(self, target: Target, mode: Local, on_ratios: bool = True) -> None:
+    def __init__(
+        self, marginal: MarginalPosterior, mode: Expansion, on_ratios: bool = True
+    ) -> None:
         size = len(mode.point)
-        self._centre, self._has_noise = mode.point, on_ratios and target.learns_noise
-        self._follows = ~target.axes.is_correlation[1:, None]  # Which axes are ratios to σ.
+        self._centre, self._has_noise = mode.point, on_ratios and marginal.learns_noise
+        self._follows = ~marginal.space.is_bounded[1:, None]  # Which axes are ratios to σ.
         directions = np.eye(size)
         directions[0, 1:] = self._has_noise * self._follows[:, 0]
         curvature = -np.einsum("ai,ij,aj->a", directions, mode.hessian, directions)
@@ -71,7 +74,9 @@ class Profiles:
         offsets = sd[:, None] * np.sinh(np.arcsinh(reach / sd)[:, None] * unit)
         points = mode.point + offsets[:, :, None] * directions[:, None, :]
 
-        heights, misfit = (x.reshape(offsets.shape) for x in target.evaluate(np.vstack(points))[:2])
+        heights, misfit = (
+            x.reshape(offsets.shape) for x in marginal.evaluate(np.vstack(points))[:2]
+        )
         noise_shift = np.zeros_like(offsets)
         if self._has_noise and size > 1:
             # σ̂² is proportional to the misfit, as far as σ's prior lets it move.
@@ -81,7 +86,7 @@ class Profiles:
                 shift = 0.5 * freedom * np.log(misfit[1:] / here)
             noise_shift[1:] = np.nan_to_num(shift, nan=0, posinf=0, neginf=0)
             moved = points[1:] + noise_shift[1:, :, None] * directions[0]
-            heights[1:] = target.evaluate(np.vstack(moved))[0].reshape(size - 1, -1)
+            heights[1:] = marginal.evaluate(np.vstack(moved))[0].reshape(size - 1, -1)
 
         heights = _with_safe_tails(heights - heights[0, _SIDE_POINTS], offsets / sd[:, None])
         self._grid = np.column_stack([offsets[:, 0] - 30, offsets, offsets[:, -1] + 30])
@@ -132,11 +137,11 @@ def _with_safe_tails(heights: Array, distances: Array) -> Array:
     return np.fmax(heights, -1.5 - 3 * np.log1p(distances**2 / 2))
 
 
-def profile_mixture(target: Target, modes: Sequence[Local]) -> Proposal:
+def profile_mixture(marginal: MarginalPosterior, modes: Sequence[Expansion]) -> Proposal:
     """Mix the modes' profiles by their mass, but so that each is still tried often."""
-    if not len(target.axes):
+    if not len(marginal.space):
         return _NoScales()
-    parts = [Profiles(target, mode) for mode in modes]
+    parts = [Profiles(marginal, mode) for mode in modes]
     if len(parts) == 1:
         return parts[0]
     return Mixture(
@@ -144,14 +149,14 @@ def profile_mixture(target: Target, modes: Sequence[Local]) -> Proposal:
     )
 
 
-def widened(profiles: Proposal, target: Target, mode: Local) -> Mixture:
+def widened(profiles: Proposal, marginal: MarginalPosterior, mode: Expansion) -> Mixture:
     """Add parts for what profiles on the ratios miss: σ shrinking alone, and curved ridges."""
     values, vectors = np.linalg.eigh(-mode.hessian)
     broad = StudentT(
         mode.point, np.linalg.cholesky(3 * (vectors / np.maximum(values, 0.5)) @ vectors.T)
     )
     return Mixture(
-        [profiles, Profiles(target, mode, on_ratios=False), broad], np.array([0.5, 0.35, 0.15])
+        [profiles, Profiles(marginal, mode, on_ratios=False), broad], np.array([0.5, 0.35, 0.15])
     )
 
 

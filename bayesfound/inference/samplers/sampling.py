@@ -18,10 +18,10 @@ from bayesfound.inference.samplers.nuts import run_nuts
 from bayesfound.inference.samplers.plans import CollapsedPlan, WhitenedPlan, weighty_peaks
 from bayesfound.inference.samplers.pooling import Confine, Result, sample_peaks
 from bayesfound.inference.samplers.sandwich import adjusted
-from bayesfound.inference.unconstrained import Axes
-from bayesfound.model.hyperparameters import add_flexible
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import held
+from bayesfound.model.runs import add_nonlinear
 
 ENGINES = ("auto", "collapsed", "whitened", "nuts")
 _WATCHED_ROWS = 32
@@ -44,89 +44,93 @@ class Run:
     rng: np.random.Generator
 
 
-def fast_engine(spec: Spec) -> str:
-    if other_priors(spec) or (spec.flexible and not suits_lattice(spec)):
+def fast_engine(model: LatentModel) -> str:
+    if other_priors(model) or (model.nonlinear and not suits_lattice(model)):
         return "nuts"
-    return "collapsed" if spec.is_collapsible else "whitened"
+    return "collapsed" if model.is_collapsible else "whitened"
 
 
-def sample_posterior(spec: Spec, pilot: Array | None, draws: int, run: Run) -> Result:
+def sample_posterior(model: LatentModel, initial: Array | None, draws: int, run: Run) -> Result:
     """Return the draws, their diagnostics, and notes on what a reader must know of the run."""
-    result, mixing, notes = _sample(spec, pilot, draws, run)
-    if level := spec.family.sandwich_level:
-        if spec.flexible and not result.evidence:
+    result, mixing, notes = _sample(model, initial, draws, run)
+    if level := model.family.sandwich_level:
+        if model.nonlinear and not result.evidence:
             notes.append(
                 "With a network, or a width that NUTS samples, a quantile's draws have no sandwich "
                 "adjustment, and its intervals may be too narrow. Use s() or te(), or give width."
             )
         else:
-            result = adjusted(spec, result, level)
+            result = adjusted(model, result, level)
     # The collapsed engine's coefficients are exact given the scales. A network's can swap places.
-    if result.engine == "collapsed" or spec.has_network:
+    if result.engine == "collapsed" or model.has_network:
         return result, mixing, notes
     # Engines watch their own coordinates, and a reader sees the coefficients.
-    varying = np.flatnonzero(spec.coef_map[1].any(axis=1))
+    varying = np.flatnonzero(model.coef.affine_map[1].any(axis=1))
     if len(varying):
-        coef = spec.coef(result.latent)[..., varying]
-        shown = {spec.coef_names[varying[j]]: coef[..., j] for j in slowest(coef, _WATCHED_COEF)}
+        coef = model.coef(result.latent)[..., varying]
+        shown = {model.coef.names[varying[j]]: coef[..., j] for j in slowest(coef, _WATCHED_COEF)}
         mixing = mixing.with_worst_of(shown)
     return result, mixing, notes
 
 
-def _sample(spec: Spec, pilot: Array | None, draws: int, run: Run) -> Result:
-    fast, axes = fast_engine(spec), Axes(held(spec), sampling=True)
+def _sample(model: LatentModel, initial: Array | None, draws: int, run: Run) -> Result:
+    fast, space = fast_engine(model), UnconstrainedSpace(held(model), sampling=True)
     if run.engine not in ("auto", "nuts", fast):
         raise BayesfoundError(
             f"The {run.engine} engine does not suit this model, which needs {fast!r}. The "
             "collapsed engine is for Gaussian noise with normal or flat coefficient priors, and "
             "the whitened one for other families, lasso and horseshoe. Use engine='auto'."
         )
-    if not spec.size and not len(axes):
+    if not model.latent.size and not len(space):
         raise BayesfoundError("Every parameter is fixed, so there is nothing to sample. Use map().")
     if run.engine == "nuts":
-        spec.rows.loaded_for("NUTS")
+        model.rows.loaded_for("NUTS")
     elif fast == "nuts":
-        spec.rows.loaded_for("Sampling under a coefficient prior that is not normal or flat")
-    elif spec.sparse and not spec.family.is_quadratic:
-        spec.rows.loaded_for(f"Sampling {spec.sparse[0].label} for the {spec.family.name} family")
-    require_proper_posterior(axes, pilot)
-    if not spec.flexible:
-        return _sample_linear(axes, pilot, draws, run)
+        model.rows.loaded_for("Sampling under a coefficient prior that is not normal or flat")
+    elif model.sparse and not model.family.is_quadratic:
+        model.rows.loaded_for(
+            f"Sampling {model.sparse[0].label} for the {model.family.name} family"
+        )
+    require_proper_posterior(space, initial)
+    if not model.nonlinear:
+        return _sample_linear(space, initial, draws, run)
     if "nuts" not in (run.engine, fast) and (
-        mixed := run_lattice(spec, partial(_sample_held, run), draws, run.rng)
+        mixed := run_lattice(model, partial(_sample_held, run), draws, run.rng)
     ):
-        return *_checked(spec, mixed), []
-    return *_checked(spec, _nuts(spec, _starts(spec, axes, pilot, run), draws, run)), []
+        return *_checked(model, mixed), []
+    return *_checked(model, _nuts(model, _starts(model, space, initial, run), draws, run)), []
 
 
-def _sample_held(run: Run, linear: Spec, draws: int) -> Draws:
-    return _sample_linear(Axes(linear, sampling=True), None, draws, run)[0]
+def _sample_held(run: Run, linear: LatentModel, draws: int) -> Draws:
+    return _sample_linear(UnconstrainedSpace(linear, sampling=True), None, draws, run)[0]
 
 
-def _sample_linear(axes: Axes, pilot: Array | None, draws: int, run: Run) -> Result:
-    laplace = Laplace(axes, pilot, _LAPLACE_TOLERANCE)
+def _sample_linear(
+    space: UnconstrainedSpace, initial: Array | None, draws: int, run: Run
+) -> Result:
+    laplace = Laplace(space, initial, _LAPLACE_TOLERANCE)
 
     def around(peak: Peak | None, count: int, confine: Confine = lambda own: own) -> Result:
-        return _follow(axes.spec, _plan(laplace, peak, run), count, run, confine)
+        return _follow(space.model, _plan(laplace, peak, run), count, run, confine)
 
     if len(peaks := weighty_peaks(laplace)) > 1:
-        return sample_peaks(axes.spec, peaks, around, draws, run.rng)
+        return sample_peaks(space.model, peaks, around, draws, run.rng)
     return around(next(iter(peaks), None), draws)
 
 
-def _follow(spec: Spec, plan: Plan, draws: int, run: Run, confine: Confine) -> Result:
+def _follow(model: LatentModel, plan: Plan, draws: int, run: Run, confine: Confine) -> Result:
     """Make a plan's attempts until one mixes, and then try NUTS."""
-    fast = fast_engine(spec)
+    fast = fast_engine(model)
     if "nuts" in (run.engine, fast):
-        return *_checked(spec, confine(_nuts(spec, _planned_starts(spec, plan), draws, run))), []
+        return *_checked(model, confine(_nuts(model, _planned_starts(model, plan), draws, run))), []
     for attempt in plan.attempts(draws):
-        result, mixing = _checked(spec, confine(attempt))
+        result, mixing = _checked(model, confine(attempt))
         if not (mixing.is_poor or (fast == "whitened" and mixing.is_short)):
             break
     if not mixing.is_poor or run.engine == fast:
         return result, mixing, []
-    last = result.latent[:, -1], result.scales[:, -1], result.local[:, -1]
-    second, second_mixing = _checked(spec, confine(_nuts(spec, last, draws, run)))
+    last = result.latent[:, -1], result.hyperparameters[:, -1], result.local[:, -1]
+    second, second_mixing = _checked(model, confine(_nuts(model, last, draws, run)))
     cause = f"The {fast} engine mixed badly (ESS {mixing.ess:.0f}, R-hat {mixing.r_hat:.3f})"
     if (len(second_mixing.problems), -second_mixing.ess) > (len(mixing.problems), -mixing.ess):
         return result, mixing, [f"{cause}, and NUTS did no better."]
@@ -134,65 +138,79 @@ def _follow(spec: Spec, plan: Plan, draws: int, run: Run, confine: Confine) -> R
 
 
 def _plan(laplace: Laplace, peak: Peak | None, run: Run) -> Plan:
-    if laplace.axes.spec.is_collapsible:
-        return CollapsedPlan(laplace.axes, run.chains, run.rng)
+    if laplace.space.model.is_collapsible:
+        return CollapsedPlan(laplace.space, run.chains, run.rng)
     return WhitenedPlan(peak.laplace if peak else laplace, peak, run.chains, run.rng)
 
 
-def _starts(spec: Spec, axes: Axes, pilot: Array | None, run: Run) -> Starts:
+def _starts(
+    model: LatentModel, space: UnconstrainedSpace, initial: Array | None, run: Run
+) -> Starts:
     """Start NUTS on a model with a network or a learned width."""
-    if not spec.has_network:
-        laplace = Laplace(axes, pilot, _LAPLACE_TOLERANCE)
-        return _planned_starts(spec, _plan(laplace, next(iter(weighty_peaks(laplace)), None), run))
-    networks = Networks(spec)
-    scales = np.tile(networks.sized(2.0), (run.chains, 1))
-    return _inside(spec, np.array([networks.fit(each, run.rng)[1] for each in scales]), scales)
+    if not model.has_network:
+        laplace = Laplace(space, initial, _LAPLACE_TOLERANCE)
+        return _planned_starts(model, _plan(laplace, next(iter(weighty_peaks(laplace)), None), run))
+    networks = Networks(model)
+    hyperparameters = np.tile(networks.sized(2.0), (run.chains, 1))
+    return _inside(
+        model,
+        np.array([networks.fit(each, run.rng)[1] for each in hyperparameters]),
+        hyperparameters,
+    )
 
 
-def _planned_starts(spec: Spec, plan: Plan) -> Starts:
+def _planned_starts(model: LatentModel, plan: Plan) -> Starts:
     thetas, latent = plan.starts()
-    return _inside(spec, latent, plan.axes.scales(thetas))
+    return _inside(model, latent, plan.space.hyperparameters(thetas))
 
 
-def _inside(spec: Spec, latent: Array, scales: Array) -> Starts:
-    local = np.ones((len(latent), len(spec.sparse_coordinates)))
-    return OtherPriors(spec).inside(latent, 1e-3), scales, local
+def _inside(model: LatentModel, latent: Array, hyperparameters: Array) -> Starts:
+    local = np.ones((len(latent), len(model.latent.sparse_coordinates)))
+    return OtherPriors(model).inside(latent, 1e-3), hyperparameters, local
 
 
-def _nuts(spec: Spec, starts: Starts, draws: int, run: Run) -> Draws:
-    rate = run.target_accept or (0.99 if spec.has_network else None)
-    return run_nuts(spec, starts, draws, run.warmup, rate, run.rng)
+def _nuts(model: LatentModel, starts: Starts, draws: int, run: Run) -> Draws:
+    rate = run.target_accept or (0.99 if model.has_network else None)
+    return run_nuts(model, starts, draws, run.warmup, rate, run.rng)
 
 
-def _checked(spec: Spec, draws: Draws) -> tuple[Draws, Mixing]:
-    shown = spec.shown_scales(np.moveaxis(draws.scales, 2, 0))
+def _checked(model: LatentModel, draws: Draws) -> tuple[Draws, Mixing]:
+    shown = model.shown(draws.hyperparameters)
     watched = {
-        scale.shown: shown[i]
-        for i, scale in enumerate(spec.scales)
-        if scale.is_learned and i not in spec.network_scales
+        hyper.shown: shown[..., i]
+        for i, hyper in enumerate(model.hyperparameters)
+        if hyper.is_learned and i not in model.network_places
     }
-    if spec.network_scales:  # Its units can swap places or signs, so only their sum can converge.
-        watched |= _predictions(spec, draws)
+    if model.network_places:  # Its units can swap places or signs, so only their sum can converge.
+        watched |= _predictions(model, draws)
     # The collapsed engine's coefficients are exact given the scales, and mix at least as well.
     elif draws.engine != "collapsed" or not watched:
         for j in slowest(draws.latent, {"nuts": 64, "whitened": 6}.get(draws.engine, 1)):
-            watched[_coordinate_name(spec, j)] = draws.latent[..., j]
+            watched[_coordinate_name(model, j)] = draws.latent[..., j]
     return draws, Mixing.of(draws.statistics["diverging"], watched)
 
 
-def _coordinate_name(spec: Spec, j: int) -> str:
-    is_alike = spec.labels == spec.labels[j]
-    return spec.labels[j] + f" (its part {is_alike[: j + 1].sum()})" * int(is_alike.sum() > 1)
+def _coordinate_name(model: LatentModel, j: int) -> str:
+    is_alike = model.latent.labels == model.latent.labels[j]
+    return model.latent.labels[j] + f" (its part {is_alike[: j + 1].sum()})" * int(
+        is_alike.sum() > 1
+    )
 
 
-def _predictions(spec: Spec, draws: Draws) -> dict[str, Array]:
+def _predictions(model: LatentModel, draws: Draws) -> dict[str, Array]:
     """Return the draws of the predictors at some training rows."""
-    table = spec.rows.take(np.unique(np.linspace(0, len(spec.rows) - 1, _WATCHED_ROWS).astype(int)))
-    latent, scales = (np.concatenate(each).T for each in (draws.latent, draws.scales))
-    predictors = spec.columns(table).predictors(latent)
-    add_flexible(predictors, spec.flexible, table, latent, scales)
+    table = model.rows.take(
+        np.unique(np.linspace(0, len(model.rows) - 1, _WATCHED_ROWS).astype(int))
+    )
+    latent, hyperparameters = (
+        np.concatenate(each).T for each in (draws.latent, draws.hyperparameters)
+    )
+    predictors = model.matrix.columns(table).predictors(latent)
+    add_nonlinear(predictors, model.nonlinear, table, latent, hyperparameters)
     return {
-        f"{predictor.named('prediction')} at row {label}": values.reshape(draws.scales.shape[:2])
-        for predictor, own in zip(spec.predictors, predictors, strict=True)
+        f"{predictor.named('prediction')} at row {label}": values.reshape(
+            draws.hyperparameters.shape[:2]
+        )
+        for predictor, own in zip(model.predictors, predictors, strict=True)
         for label, values in zip(table.index, own, strict=True)
     }

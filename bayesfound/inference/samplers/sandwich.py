@@ -16,8 +16,9 @@ from bayesfound.base.arrays import Array
 from bayesfound.inference.normal_approximation import OtherPriors
 from bayesfound.inference.rows.likelihood import Likelihood
 from bayesfound.inference.samplers.draws import Draws
-from bayesfound.inference.unconstrained import Axes
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.linalg.factor import solve
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import held, restated
 from bayesfound.priors.joint import Precision
 
@@ -26,29 +27,31 @@ _MOST_DISTANCES = 32
 _CLEAR = 2.5  # A z-score.
 
 
-def adjusted(spec: Spec, draws: Draws, level: float) -> Draws:
+def adjusted(model: LatentModel, draws: Draws, level: float) -> Draws:
     """Return draws whose intervals cover the quantile. They keep the latent vectors as sampled."""
-    latent, scales = np.concatenate(draws.latent), np.concatenate(draws.scales)
+    latent, hyperparameters = np.concatenate(draws.latent), np.concatenate(draws.hyperparameters)
     # A kernel's columns depend on its width, so the draws at each width are stretched apart.
-    widths, places = np.unique(scales[:, spec.width_scales], axis=0, return_inverse=True)
+    widths, places = np.unique(hyperparameters[:, model.width_places], axis=0, return_inverse=True)
     for i, own in enumerate(widths):
-        linear, chosen = held(spec, own), places == i
+        linear, chosen = held(model, own), places == i
         stretched = _stretched(
-            linear, restated(latent[chosen], spec, linear), scales[chosen], level
+            linear, restated(latent[chosen], model, linear), hyperparameters[chosen], level
         )
-        latent[chosen] = restated(stretched, linear, spec)
+        latent[chosen] = restated(stretched, linear, model)
     return replace(draws, latent=latent.reshape(draws.latent.shape), sampled=draws.latent)
 
 
-def _stretched(spec: Spec, latent: Array, scales: Array, level: float) -> Array:
+def _stretched(model: LatentModel, latent: Array, hyperparameters: Array, level: float) -> Array:
     """Map draws of shape (draws, size) by Σ·L(J + P)·L(H + P)ᵀ, where L is a Cholesky factor."""
-    axes, likelihood = Axes(spec, sampling=True), Likelihood(spec, spec.family)
-    mean, theta = latent.mean(axis=0), np.median(axes.theta(scales), axis=0)
-    base = axes.normal_priors[1].copy()
-    base[spec.sparse_coordinates] = 1 / np.square(latent[:, spec.sparse_coordinates]).mean(axis=0)
-    prior = axes.penalties(base, sparse=False).at(axes.free(theta))
+    space, likelihood = UnconstrainedSpace(model, sampling=True), Likelihood(model, model.family)
+    mean, theta = latent.mean(axis=0), np.median(space.theta(hyperparameters), axis=0)
+    base = space.normal_priors[1].copy()
+    base[model.latent.sparse_coordinates] = 1 / np.square(
+        latent[:, model.latent.sparse_coordinates]
+    ).mean(axis=0)
+    prior = space.joint_prior(base, sparse=False).at(space.free(theta))
 
-    rows = likelihood.expand(mean, axes.parameters(theta))
+    rows = likelihood.expand(mean, space.parameters(theta))
     observed, precisions, counts = likelihood.data
     residuals = (observed - rows.predictors[0]) * np.sqrt(precisions)
     density = _density_at_zero(likelihood, prior, residuals, level)
@@ -60,9 +63,9 @@ def _stretched(spec: Spec, latent: Array, scales: Array, level: float) -> Array:
     )
     bread, meat = (prior.added_to(likelihood.gram(w), 1.0) for w in (curvatures, rows.working))
     factor = bread.factor()
-    whitened = factor.forward(bread.times((latent - mean).T))
-    stretched = mean + factor.solve(meat.times(meat.factor().backward(whitened))).T
-    return OtherPriors(spec).inside(stretched)
+    whitened = factor.forward(bread.times(latent - mean))
+    stretched = mean + solve(factor, meat.times(meat.factor().backward(whitened)))
+    return OtherPriors(model).inside(stretched)
 
 
 def _density_at_zero(
@@ -96,8 +99,8 @@ def _spreads(likelihood: Likelihood, prior: Precision, sizes: Array) -> Array:
     toward both ends of a column, so a distance from a column's median joins in where it clearly
     helps. Rows are weighed by the last fit, and outliers are pulled in to four times that.
     """
-    counts, spec = likelihood.data[2], likelihood.spec
-    linear = np.asarray(likelihood.columns.dense[0])[:, : len(spec.layouts[0].order)]
+    counts, model = likelihood.data[2], likelihood.model
+    linear = np.asarray(likelihood.columns.dense[0])[:, : len(model.layouts[0].order)]
     linear = linear[:, :_MOST_DISTANCES]
     medians = np.quantile(linear, 0.5, axis=0, method="inverted_cdf", weights=counts)
     distances = np.abs(linear - medians).T
@@ -113,10 +116,10 @@ def _spreads(likelihood: Likelihood, prior: Precision, sizes: Array) -> Array:
 
 def _left_over(likelihood: Likelihood, prior: Precision, weights: Array, targets: Array) -> Array:
     """Return the residuals of each target, of shape (targets, rows), on the model's columns."""
-    first = np.eye(len(likelihood.spec.parts), 1)
+    first = np.eye(len(likelihood.model.parts), 1)
     factor = prior.added_to(likelihood.gram((first @ first.T)[..., None] * weights)).factor()
     centred = targets - np.average(targets, axis=1, weights=weights)[:, None]
-    solved = (factor.solve(likelihood.transposed_times(first * weights * own)) for own in centred)
+    solved = (solve(factor, likelihood.transposed_times(first * weights * own)) for own in centred)
     return centred - np.array([likelihood.columns.times(own)[0] for own in solved])
 
 

@@ -11,51 +11,53 @@ import numpy as np
 from bayesfound.base.arrays import Array
 from bayesfound.base.runtime import slices
 from bayesfound.inference.conditional import Quadratic
-from bayesfound.inference.laplace.method import Settled
-from bayesfound.inference.marginal import Target
-from bayesfound.inference.rows.passes import Passes
+from bayesfound.inference.laplace.method import ConditionalMode
+from bayesfound.inference.marginal import MarginalPosterior
+from bayesfound.inference.rows.passes import RowPass
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.samplers.proposals import Proposal
 from bayesfound.inference.summaries import efficiency, normalised
-from bayesfound.inference.unconstrained import Axes
-from bayesfound.model.latent_model import Spec
+from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.model.latent_model import LatentModel
 
 _WANTED_EFFICIENCY = 0.7
 _NOISE_RANGE = 0.35
 _VALUES_AT_ONCE = 2**23
 
 
-def least_efficiency(spec: Spec) -> float:
+def least_efficiency(model: LatentModel) -> float:
     """Below this, sweeps do better. On many rows a sweep costs as much as ten joint proposals."""
-    return 0.1 if len(spec.rows) > 100_000 else 0.45
+    return 0.1 if len(model.rows) > 100_000 else 0.45
 
 
-def noise_direction(axes: Axes, passes: Passes, latent: Array, theta: Array) -> Array:
+def noise_direction(
+    space: UnconstrainedSpace, passes: RowPass, latent: Array, theta: Array
+) -> Array:
     """Return d log σ/dθ, for a σ whose square the working weights are inversely proportional to."""
-    direction, steps = np.zeros(len(axes)), 0.1 * np.eye(len(axes))[axes.is_family]
-    sides = axes.parameters(theta + np.vstack([steps, -steps]))
+    direction, steps = np.zeros(len(space)), 0.1 * np.eye(len(space))[space.is_family]
+    sides = space.parameters(theta + np.vstack([steps, -steps]))
     if len(steps):
         totals = passes.fold(
             lambda block: np.array([block.expand(latent, at).working[0, 0].sum() for at in sides])
         )
-        direction[axes.is_family] = np.log(totals[len(steps) :] / totals[: len(steps)]) / 0.4
+        direction[space.is_family] = np.log(totals[len(steps) :] / totals[: len(steps)]) / 0.4
     return direction
 
 
-class Surrogate(Target):
+class Surrogate(MarginalPosterior):
     """The likelihood's weights frozen at a mode, with its slope averaged over the posterior.
 
     That average moves the surrogate from the mode to the mean, and gives its marginal the slope
     of Laplace's.
     """
 
-    def __init__(self, settled: Settled) -> None:
-        axes, expansion = settled.target.axes, settled.positive_target().quadratic
-        self._exact, slope = Passes(axes.spec, axes.spec.family), expansion.slope
+    def __init__(self, settled: ConditionalMode) -> None:
+        space, expansion = settled.marginal.space, settled.positive_marginal().quadratic
+        self._exact, slope = RowPass(space.model, space.model.family), expansion.slope
         super().__init__(
-            axes, Quadratic.at(settled.latent, expansion.gram, slope + settled.skew[0])
+            space, Quadratic.at(settled.latent, expansion.gram, slope + settled.skew[0])
         )
-        direction = noise_direction(axes, settled.passes, self.anchor, settled.theta)
+        direction = noise_direction(space, settled.passes, self.anchor, settled.theta)
         self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction
         self._smoothed = settled.passes
 
@@ -68,28 +70,28 @@ class Surrogate(Target):
     def evaluate(self, thetas: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
         """Add what the family's parameters do to the likelihood at the anchor."""
         density, misfit, draws = super().evaluate(thetas, noise)
-        if self.axes.is_family.any():
-            distinct, places = np.unique(self.axes.parameters(thetas), axis=0, return_inverse=True)
+        if self.space.is_family.any():
+            distinct, places = np.unique(self.space.parameters(thetas), axis=0, return_inverse=True)
             anchors = np.broadcast_to(self.anchor, (len(distinct), len(self.anchor)))
             density += self._smoothed.totals(anchors, distinct)[places]
         return density, misfit, draws
 
     def propose(self, proposal: Proposal, count: int, rng: np.random.Generator) -> Proposed:
         """Draw θ, and the coefficients given θ with a t's tails, so that weights stay bounded."""
-        thetas, size = proposal.sample(rng, count), self.spec.size
+        thetas, size = proposal.sample(rng, count), self.model.latent.size
         freedom = 4 * size + 2
         noise = rng.standard_normal((count, size))
         noise *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
         radius = np.einsum("ij,ij->i", noise, noise)
-        marginal, _, latent = super().evaluate(thetas, noise)
+        integrated, _, latent = super().evaluate(thetas, noise)
         with np.errstate(all="ignore"):
             frozen = (
                 -self.quadratic.squares(latent - self.mean)
                 / 2
                 * np.exp(-2 * self.point(thetas)[:, 0])
             )
-            exact = self._exact.totals(latent, self.axes.parameters(thetas))
-            density = marginal - radius / 2 - frozen + exact
+            exact = self._exact.totals(latent, self.space.parameters(thetas))
+            density = integrated - radius / 2 - frozen + exact
             density[~np.isfinite(density)] = -np.inf
         own = proposal.log_density(thetas) - (freedom + size) / 2 * np.log1p(radius / freedom)
         return Proposed(thetas, latent, density, density - own)
@@ -129,12 +131,12 @@ def run_joint(
     effort = max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
     state = trial.take(rng.choice(len(trial.thetas), chains, p=normalised(trial.log_weights)))
     kept, moved = [], []
-    at_once = max(1, int(_VALUES_AT_ONCE / (chains * effort * surrogate.spec.size)))
+    at_once = max(1, int(_VALUES_AT_ONCE / (chains * effort * surrogate.model.latent.size)))
     for part in slices(draws, at_once):
         length = part.stop - part.start
         count = chains * math.ceil(effort * length)
         pool = Proposed.joined([state, surrogate.propose(proposal, count, rng)])
-        if pool.efficiency < least_efficiency(surrogate.spec) / 2:
+        if pool.efficiency < least_efficiency(surrogate.model) / 2:
             return None
         members = np.arange(chains + count).reshape(-1, chains).T
         states = np.array([own[go_round(pool.log_weights[own], length, rng)] for own in members])
@@ -142,9 +144,17 @@ def run_joint(
         kept.append(pool.take(states))
         state = pool.take(states[:, -1])
     run = Proposed.joined(kept, axis=1)
-    latent, scales = np.concatenate(run.latent), surrogate.axes.scales(np.concatenate(run.thetas))
+    latent, hyperparameters = (
+        np.concatenate(run.latent),
+        surrogate.space.hyperparameters(np.concatenate(run.thetas)),
+    )
     return Draws.of(
-        "whitened", chains, latent, scales, run.density.ravel(), 1.0 * np.hstack(moved).ravel()
+        "whitened",
+        chains,
+        latent,
+        hyperparameters,
+        run.density.ravel(),
+        1.0 * np.hstack(moved).ravel(),
     )
 
 

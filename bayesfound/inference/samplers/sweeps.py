@@ -13,15 +13,15 @@ import jax.numpy as jnp
 
 from bayesfound.base.arrays import AnyArray
 from bayesfound.base.runtime import compiled
-from bayesfound.inference.unconstrained import constrained, log_jacobian
-from bayesfound.priors.joint import Penalties, Precision
+from bayesfound.priors.hyperparameters import Supports
+from bayesfound.priors.joint import JointPrior, Precision
 from bayesfound.terms.base import Sparsity
 
 
 class Sparse(NamedTuple):
     start: int
     stop: int
-    scales: tuple[int, ...]
+    hyperparameters: tuple[int, ...]
     sparsity: Sparsity
 
 
@@ -33,8 +33,8 @@ class Problem:
     log_likelihood: Any  # A pytree function of the latent vector and the log parameters.
     log_prior: Any  # One of the learned scales.
     mean: AnyArray
-    penalties: Penalties
-    is_correlation: AnyArray  # (axes,)
+    joint_prior: JointPrior
+    supports: Supports  # Of θ.
     members: AnyArray  # (axes, p) 1 where a coordinate's prior sd goes with an axis
     offset: AnyArray  # (log σ, unconstrained scales) = offset + θ·spread
     spread: AnyArray
@@ -48,19 +48,21 @@ class Problem:
         """Return the coefficients' prior, and the log density of θ and the log local scales."""
         free = (self.offset + theta @ self.spread)[1:]
         sds, densities = self.local_priors(theta, log_local)
-        precision = self.penalties.at(free, self.scattered(sds**-2))
-        total = self.log_prior(constrained(theta, self.is_correlation)) + densities.sum()
-        return precision, total + log_jacobian(theta, self.is_correlation).sum()
+        precision = self.joint_prior.at(free, self.scattered(sds**-2))
+        total = self.log_prior(self.supports.constrained(theta)) + densities.sum()
+        return precision, total + self.supports.log_jacobian(theta).sum()
 
     def local_priors(self, theta: AnyArray, log_local: AnyArray) -> tuple[AnyArray, AnyArray]:
-        scales, start = jnp.exp(self.offset + theta @ self.spread)[1:], 0
+        hyperparameters, start = jnp.exp(self.offset + theta @ self.spread)[1:], 0
         sds, densities = [jnp.zeros(0)], [jnp.zeros(0)]
         for block in self.sparse:
             own, start = (
                 log_local[start:][: block.stop - block.start],
                 start + block.stop - block.start,
             )
-            sds.append(block.sparsity.sd(jnp.exp(own), [scales[i] for i in block.scales]))
+            sds.append(
+                block.sparsity.sd(jnp.exp(own), [hyperparameters[i] for i in block.hyperparameters])
+            )
             densities.append(block.sparsity.local_prior().log_prob(jnp.exp(own)) + own)
         return jnp.concatenate(sds), jnp.concatenate(densities)
 

@@ -18,12 +18,12 @@ from bayesfound.inference.convergence import convergence
 from bayesfound.inference.gaussian import gaussian_quadratic
 from bayesfound.inference.marginal import is_wide
 from bayesfound.inference.rows.likelihood import Likelihood
-from bayesfound.inference.rows.passes import Passes
+from bayesfound.inference.rows.passes import RowPass
 from bayesfound.inference.samplers.draws import Draws, slowest
 from bayesfound.inference.samplers.surrogate import noise_direction
 from bayesfound.inference.samplers.sweeps import Noise, Problem, Record, Sparse, State, run_sweeps
 from bayesfound.inference.samplers.tuning import SWEEPS, Tuning
-from bayesfound.inference.unconstrained import Axes
+from bayesfound.inference.unconstrained import UnconstrainedSpace
 
 MOST_SWEEPS = 32  # For each draw that is kept.
 _WANTED_EFFICIENCY = 0.2
@@ -42,64 +42,68 @@ def _gaussian_log_likelihood(
     )
 
 
-def build_problem(axes: Axes, theta: Array, latent: Array) -> Problem:
+def build_problem(space: UnconstrainedSpace, theta: Array, latent: Array) -> Problem:
     """Return the posterior, with a surrogate that is expanded about one point."""
-    spec, (mean, precision) = axes.spec, axes.normal_priors
+    model, (mean, precision) = space.model, space.normal_priors
     log_likelihood: Any
-    if spec.family.is_quadratic and not is_wide(spec):
-        quadratic = gaussian_quadratic(spec)
+    if model.family.is_quadratic and not is_wide(model):
+        quadratic = gaussian_quadratic(model)
         log_likelihood = Partial(_gaussian_log_likelihood, quadratic)
     else:
         # Few sizes, so that data sets of about the same length share their compiled code.
-        step = 2 ** max(5, len(spec.rows).bit_length() - 4)
-        rows = slice(0, len(spec.rows))
-        log_likelihood = Likelihood(spec, spec.family).rows(rows, step * -(-rows.stop // step))
+        step = 2 ** max(5, len(model.rows).bit_length() - 4)
+        rows = slice(0, len(model.rows))
+        log_likelihood = Likelihood(model, model.family).rows(rows, step * -(-rows.stop // step))
     problem = Problem(
         log_likelihood,
-        axes.prior.total(),
+        space.prior.total(),
         mean,
-        axes.penalties(precision, sparse=False),
-        axes.is_correlation,
-        (axes.members[axes.learned] > 0) * 1.0,
-        np.append(axes.offset[:1], axes.offset),
-        np.hstack([axes.spread[:, :1], axes.spread]),
+        space.joint_prior(precision, sparse=False),
+        space.supports,
+        (space.members[space.learned] > 0) * 1.0,
+        np.append(space.offset[:1], space.offset),
+        np.hstack([space.spread[:, :1], space.spread]),
         None,
         None,
-        spec.family.is_quadratic and not (is_wide(spec) and spec.coordinates("flat")),
-        len(spec.family.free),
+        model.family.is_quadratic and not (is_wide(model) and model.latent.with_prior("flat")),
+        len(model.family.free),
         tuple(
-            Sparse(block.latent.start, block.latent.stop, block.scales, block.sparsity)
-            for block in spec.shrunk
+            Sparse(block.latent.start, block.latent.stop, block.hyperparameters, block.sparsity)
+            for block in model.penalised
             if block.sparsity
         ),
     )
     if isinstance(log_likelihood, Partial):
         return replace(problem, gram=quadratic.gram, moment=quadratic.about(mean).moment)
-    return relinearised(problem, axes, theta[None], latent[None] - mean)
+    return relinearised(problem, space, theta[None], latent[None] - mean)
 
 
 def relinearised(
-    problem: Problem, axes: Axes, thetas: Array, xs: Array, slopes: Array | None = None
+    problem: Problem,
+    space: UnconstrainedSpace,
+    thetas: Array,
+    xs: Array,
+    slopes: Array | None = None,
 ) -> Problem:
     """Give the surrogate the likelihood's mean weights and mean slope over some draws."""
-    spec, theta = axes.spec, thetas.mean(axis=0)
-    likelihood = Likelihood(spec, spec.family.smoothed())
-    passes = Passes(spec, likelihood.family)
-    direction = noise_direction(axes, passes, problem.mean + xs.mean(axis=0), theta)
+    model, theta = space.model, thetas.mean(axis=0)
+    likelihood = Likelihood(model, model.family.smoothed())
+    passes = RowPass(model, likelihood.family)
+    direction = noise_direction(space, passes, problem.mean + xs.mean(axis=0), theta)
     variances = np.exp(2 * (thetas - theta) @ direction)
     picks = np.unique(np.linspace(0, len(xs) - 1, _WEIGHT_DRAWS).astype(int))
     weights: Any = 0.0
     for i in picks:
-        rows = likelihood.expand(problem.mean + xs[i], axes.parameters(thetas[i]))
+        rows = likelihood.expand(problem.mean + xs[i], space.parameters(thetas[i]))
         weights = weights + variances[i] * rows.positive / len(picks)
     slopes = likelihood.transposed_times(rows.score)[None] if slopes is None else slopes
-    gram = likelihood.gram(weights, is_wide(spec))
+    gram = likelihood.gram(weights, is_wide(model))
     moment = variances @ slopes / len(xs) + gram.times(xs.mean(axis=0))
-    if is_wide(spec):  # Its factorisation needs a proper prior on every coordinate.
-        flat = spec.coordinates("flat")
+    if is_wide(model):  # Its factorisation needs a proper prior on every coordinate.
+        flat = model.latent.with_prior("flat")
         gram.ridge[flat] = 1e-4 * np.square(gram.rows[:, flat]).sum(axis=0)
-    offset = np.append(-direction @ theta, axes.offset)
-    spread = np.column_stack([direction, axes.spread])
+    offset = np.append(-direction @ theta, space.offset)
+    spread = np.column_stack([direction, space.spread])
     return replace(problem, gram=gram, moment=moment, offset=offset, spread=spread)
 
 
@@ -108,13 +112,13 @@ class Chains:
 
     def __init__(
         self,
-        axes: Axes,
+        space: UnconstrainedSpace,
         problem: Problem,
         tuning: Tuning,
         starts: tuple[Array, Array],
         rng: np.random.Generator,
     ) -> None:
-        self._axes, self._problem, self._tuning = axes, to_device(problem), tuning
+        self._space, self._problem, self._tuning = space, to_device(problem), tuning
         self._host = problem
         calls = SWEEPS * sum(map(np.size, jax.tree.leaves(problem))) // _VALUES_PER_CALL
         self._pieces = slices(SWEEPS, max(1, SWEEPS >> calls.bit_length()))
@@ -137,7 +141,9 @@ class Chains:
                 yield from [(2, 0.5, True), (5, 0.4, False)]
             self._tuning.is_thorough = self._efficiency < _THOROUGH_BELOW
         if self._tuning.is_thorough:
-            early = (2, 3) if self._host.is_exact and not is_wide(self._axes.spec) else (2, 3, 4, 8)
+            early = (
+                (2, 3) if self._host.is_exact and not is_wide(self._space.model) else (2, 3, 4, 8)
+            )
             yield from [*((rounds, 0.8, True) for rounds in early), (7, 0.3, False)]
 
     def _stage(self, rounds: int, gain: float, relinearise: bool) -> None:
@@ -156,11 +162,13 @@ class Chains:
         self._efficiency = max(float(np.sort(sizes)[:2].mean()) / series[..., 0].size, 1e-3)
         thetas, xs = (np.concatenate(values[:, :-1]) for values in (state.theta, state.x))
         self._tuning.refit(
-            thetas, xs[:, self._axes.spec.sparse_coordinates], self._efficiency * len(thetas)
+            thetas,
+            xs[:, self._space.model.latent.sparse_coordinates],
+            self._efficiency * len(thetas),
         )
         if relinearise and not self._host.is_exact:
             slopes = np.concatenate(slopes[:, 1:])
-            self._host = relinearised(self._host, self._axes, thetas, xs, slopes)
+            self._host = relinearised(self._host, self._space, thetas, xs, slopes)
             self._problem = to_device(self._host)
 
     def _round(self, chain: int) -> tuple[Record, Noise]:
@@ -183,9 +191,9 @@ class Chains:
         kept = self._run(count, sweeps)
         while True:
             theta, log_local, x, density, acceptance = map(np.concatenate, kept)
-            latent, scales = x + self._host.mean, self._axes.scales(theta)
+            latent, hyperparameters = x + self._host.mean, self._space.hyperparameters(theta)
             chains, local = len(self._states), np.exp(log_local)
-            yield Draws.of("whitened", chains, latent, scales, density, acceptance, local)
+            yield Draws.of("whitened", chains, latent, hyperparameters, density, acceptance, local)
             if 2 * sweeps > MOST_SWEEPS:
                 return
             more = zip(kept, self._run(count, sweeps), strict=True)

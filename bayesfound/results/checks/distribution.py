@@ -22,7 +22,7 @@ _UNDERDISPERSION, _OVERDISPERSION, _EXCESS_ZEROS = 0.6, 1.15, 1.05
 
 def check_distribution(residuals: Residuals) -> Iterator[Finding]:
     family = residuals.response.family
-    if family.response == "number" and family.is_believed:
+    if family.is_continuous and family.is_believed:
         if len(residuals.table) >= _FEWEST_ROWS and residuals.normal.std() > _LEAST_SD:
             yield _check_shape(residuals)
             yield from [_check_coverage(residuals)] if residuals.are_unseen else []

@@ -31,7 +31,7 @@ _NO_VARIANCE, _NO_PRODUCTS = 1e-30, 1e-12  # Below these, the scores are roundin
 
 def check_patterns(residuals: Residuals) -> Iterator[Finding]:
     cells, explained = _Cells(residuals.table), set[str]()
-    if residuals.response.family.response == "number" and residuals.shrinkage <= LEAST_SHRINKAGE:
+    if residuals.response.family.is_continuous and residuals.shrinkage <= LEAST_SHRINKAGE:
         yield Finding("residuals", "none are left").failing(
             True,
             "The fit passes through every row, which leaves nothing to check it by.",
@@ -63,7 +63,7 @@ def check_patterns(residuals: Residuals) -> Iterator[Finding]:
             f"Let the fit bend more there, as with s({bent[0] if bent else ''}).",
         )
     family = residuals.response.family
-    if family.response == "number" and family.is_believed:
+    if family.is_continuous and family.is_believed:
         yield _check_spread(residuals, cells, inputs)
     if not residuals.response.freq_weights:  # Tallied rows have lost their order.
         yield _check_dependence(residuals, [name for name in inputs if name not in explained])

@@ -71,7 +71,7 @@ class Residuals:
     @cached_property
     def normal(self) -> Array:
         """Dunn and Smyth's randomised quantile residuals."""
-        left = self.shrinkage if self.response.family.response == "number" else 1
+        left = self.shrinkage if self.response.family.is_continuous else 1
         return special.ndtri(self.uniform.clip(_LEAST_TAIL, 1 - _LEAST_TAIL)) / left**0.5
 
     @property

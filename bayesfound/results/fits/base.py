@@ -22,17 +22,17 @@ from bayesfound.data.streamed import SAMPLED_ROWS, is_far
 from bayesfound.data.table import Table
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.linalg.columns import Columns
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.checks.residuals import Residuals, observations
 from bayesfound.results.fits.curves import Evaluator, Form
 from bayesfound.results.fits.disclosure import require_rows_hidden
-from bayesfound.results.fits.estimands import column_subject, find_subject
+from bayesfound.results.fits.estimands import column_estimand, find_estimand
 from bayesfound.results.fits.group_loo import left_out_groups
 from bayesfound.results.fits.loo import by_group, group_codes
 from bayesfound.results.fits.printing import describe_fit
 from bayesfound.results.fits.psis import efficiency_of, psis_result
 from bayesfound.results.fits.residuals import residuals_of, working_residuals
-from bayesfound.results.prediction.effects import Curves, Subject
+from bayesfound.results.prediction.effects import Curves, Estimand
 from bayesfound.results.prediction.forecaster import (
     SUMMARY_COLUMNS,
     Forecaster,
@@ -42,7 +42,7 @@ from bayesfound.results.prediction.forecaster import (
 from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock, Rows
-from bayesfound.results.prediction.weighted import Atoms, Request
+from bayesfound.results.prediction.weighted import Discrete, Request
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -56,26 +56,26 @@ class Fit(Forecaster):
 
     _draws: Draws
     _edf: Array  # Of each latent coordinate.
-    heading: str
-    sampled_from: "Fit | None" = None  # The fit with all the rows, if this has a sample of them.
+    _heading: str
+    _sampled_from: "Fit | None" = None  # The fit with all the rows, if this has a sample of them.
     _latent: Array  # The estimate.
-    remarks: list[str]
-    _scale_draws: Array  # (any, scales)
+    _remarks: list[str]
+    _hyper_draws: Array  # (any, scales)
 
-    def __init__(self, spec: Spec, seed: int) -> None:
-        self.spec, self.response, self.rows = spec, spec.response, spec.rows
+    def __init__(self, model: LatentModel, seed: int) -> None:
+        self._model, self._response, self._rows = model, model.response, model.rows
         self.seed = seed
 
     @property
     def coef(self) -> pd.Series:
         """The linear and shrunken coefficients, in the data's units. An aliased one is NaN."""
-        return pd.Series(self.spec.coef(self._latent), self.spec.coef_names, name="coef")
+        return pd.Series(self._model.coef(self._latent), self._model.coef.names, name="coef")
 
     @property
     def edf(self) -> pd.Series:
         """Effective degrees of freedom by term: its share of the hat matrix's trace."""
-        by_label = pd.Series(self._edf).groupby(self.spec.labels).sum()
-        return by_label.reindex(self.spec.edf_labels, fill_value=0.0).rename("edf")
+        by_label = pd.Series(self._edf).groupby(self._model.latent.labels).sum()
+        return by_label.reindex(self._model.latent.edf_labels, fill_value=0.0).rename("edf")
 
     @property
     def lam(self) -> pd.Series:
@@ -84,20 +84,20 @@ class Fit(Forecaster):
         Passing it back as ``lam=`` gives the same amount of smoothing. No ``lam=`` gives the
         penalty of a long-tailed column, so there it is NaN.
         """
-        lam, scales = dict(self.spec.lams), self._scale_draws.T
-        dispersion = self.spec.dispersion(scales)
-        for scale, values in zip(self.spec.scales, scales, strict=True):
-            if scale.kind == "tau" and lam.get(scale.label, 0) is None:
+        lam, hyperparameters = dict(self._model.lams), self._hyper_draws.T
+        dispersion = self._model.dispersion(hyperparameters)
+        for hyper, values in zip(self._model.hyperparameters, hyperparameters, strict=True):
+            if hyper.kind == "tau" and lam.get(hyper.label, 0) is None:
                 with np.errstate(divide="ignore", invalid="ignore"):
-                    lam[scale.label] = np.median(
-                        dispersion * (scale.gain / values) ** (1 / scale.power)
+                    lam[hyper.label] = np.median(
+                        dispersion * (hyper.gain / values) ** (1 / hyper.power)
                     )
         return pd.Series(lam, dtype=float, name="lam")
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Return each coefficient's and scale's estimate, sd and central `prob` interval."""
-        shown = self._shown_scales
-        names = [*self.spec.coef_names, *(self.spec.scales[i].shown for i in shown)]
+        shown = self._shown_places
+        names = [*self._model.coef.names, *(self._model.hyperparameters[i].shown for i in shown)]
         return self._summary(require_share("prob", prob), shown).set_axis(names)
 
     def predict(  # type: ignore[override]
@@ -132,8 +132,8 @@ class Fit(Forecaster):
 
         For the categorical family the columns have a second level, the class.
         """
-        quantity, prob = Quantity(self.spec, kind, parameter), require_share("prob", prob)
-        rows, seed = self._rows(data, quantity, groups, exclude), self._seed(seed)
+        quantity, prob = Quantity(self._model, kind, parameter), require_share("prob", prob)
+        rows, seed = self._read_rows(data, quantity, groups, exclude), self._seed(seed)
         classes = quantity.classes
         count = 1 if classes is None else len(classes)
 
@@ -166,8 +166,11 @@ class Fit(Forecaster):
         """
         from bayesfound.results.fits.export import labelled_draws
 
-        quantity = Quantity(self.spec, kind, parameter)
-        rows, mixture = self._rows(data, quantity, groups, exclude), self._mixture(self._seed(seed))
+        quantity = Quantity(self._model, kind, parameter)
+        rows, mixture = (
+            self._read_rows(data, quantity, groups, exclude),
+            self._mixture(self._seed(seed)),
+        )
         keys, classes = rows.noise_keys if kind == "observation" else None, quantity.classes
         width = len(mixture) * (1 if classes is None or keys is not None else len(classes))
         limits.check_array(
@@ -177,34 +180,32 @@ class Fit(Forecaster):
         def draw(block: RowBlock) -> Array:
             if keys is not None:
                 return mixture.observations(block, keys[block.positions])
-            return quantity.of(mixture.predictors(block)).swapaxes(0, 1).reshape(-1, width)
+            return mixture.outcomes(block, quantity).swapaxes(0, 1).reshape(-1, width)
 
-        values = rows.map(draw, width, len(mixture))
+        values = rows.map(draw, width, len(mixture), is_joint=True)
         return labelled_draws(values, self._draws, rows.table.index, classes).rename(kind)
 
     def log_density(self, data: object = None) -> pd.Series:
         """Return the log predictive density of each row's response; NaN if a value is missing."""
-        self.spec.family.require_probabilities("predictive density")
-        rows = Rows.read(self.spec, data, noise=True, response=True)
-        cost = self._row_cost(Quantity(self.spec, "observation"))
+        self._model.family.require_probabilities("predictive density")
+        rows = Rows.read(self._model, data, noise=True, response=True)
+        cost = self._row_cost(Quantity(self._model, "observation"))
         values = rows.map(lambda block: self._log_density(block)[:, None], 1, cost)
         return pd.Series(values[:, 0], rows.table.index, name="log_density")
 
     def group_effects(self, prob: float = 0.95) -> pd.DataFrame:
         """Return each group's deviations on the link scale, by (effect, group) as in ``1|g``."""
-        if not self.spec.pooled:
+        if not self._model.groups:
             raise BayesfoundError("The model has no group effects. Add a term such as (1|g).")
         tables, prob = {}, require_share("prob", prob)
-        for term in self.spec.pooled:
-            run, predictor = term.run, self.spec.predictors[term.predictor]
-            places = np.arange(run.start, run.latent.stop).reshape(run.effects, -1).T
-            for name, values in zip(term.term.effects, term.to_data, strict=True):
-                columns = self.spec.blank_columns(run.levels)
-                columns = columns.with_effects(
-                    term.predictor, places, np.tile(values, (run.levels, 1))
-                )
-                table = self.contrast(columns, term.predictor, prob).set_axis(term.term.levels)
-                tables[predictor.named(f"{name}|{term.term.factor}")] = table
+        for each in self._model.groups:
+            term, k = each.term, each.predictor
+            places = np.r_[each.latent].reshape(term.prior.shape).T
+            for label, values in zip(term.effect_labels, term.to_data, strict=True):
+                weights = np.broadcast_to(values, places.shape)
+                columns = self._model.matrix.blank(len(places)).with_effects(k, places, weights)
+                table = self._contrast(columns, k, prob).set_axis(term.levels)
+                tables[self._model.predictors[k].named(label)] = table
         return pd.concat(tables, names=["effect", "group"])
 
     def to_arviz(self) -> "xr.DataTree":
@@ -217,55 +218,57 @@ class Fit(Forecaster):
         return to_tree(self._draws, self._mixture(self.seed), self._log_prior)
 
     @property
-    def at_hand(self) -> Self:
-        return self._on_sample if is_far(self.rows) else self
+    def _at_hand(self) -> Self:
+        return self._on_sample if is_far(self._rows) else self
 
     @cached_property
     def _on_sample(self) -> Self:
-        edf, rows = self._edf, self.rows.sample(SAMPLED_ROWS)
+        edf, rows = self._edf, self._rows.sample(SAMPLED_ROWS)
         note = (
-            f"Checks, scores and pictures use a random {len(rows):,} of the {len(self.rows):,} "
+            f"Checks, scores and pictures use a random {len(rows):,} of the {len(self._rows):,} "
             "rows that were fitted."
         )
-        fit = self._with_spec(replace(self.spec, rows=rows, notes=(*self.spec.notes, note)))
-        vars(fit.spec)["information"], fit._edf = self.spec.information, edf
-        fit.sampled_from = self
+        fit = self._with_model(replace(self._model, rows=rows, notes=(*self._model.notes, note)))
+        vars(fit._model)["information"], fit._edf = self._model.information, edf
+        fit._sampled_from = self
         return fit
 
-    def _with_spec(self, spec: Spec) -> Self:
-        return type(self)(**self.stored() | {"spec": spec})  # type: ignore[arg-type]
+    def _with_model(self, model: LatentModel) -> Self:
+        return type(self)(**self._stored() | {"model": model})  # type: ignore[arg-type]
 
     @abstractmethod
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         """Return the arguments that make this fit again."""
 
     @property
-    def variables(self) -> tuple[str, ...]:
-        return self.spec.variables()
+    def _variables(self) -> tuple[str, ...]:
+        return self._model.terms.variables()
 
-    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
-        return self.spec.variables(Quantity(self.spec, kind).unused, levels=groups == "fitted")
+    def _needed(self, kind: str, groups: str) -> tuple[str, ...]:
+        return self._model.terms.variables(
+            Quantity(self._model, kind).unused, levels=groups == "fitted"
+        )
 
     @property
-    def group_columns(self) -> frozenset[str]:
-        return self.spec.group_columns
+    def _group_columns(self) -> frozenset[str]:
+        return self._model.terms.group_columns
 
-    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
-        return column_subject(self.spec, self._curves, name, kind, data, **options)
+    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
+        return column_estimand(self._model, self._curves, name, kind, data, **options)
 
-    def examine(self, data: object = None) -> Residuals:
+    def _examine(self, data: object = None) -> Residuals:
         mixture = self._centre() if data is None else self._few_draws()
         return residuals_of(mixture, data, self._edf, self._forecasts)
 
-    def working_residuals(self, rows: Table) -> tuple[Array, Array]:
+    def _working_residuals(self, rows: Table) -> tuple[Array, Array]:
         return working_residuals(self._centre(), rows)
 
-    def replicates(self, positions: Array, count: int) -> Array | None:
-        if not self.has_probabilities:
+    def _replicates(self, positions: Array, count: int) -> Array | None:
+        if not self._has_probabilities:
             return None
         mixture = self._few_draws().thinned(count)
         return (
-            Rows(self.spec, self.rows)
+            Rows(self._model, self._rows)
             .map(
                 lambda block: mixture.observations(block, block.positions),
                 len(mixture),
@@ -275,20 +278,22 @@ class Fit(Forecaster):
             .T
         )
 
-    def require_rows_removable(self) -> None:
-        require_rows_hidden(self.spec, has_covariance=False)
+    def _require_rows_removable(self) -> None:
+        require_rows_hidden(self._model, has_covariance=False)
 
-    def request(self, data: object, kind: str, **options: Any) -> Request:
+    def _request(self, data: object, kind: str, **options: Any) -> Request:
         quantity, rows, seed = self._asked(data, kind, **options)
         count = 1 if quantity.classes is None or kind == "observation" else len(quantity.classes)
-        size = self._atom_count(quantity)
+        size = self._outcome_count(quantity)
 
-        def atoms(part: slice) -> Atoms:
+        def discrete(part: slice) -> Discrete:
             def flat(block: RowBlock) -> Array:
-                return self._atoms(block, quantity, seed).swapaxes(0, 1).reshape(-1, count * size)
+                return (
+                    self._outcomes(block, quantity, seed).swapaxes(0, 1).reshape(-1, count * size)
+                )
 
             values = rows.map(flat, count * size, size, np.r_[part])
-            return Atoms.even(values.reshape(-1, count, size).swapaxes(0, 1))
+            return Discrete.even(values.reshape(-1, count, size).swapaxes(0, 1))
 
         def masses(part: slice, values: Array) -> Array:
             def mass(block: RowBlock) -> Array:
@@ -301,47 +306,50 @@ class Fit(Forecaster):
             marks = rows.map(lambda b: self._lacks_moments(b, quantity)[:, None], 1, 0, np.r_[part])
             return marks[:, 0] > 0
 
-        is_count = self.spec.family.response in ("count", "successes")
+        is_count = self._model.family.is_counted
         return Request(
-            rows.table.index, atoms, masses if is_count else None, [heavy] * bool(self.spec.pooled)
+            rows.table.index,
+            discrete,
+            masses if is_count else None,
+            [heavy] * bool(self._model.indexed),
         )
 
-    def span(self, data: object) -> tuple[Array, Array] | None:
+    def _span(self, data: object) -> tuple[Array, Array] | None:
         """Return an offset and columns whose combinations are all the means that it could fit.
 
         None if those are not a linear space of fixed columns.
         """
-        spec = self.spec
-        is_fixed = not (spec.pooled or spec.has_network or spec.width_scales)
-        if not is_fixed or spec.family.link != "identity":
+        model = self._model
+        is_fixed = not (model.indexed or model.has_network or model.width_places)
+        if not is_fixed or model.family.scale_name != "identity":
             return None
-        columns = spec.columns(Rows.read(spec, data).table)
+        columns = model.matrix.columns(Rows.read(model, data).table)
         return columns.offset[:, 0], columns.dense[0]
 
-    def contrast(self, columns: Columns, predictor: int, prob: float) -> pd.DataFrame:
+    def _contrast(self, columns: Columns, predictor: int, prob: float) -> pd.DataFrame:
         """Summarise one of the predictors that some internal columns give."""
-        with computing(self.spec.width):
+        with computing(self._model.latent.width):
             parts = [
-                self._contrast(columns.take(rows), predictor, prob)
+                self._summarise_block(columns.take(rows), predictor, prob)
                 for rows in slices(len(columns), 256)
             ]
         return pd.DataFrame(np.vstack(parts), columns=SUMMARY_COLUMNS)
 
     def __repr__(self) -> str:
         return describe_fit(
-            self.spec, self.heading, self.summary(), self.edf, self.lam, self.remarks
+            self._model, self._heading, self.summary(), self.edf, self.lam, self._remarks
         )
 
     @property
-    def _shown_scales(self) -> list[int]:
-        return [i for i, scale in enumerate(self.spec.scales) if scale.prior]
+    def _shown_places(self) -> list[int]:
+        return [i for i, hyper in enumerate(self._model.hyperparameters) if hyper.prior]
 
-    def _rows(
+    def _read_rows(
         self, data: object, quantity: Quantity, groups: str, exclude: str | Iterable[str]
     ) -> Rows:
         require_choice("groups", groups, ("fitted", "zero", "new"))
-        omitted = self.spec.find(exclude, "exclude").union(quantity.unused)
-        return Rows.read(self.spec, data, omitted, groups, noise=quantity.kind == "observation")
+        omitted = self._model.terms.find(exclude, "exclude").union(quantity.unused)
+        return Rows.read(self._model, data, omitted, groups, noise=quantity.needs_noise)
 
     def _lacks_moments(self, block: RowBlock, quantity: Quantity) -> Array:
         """Mark the rows whose prediction need have no mean."""
@@ -352,30 +360,30 @@ class Fit(Forecaster):
     ) -> None:
         """Replace, in place, the summaries whose mean a few extreme draws carry."""
 
-    def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
-        return find_subject(self.spec, self._curves, name, kind, data, options)
+    def _estimand(self, name: str, kind: str | None, data: object, options: dict) -> Estimand:
+        return find_estimand(self._model, self._curves, name, kind, data, options)
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         from bayesfound.results.fits.export import plain_groups
 
-        return plain_groups(self.spec, self._draws, has_rows)
+        return plain_groups(self._model, self._draws, has_rows)
 
     def _left_out_groups(self, group: object) -> "ELPDData":
-        (codes, groups), mixture = group_codes(self.rows, group), self._mixture(self.seed)
+        (codes, groups), mixture = group_codes(self._rows, group), self._mixture(self.seed)
         scores, fitted, pareto_k = left_out_groups(
-            mixture, codes, efficiency_of(self.spec, self._draws)
+            mixture, codes, efficiency_of(self._model, self._draws)
         ).T
         return psis_result(by_group(scores, groups), fitted.sum(), pareto_k, len(mixture))
 
     def _forecasts(self) -> tuple[Array, Array]:
         positions, chances = self._some_held_out()
-        table = self.rows.take(positions)
-        picks = observations(self.response.counts(table))
-        return self.response.targets(table)[:, picks], chances[:, picks]
+        table = self._rows.take(positions)
+        picks = observations(self._response.counts(table))
+        return self._response.targets(table)[:, picks], chances[:, picks]
 
     def _some_held_out(self) -> tuple[Array, Array]:
         """Return some training rows' positions, and their `held_out` means."""
-        return np.arange(len(self.rows)), self.held_out()
+        return np.arange(len(self._rows)), self.held_out()
 
     @property
     def _log_prior(self) -> Array | None:
@@ -383,8 +391,8 @@ class Fit(Forecaster):
 
     def _centre(self) -> Mixture:
         """Return the estimate as one draw."""
-        scales = np.median(self._scale_draws, axis=0, keepdims=True)
-        return Mixture(self.spec, self._latent[None], scales, self.seed)
+        hyperparameters = np.median(self._hyper_draws, axis=0, keepdims=True)
+        return Mixture(self._model, self._latent[None], hyperparameters, self.seed)
 
     def _few_draws(self) -> Mixture:
         return self._mixture(self.seed).thinned(FEW_DRAWS)
@@ -397,34 +405,34 @@ class Fit(Forecaster):
         exclude: str | Iterable[str] = (),
         seed: int | None = None,
     ) -> tuple[Quantity, Rows, int]:
-        quantity = Quantity(self.spec, kind)
-        return quantity, self._rows(data, quantity, groups, exclude), self._seed(seed)
+        quantity = Quantity(self._model, kind)
+        return quantity, self._read_rows(data, quantity, groups, exclude), self._seed(seed)
 
     def _medians(self, data: object, options: dict[str, Any]) -> Array | None:
-        if not self.spec.family.has_quick_cdf:
+        if not self._model.family.has_quick_cdf:
             return None
         quantity, rows, seed = self._asked(data, "observation", **options)
-        size = self._atom_count(quantity)
+        size = self._outcome_count(quantity)
         return rows.map(lambda block: self._median(block, quantity, seed)[:, None], 1, size)[:, 0]
 
     def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
         return self._mixture(seed).summary(block, quantity, 0.0)[0, :, 2]
 
-    def _atom_count(self, quantity: Quantity) -> int:
-        return self._draws.scales.shape[0] * self._draws.scales.shape[1]
+    def _outcome_count(self, quantity: Quantity) -> int:
+        return self._draws.hyperparameters.shape[0] * self._draws.hyperparameters.shape[1]
 
-    def _atoms(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
-        return self._mixture(seed).atoms(block, quantity)
+    def _outcomes(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+        return self._mixture(seed).outcomes(block, quantity)
 
     def _seed(self, seed: object) -> int:
         return self.seed if seed is None else require_integer("seed", seed, 0)
 
     def _mixture(self, seed: int) -> Mixture:
-        count = self._draws.scales.shape[0] * self._draws.scales.shape[1]
-        latent, scales = (
-            x.reshape(count, x.shape[2]) for x in (self._draws.latent, self._draws.scales)
+        count = self._draws.hyperparameters.shape[0] * self._draws.hyperparameters.shape[1]
+        latent, hyperparameters = (
+            x.reshape(count, x.shape[2]) for x in (self._draws.latent, self._draws.hyperparameters)
         )
-        return Mixture(self.spec, latent, scales, seed)
+        return Mixture(self._model, latent, hyperparameters, seed)
 
     @abstractmethod
     def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves: ...
@@ -434,10 +442,10 @@ class Fit(Forecaster):
         """Return how many numbers it takes to predict one row."""
 
     @abstractmethod
-    def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array: ...
+    def _summarise_block(self, columns: Columns, predictor: int, prob: float) -> Array: ...
 
     @abstractmethod
-    def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame: ...
+    def _summary(self, prob: float, hyperparameters: list[int]) -> pd.DataFrame: ...
 
     @abstractmethod
     def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:

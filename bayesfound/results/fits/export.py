@@ -18,7 +18,7 @@ from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.data.table import Withheld
 from bayesfound.inference.samplers.draws import Draws
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.program import RESPONSE_SITE
 from bayesfound.results.fits.observations import Observations
 from bayesfound.results.prediction.mixture import Mixture
@@ -32,7 +32,7 @@ def labelled_draws(
     values: Array, draws: Draws, index: pd.Index, classes: pd.Index | None
 ) -> xr.DataArray:
     """Label values of shape (rows, chains × draws), or with that many for each class."""
-    shape = draws.scales.shape[:2]
+    shape = draws.hyperparameters.shape[:2]
     coords = {**_sample_coords(draws), "row": index.to_flat_index().to_numpy()}
     if classes is not None and values.shape[1] > shape[0] * shape[1]:
         by_class = values.reshape(len(index), len(classes), *shape).transpose(2, 3, 0, 1)
@@ -45,62 +45,66 @@ def labelled_draws(
     return xr.DataArray(values.T.reshape(*shape, len(index)), coords, (*_SAMPLE, "row"))
 
 
-def _vectors(spec: Spec, draws: Draws) -> Iterator[tuple[str, str, Sequence[str], Array]]:
+def _vectors(model: LatentModel, draws: Draws) -> Iterator[tuple[str, str, Sequence[str], Array]]:
     """Yield each vector of parameters that vary: its name, dimension, labels and draws."""
-    varies = spec.coef_map[1].any(axis=1)
-    yield "coef", "coefficient", spec.coef_names[varies], spec.coef(draws.latent)[..., varies]
+    varies = model.coef.affine_map[1].any(axis=1)
+    yield "coef", "coefficient", model.coef.names[varies], model.coef(draws.latent)[..., varies]
 
-    shown = spec.shown_scales(draws.scales.T).T
-    for kind in dict.fromkeys(scale.kind for scale in spec.scales if scale.kind):
-        own = [i for i, scale in enumerate(spec.scales) if scale.kind == kind and scale.is_learned]
+    shown = model.shown(draws.hyperparameters)
+    for kind in dict.fromkeys(hyper.kind for hyper in model.hyperparameters if hyper.kind):
+        own = [
+            i
+            for i, hyper in enumerate(model.hyperparameters)
+            if hyper.kind == kind and hyper.is_learned
+        ]
         dimension = "term" if kind == "tau" else f"{kind}_term"
-        yield kind, dimension, [spec.scales[i].label for i in own], shown[..., own]
+        yield kind, dimension, [model.hyperparameters[i].label for i in own], shown[..., own]
 
     labels, values = [], []
-    for predictor, layout, run in spec.parts:
+    for predictor, layout, run in model.parts:
         entries = predictor.basis_entries(layout)
         labels += list(entries.index)
         values.append(layout.shift[entries] + draws.latent[..., run] @ layout.mixing[entries].T)
     yield "basis", "column", labels, np.concatenate(values, axis=-1)
 
-    labels, values = [], [draws.latent[..., :0]]
-    for term in spec.pooled:
-        names = (f"{effect}|{term.term.factor}" for effect in term.term.effects)
-        named = map(spec.predictors[term.predictor].named, names)
-        labels += [f"{name}[{level}]" for name in named for level in term.term.levels]
-        effects = draws.latent[..., term.run.latent]
-        by_effect = effects.reshape(*effects.shape[:2], term.run.effects, -1)
-        values.append((term.to_data @ by_effect).reshape(effects.shape))
-    yield "group", "effect", labels, np.concatenate(values, axis=-1)
+    for names in dict.fromkeys(each.term.arviz_names for each in model.indexed):
+        labels, values = [], []
+        for each in (each for each in model.indexed if each.term.arviz_names == names):
+            named = map(model.predictors[each.predictor].named, each.term.effect_labels)
+            labels += [f"{name}[{level}]" for name in named for level in each.term.levels]
+            values.append(each.shown(draws.latent).reshape(*draws.latent.shape[:2], -1))
+        yield *names, labels, np.concatenate(values, axis=-1)
 
 
-def parameter_groups(spec: Spec, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
+def parameter_groups(model: LatentModel, draws: Draws) -> tuple[xr.Dataset, xr.Dataset]:
     """Return the parameters that vary, and those that are fixed."""
-    base, varies = spec.coef_map[0], spec.coef_map[1].any(axis=1)
+    base, varies = model.coef.affine_map[0], model.coef.affine_map[1].any(axis=1)
     varying = xr.Dataset(coords=_sample_coords(draws))
-    for name, dimension, labels, values in _vectors(spec, draws):
+    for name, dimension, labels, values in _vectors(model, draws):
         if len(labels):
             varying[name] = xr.DataArray(values, {dimension: list(labels)}, (*_SAMPLE, dimension))
     fixed = xr.Dataset()
-    for i, name in enumerate(parameter.name for parameter in spec.family.free):
-        if spec.scales[i].is_learned:
-            varying[name] = _SAMPLE, draws.scales[..., i].copy()
+    for i, name in enumerate(parameter.name for parameter in model.family.free):
+        if model.hyperparameters[i].is_learned:
+            varying[name] = _SAMPLE, draws.hyperparameters[..., i].copy()
         else:
-            fixed[name] = draws.scales[0, 0, i]
+            fixed[name] = draws.hyperparameters[0, 0, i]
     if not varies.all():
-        fixed["coef"] = xr.DataArray(base[~varies], {"coefficient": list(spec.coef_names[~varies])})
+        fixed["coef"] = xr.DataArray(
+            base[~varies], {"coefficient": list(model.coef.names[~varies])}
+        )
     return varying, fixed
 
 
-def plain_groups(spec: Spec, draws: Draws, has_rows: bool) -> dict[str, xr.Dataset]:
+def plain_groups(model: LatentModel, draws: Draws, has_rows: bool) -> dict[str, xr.Dataset]:
     """Return the groups that hold no value for each draw and row."""
-    varying, fixed = parameter_groups(spec, draws)
+    varying, fixed = parameter_groups(model, draws)
     varying.attrs.update(
-        inference_library="bayesfound", engine=draws.engine, formula="; ".join(spec.formulas)
+        inference_library="bayesfound", engine=draws.engine, formula="; ".join(model.formulas)
     )
     groups = {"prior" if draws.engine == "prior" else "posterior": varying}
     if has_rows:
-        observed = spec.response.observed(spec.rows).copy()
+        observed = model.response.observed(model.rows).copy()
         groups["observed_data"] = xr.Dataset({RESPONSE_SITE: ("row", observed)})
     if draws.statistics:
         statistics = {key: (_SAMPLE, values.copy()) for key, values in draws.statistics.items()}
@@ -109,32 +113,35 @@ def plain_groups(spec: Spec, draws: Draws, has_rows: bool) -> dict[str, xr.Datas
 
 
 def to_tree(draws: Draws, mixture: Mixture, log_prior: Array | None) -> xr.DataTree:
-    spec, groups = mixture.spec, plain_groups(mixture.spec, draws, has_rows=False)
+    model, groups = mixture.model, plain_groups(mixture.model, draws, has_rows=False)
     if log_prior is not None:
         groups["log_prior"] = xr.Dataset({"priors": (_SAMPLE, log_prior)}, _sample_coords(draws))
-    if isinstance(spec.rows, Withheld):
+    if isinstance(model.rows, Withheld):
         return xr.DataTree.from_dict(groups)
-    observations = Observations.of(spec.response, spec.rows)
-    table = spec.rows.take(observations.rows) if spec.response.freq_weights else spec.rows
-    rows, row_coords = Rows(spec, table), {"row": observations.labels.to_numpy()}
+    observations = Observations.of(model.response, model.rows)
+    table = model.rows.take(observations.rows) if model.response.freq_weights else model.rows
+    rows, row_coords = Rows(model, table), {"row": observations.labels.to_numpy()}
 
     def pointwise(function: Callable[[RowBlock], Array]) -> xr.Dataset:
         def read(picked: Array, positions: Array) -> Array:
             return rows.map(lambda b: function(b)[:, picked], picked.size, len(mixture), positions)
 
-        variable = on_demand(read, (*draws.scales.shape[:2], len(table)), "row")
+        variable = on_demand(read, (*draws.hyperparameters.shape[:2], len(table)), "row")
         return xr.Dataset({RESPONSE_SITE: variable}, _sample_coords(draws) | row_coords)
 
-    name, observed = next(iter(groups)), spec.response.observed(table).copy()
+    name, observed = next(iter(groups)), model.response.observed(table).copy()
     groups[f"{name}_predictive"] = pointwise(partial(_replicate, mixture, rows.noise_keys))
     groups["observed_data"] = xr.Dataset({RESPONSE_SITE: ("row", observed)}, row_coords)
-    if name == "posterior" and spec.family.is_normalised:
+    if name == "posterior" and model.family.is_normalised:
         groups["log_likelihood"] = pointwise(partial(_log_likelihood, mixture, observations.shares))
     return xr.DataTree.from_dict(groups)
 
 
 def _sample_coords(draws: Draws) -> dict[str, Any]:
-    return {name: np.arange(size) for name, size in zip(_SAMPLE, draws.scales.shape, strict=False)}
+    return {
+        name: np.arange(size)
+        for name, size in zip(_SAMPLE, draws.hyperparameters.shape, strict=False)
+    }
 
 
 def _replicate(mixture: Mixture, keys: Array, block: RowBlock) -> Array:

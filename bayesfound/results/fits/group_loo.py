@@ -24,11 +24,11 @@ _BLOCK_VALUES = 2**20
 
 def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
     """Return for each group (held-out score, fitted score, Pareto k)."""
-    spec = mixture.spec
-    rows, counts = Rows(spec, spec.rows), spec.response.counts(spec.rows)
+    model = mixture.model
+    rows, counts = Rows(model, model.rows), model.response.counts(model.rows)
     facts = row_facts(mixture.thinned(32), rows, is_fitted=True)
     expansion = counts * np.stack([facts.slopes, facts.information])
-    levels = [term.term.codes(spec.rows) for term in spec.pooled]
+    levels = [term.term.independent_sets(model.rows) for term in model.indexed]
     is_own = [pd.Series(codes).groupby(own).transform("nunique").to_numpy() == 1 for own in levels]
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
@@ -44,25 +44,22 @@ def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
         held_out, _ = scored(values[None], log_weights)
         return np.hstack([held_out, log_mean_exp(fitted[None]), pareto_k])
 
-    with computing(spec.width):
+    with computing(model.latent.width):
         return np.array(list(in_parallel(run, range(len(members)), "Leaving out groups")))
 
 
 class _Group:
-    """`owned` has, for each group term, the levels that no other group's rows have."""
+    """`owned` has, for each indexed term, the independent sets that no other group's rows have."""
 
     def __init__(
         self, mixture: Mixture, positions: Array, owned: list[Array], expansion: Array
     ) -> None:
-        spec, self._mixture, self._expansion = mixture.spec, mixture, expansion
-        self._table, self._positions = spec.rows.take(positions), positions
-        self._terms = [(t, len(own)) for t, own in zip(spec.pooled, owned, strict=True) if len(own)]
-        # Level by level, so that the prior's root is block diagonal.
-        places = [
-            term.run.start + np.add.outer(own, term.run.levels * np.arange(term.run.effects))
-            for term, own in zip(spec.pooled, owned, strict=True)
-        ]
-        self._places = np.concatenate([np.zeros(0, int), *map(np.ravel, places)])
+        model, self._mixture, self._expansion = mixture.model, mixture, expansion
+        self._table, self._positions = model.rows.take(positions), positions
+        pairs = zip(model.indexed, owned, strict=True)
+        self._terms = [(each, *each.term.within(own)) for each, own in pairs if len(own)]
+        places = [each.latent.start + own for each, own, _ in self._terms]
+        self._places = np.concatenate([np.zeros(0, int), *places])
 
     def densities(self, group: int) -> tuple[Array, Array]:
         """Return its log likelihood in each draw, with its own effects integrated and as drawn."""
@@ -79,18 +76,18 @@ class _Group:
         if not size:
             return fitted, fitted
 
-        spec, drawn = mixture.spec, mixture.latent[:, self._places]
+        model, drawn = mixture.model, mixture.latent[:, self._places]
         count, rng = _FRESH_DRAWS, np.random.default_rng([mixture.seed, group])
         pull, gain = np.transpose(slope) + drawn @ curvature, np.ones(len(mixture))
-        if spec.family.noise_power:
-            dispersion = spec.dispersion(mixture.scales.T)
+        if model.family.noise_power:
+            dispersion = model.dispersion(mixture.hyperparameters.T)
             gain = np.median(dispersion) / dispersion
-        count *= not spec.family.is_quadratic
+        count *= not model.family.is_quadratic
         noise = rng.standard_normal((len(mixture), size, count))
         fresh, ratios = np.empty_like(noise), np.empty((len(mixture), 1 + count))
         for part in slices(len(mixture), max(1, _BLOCK_VALUES // size**2)):
             fresh[part], ratios[part] = _conditional(
-                self._root(mixture.scales[part]),
+                self._root(mixture.hyperparameters[part]),
                 gain[part, None, None] * curvature,
                 gain[part, None] * pull[part],
                 drawn[part],
@@ -105,25 +102,25 @@ class _Group:
         return log_mean_exp(np.nan_to_num(ratios, nan=-np.inf)), fitted
 
     def _blocks(self) -> list[tuple[slice, RowBlock, sparse.csr_array]]:
-        spec, found = self._mixture.spec, []
+        model, found = self._mixture.model, []
         for part in slices(len(self._table), max(16, _BLOCK_VALUES // len(self._mixture))):
             table = self._table.take(part)
-            block = RowBlock.of(spec, table, self._positions[part], frozenset(), "fitted")
-            found.append((part, block, block.columns.effects(spec.size)[:, self._places]))
+            block = RowBlock.of(model, table, self._positions[part], frozenset(), "fitted")
+            found.append((part, block, block.columns.effects(model.latent.size)[:, self._places]))
         return found
 
     def _total(self, block: RowBlock, predictors: Array) -> Array:
-        response = self._mixture.spec.response
+        response = self._mixture.model.response
         powers = response.counts(block.table) * response.powers(block.table)
         return powers @ self._mixture.log_likelihood(block, predictors=predictors)
 
-    def _root(self, scales: Array) -> Array:
-        root, start = np.zeros((len(scales), *[len(self._places)] * 2)), 0
-        for term, levels in self._terms:
-            own = np.moveaxis(term.root(scales.T), -1, 0)
-            for _ in range(levels):
-                span, start = slice(start, start + term.run.effects), start + term.run.effects
-                root[:, span, span] = own
+    def _root(self, hyperparameters: Array) -> Array:
+        root, start = np.zeros((len(hyperparameters), *[len(self._places)] * 2)), 0
+        for each, places, prior in self._terms:
+            span = slice(start, start := start + len(places))
+            root[:, span, span] = prior.colour(
+                each.own(hyperparameters)[:, None], np.eye(len(places))
+            ).mT
         return root
 
 

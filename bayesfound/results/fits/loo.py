@@ -14,7 +14,7 @@ from bayesfound.data.table import Table, as_given, name_rows
 from bayesfound.inference.map import Mode
 from bayesfound.inference.rows.likelihood import Derivatives, Likelihood
 from bayesfound.inference.summaries import error_of_total
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.response import Response
 from bayesfound.results.fits.observations import Observations, shares_of
 
@@ -63,23 +63,23 @@ class Loo:
         )
 
 
-def held_out_by_laplace(spec: Spec, mode: Mode) -> Array:
+def held_out_by_laplace(model: LatentModel, mode: Mode) -> Array:
     """Return each row's held-out log density, its fitted one, its leverage and held-out predictors.
 
     With score s, weight W and fitted covariance H of the row's predictors, the rest of the data
     give them the covariance V = (I − HW)⁻¹H, and the density is ℓ − ½sᵀVs + ½ log|I − HW|.
     """
-    loadings, parameters = mode.loadings, np.log(mode.scales[: len(spec.family.free)])
-    assert loadings is not None
+    whole, parameters = mode.covariance, model.family.unconstrained(mode.hyperparameters)
+    assert whole is not None
 
     def by_row(table: Table) -> list[Array]:
-        shares = 1 / (spec.response.counts(table) * spec.response.powers(table))
-        block = Likelihood(spec, spec.family, shares, (table, spec.blocks.of(table)))
+        shares = 1 / (model.response.counts(table) * model.response.powers(table))
+        block = Likelihood(model, model.family, shares, (table, model.blocks.of(table)))
         rows, covariance = (
             block.expand(mode.latent, parameters),
-            block.columns.covariances(loadings).T,
+            block.columns.covariances(whole).T,
         )
-        share = shares_of(spec.response, table)[:, None, None]
+        share = shares_of(model.response, table)[:, None, None]
         hat = covariance @ rows.positive.T
         fitted = _without(0 * share, rows, covariance, hat)[0]
         greatest = hat[:, 0, 0] if hat.shape[1] == 1 else np.linalg.eigvals(hat).real.max(axis=1)
@@ -90,7 +90,7 @@ def held_out_by_laplace(spec: Spec, mode: Mode) -> Array:
         density[is_decisive], leverage[is_decisive], predictors[is_decisive] = np.nan, 1, np.nan
         return [np.column_stack([density, fitted, leverage, predictors])]
 
-    return np.vstack(spec.rows.whole.fold(by_row, operator.add, size=spec.blocks.block_rows))
+    return np.vstack(model.rows.whole.fold(by_row, operator.add, size=model.blocks.block_rows))
 
 
 def _without(share: Array, rows: Derivatives, covariance: Array, hat: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The fit at the posterior's mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,13 @@ from scipy import special
 from bayesfound.base import limits
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.base.runtime import computing
 from bayesfound.inference.map import Mode
 from bayesfound.inference.samplers.draws import Draws
-from bayesfound.inference.unconstrained import constrained, unconstrained
+from bayesfound.linalg.arrowhead import Covariance
 from bayesfound.linalg.columns import Columns
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.fits.base import FEW_DRAWS, Fit
 from bayesfound.results.fits.curves import Evaluator, Form
 from bayesfound.results.fits.disclosure import require_rows_hidden
@@ -27,7 +27,7 @@ from bayesfound.results.prediction.effects import Curves
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
-from bayesfound.results.prediction.rows import Fresh, RowBlock, Rows
+from bayesfound.results.prediction.rows import RowBlock, Rows
 from bayesfound.results.prediction.weighted import student_grid
 from bayesfound.results.student import log_student
 
@@ -40,7 +40,7 @@ _STORED_VALUES = 2**20
 _DELTA_STEP = 1e-4  # In posterior sds.
 
 
-@storable
+@record("fit/map", "mode", derived="labels=_labels")
 class MapFit(Fit):
     """The coefficients' mode, with the scales at the mode of their marginal posterior.
 
@@ -50,174 +50,195 @@ class MapFit(Fit):
     """
 
     def __init__(self, mode: Mode) -> None:
-        spec = mode.spec
-        super().__init__(spec, seed=0)
+        model = mode.model
+        super().__init__(model, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
-        self.heading, self.remarks = "MAP fit", []
-        self._freedom, self._widening = _students_t(spec, mode)
-        self._scale_draws = mode.scales[None].copy()
-        self._loadings = np.zeros((spec.size, spec.dense_size + spec.last[0]))
-        if mode.loadings is None:
+        self._heading, self._remarks = "MAP fit", []
+        self._freedom, self._widening = _students_t(model, mode)
+        self._hyper_draws = mode.hyperparameters[None].copy()
+        self._covariance = Covariance.of_root(np.zeros((model.latent.size, 0)))
+        if mode.covariance is None:
             self._freedom = np.nan
-            self.remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
+            self._remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
             return
-        self._loadings = self._widening * mode.loadings
+        self._covariance = mode.covariance.scaled(self._widening)
         if self._freedom < 1e-6:
             self._freedom = np.nan
-            self.remarks.append("The fit passes through every row, so it has no intervals.")
-            if not any(scale.is_learned for scale in spec.scales[1:]):
-                self._scale_draws[0, 0] = np.nan
+            self._remarks.append("The fit passes through every row, so it has no intervals.")
+            if not any(scale.is_learned for scale in model.hyperparameters[1:]):
+                self._hyper_draws[0, 0] = np.nan
 
-    def stored(self) -> dict[str, object]:
+    def _stored(self) -> dict[str, object]:
         return {"mode": self._mode}
 
-    def require_rows_removable(self) -> None:
-        require_rows_hidden(self.spec, has_covariance=self._mode.loadings is not None)
+    def _require_rows_removable(self) -> None:
+        require_rows_hidden(self._model, has_covariance=self._mode.covariance is not None)
 
-    def _with_spec(self, spec: Spec) -> "MapFit":
-        return MapFit(replace(self._mode, spec=spec))
+    def _with_model(self, model: LatentModel) -> "MapFit":
+        return MapFit(replace(self._mode, model=model))
 
     def loo(self, group: object = None) -> "Loo | ELPDData":
         """Return leave-one-out scores from the leverages, with the amounts of smoothing held.
 
         With `group`, a column's name or a label for each row, whole groups are left out.
         """
-        self.spec.family.require_probabilities("leave-one-out density")
-        if self._mode.loadings is None:
+        self._model.family.require_probabilities("leave-one-out density")
+        if self._mode.covariance is None:
             raise BayesfoundError(
                 "A fit that is not smooth has no leverages for loo(). Use sample().loo()."
             )
         if group is not None:
             return self._left_out_groups(group)
         method = "leverages, with the amounts of smoothing held fixed"
-        return Loo.of(self.response, self.rows, self._left_out[:, :3], method)
+        return Loo.of(self._response, self._rows, self._left_out[:, :3], method)
 
-    def left_out_scores(self) -> Array:
+    def _left_out_scores(self) -> Array:
         """Return the training rows' `loo` scores, or NaN if the fit has none."""
-        has_scores = self._mode.loadings is not None and self.has_probabilities
-        return self._left_out[:, 0] if has_scores else np.full(len(self.rows), np.nan)
+        has_scores = self._mode.covariance is not None and self._has_probabilities
+        return self._left_out[:, 0] if has_scores else np.full(len(self._rows), np.nan)
 
-    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
-        if self.response.many_classes is None:
-            return super().chances(data, **options)
+    def _chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+        if self._response.many_classes is None:
+            return super()._chances(data, **options)
         quantity, rows, _ = self._asked(data, "mean", **options)  # Their intervals are slow.
 
         def plug_in(block: RowBlock) -> Array:
-            return quantity.of(block.columns.predictors(self._latent)).T
+            return self._plug_in(block, quantity).T
 
         return pd.DataFrame(
-            rows.map(plug_in, len(self.spec.parts) + 1), rows.table.index, self.labels
+            rows.map(plug_in, len(self._model.parts) + 1), rows.table.index, self._labels
         )
 
     def held_out(self) -> Array:
-        if self._mode.loadings is None:
-            with computing(self.spec.dense_size):
+        if self._mode.covariance is None:
+            with computing(self._model.latent.dense_size):
                 predictors = self._mode.cross_validated()
         else:
             predictors = self._left_out[:, 3:].T
-        return self.response.as_responses(Quantity(self.spec, "mean").of(predictors), self.rows)
+        quantity = Quantity(self._model, "mean").at(self._hyper_draws[0], self._rows)
+        return self._response.as_responses(quantity.of(predictors), self._rows)
 
     @cached_property
     def _left_out(self) -> Array:
         """Each training row's held-out and fitted scores, leverage and held-out predictors."""
-        with computing(self.spec.dense_size):
-            if self.spec.family.is_quadratic:
-                return Rows(self.spec, self.rows).map(self._held_out, 4)
-            return held_out_by_laplace(self.spec, self._mode)
+        with computing(self._model.latent.dense_size):
+            if self._model.family.is_quadratic:
+                return Rows(self._model, self._rows).map(self._left_out_block, 4)
+            return held_out_by_laplace(self._model, self._mode)
 
-    def _held_out(self, block: RowBlock) -> Array:
-        response, noise = self.spec.response, self._noise
-        (estimate,), (sd,) = self._moments(block.columns, block.fresh)
+    def _left_out_block(self, block: RowBlock) -> Array:
+        response, noise = self._model.response, self._noise
+        (estimate,), (sd,) = self._moments(*block.given(self._hyper_draws[0]))
         precision = response.precisions(block.table)
         share = np.minimum(response.counts(block.table), 1)
         leverage = share * precision * (sd / noise) ** 2
         leverage[leverage > 1 - 1e-10] = 1
         with np.errstate(divide="ignore", invalid="ignore"):
-            residual = (response.observed(block.table) - estimate) / (1 - leverage)
+            residual = (response.transformed(block.table) - estimate) / (1 - leverage)
             variance = 1 / precision + (sd / noise) ** 2 / (1 - leverage)
             # σ is estimated again without the row, which is exact for least squares.
             lost = share * precision * residual**2 * (1 - leverage) / noise**2
             shrink = np.maximum(1 + (share - lost) / (self._freedom - share), 1e-16)
             scale = noise * np.sqrt(variance * shrink)
             held_out = log_student(residual, scale, self._freedom - share)
+        held_out += response.log_jacobians(block.table)
         without = np.where(leverage < 1, estimate - leverage * residual, np.nan)
         return np.column_stack([held_out, self._log_density(block), leverage, without])
 
     @property
     def _noise(self) -> float:
-        return self._widening * float(self._scale_draws[0, 0])
+        return self._widening * float(self._hyper_draws[0, 0])
 
     @property
     def _is_closed_form(self) -> bool:
         """Whether a new observation is Student-t."""
-        return self.spec.family.is_quadratic and self._mode.loadings is not None
+        return self._is_least_squares and self._model.family.is_mean_linked
+
+    @property
+    def _is_least_squares(self) -> bool:
+        return self._model.family.is_quadratic and self._mode.covariance is not None
 
     @cached_property
     def _draws(self) -> Draws:  # type: ignore[override]
         return self._drawn(_DRAWS)
 
     def _drawn(self, length: int) -> Draws:
-        spec, rng, count = self.spec, np.random.default_rng(self.seed), _CHAINS * length
-        limits.check_array(count * spec.size, "Draws of this many effects", "Use sample(draws=).")
+        model, rng, count = self._model, np.random.default_rng(self.seed), _CHAINS * length
+        limits.check_array(
+            count * model.latent.size, "Draws of this many effects", "Use sample(draws=)."
+        )
         stretch = np.ones((count, 1))
-        if self._freedom != np.inf and self._mode.loadings is not None:
+        if self._freedom != np.inf and self._mode.covariance is not None:
             stretch = np.sqrt(self._freedom / rng.chisquare(self._freedom, (count, 1)))
-        (effects, levels), shared = spec.last, spec.dense_size
-        noise = rng.standard_normal((count, shared)) @ self._loadings[:, :shared].T
-        for own in self._loadings[shared:, shared:].T:
-            noise[:, shared:] += np.tile(rng.standard_normal((count, levels)), effects) * own
-        scales = np.where(spec.is_correlation, 1, self._widening * stretch) * self._scale_draws
-        scales[:, spec.width_scales] = self._scale_draws[:, spec.width_scales]
+        covariance, effects = self._covariance, model.latent.tail[0]
+        shared = rng.standard_normal((count, covariance.shared.shape[1]))
+        own = rng.standard_normal((effects, count, covariance.count // effects))
+        noise = covariance.root_times(shared, own.swapaxes(0, 1).reshape(count, -1))
+        hyperparameters = (
+            np.where(model.supports.is_bounded, 1, self._widening * stretch) * self._hyper_draws
+        )
+        hyperparameters[:, model.width_places] = self._hyper_draws[:, model.width_places]
         draws = Draws.of(
-            "laplace", _CHAINS, self._latent + stretch * noise, scales, *stretch.T[[0, 0]]
+            "laplace", _CHAINS, self._latent + stretch * noise, hyperparameters, *stretch.T[[0, 0]]
         )
         return replace(draws, statistics={})
 
     def _few_draws(self) -> Mixture:
         draws = self._drawn(FEW_DRAWS // _CHAINS)
         return Mixture(
-            self.spec, np.concatenate(draws.latent), np.concatenate(draws.scales), self.seed
+            self._model,
+            np.concatenate(draws.latent),
+            np.concatenate(draws.hyperparameters),
+            self.seed,
         )
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         from bayesfound.results.fits.export import plain_groups
 
-        length = int(np.clip(_STORED_VALUES // (_CHAINS * self.spec.size + 1), 10, _DRAWS))
-        return plain_groups(self.spec, self._drawn(length), has_rows)
+        length = int(np.clip(_STORED_VALUES // (_CHAINS * self._model.latent.size + 1), 10, _DRAWS))
+        return plain_groups(self._model, self._drawn(length), has_rows)
 
     def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
         """The sd is by the delta method, from small steps along a root of the covariance."""
         latent, step = [self._latent[None]], 1.0 if form.is_linear else _DELTA_STEP
-        root = self._loadings[:, :0]
+        root = self._covariance.shared[:, :0]
         if not np.isnan(self._freedom):
-            root = self._root(form.has_groups)
+            root = root if form.has_new_levels else self._root(form.has_groups)
             latent += [self._latent + step * root.T, self._mixture(0).latent]
         stacked = np.vstack(latent).T
-        scales = np.broadcast_to(self._scale_draws.T, (len(self.spec.scales), stacked.shape[1]))
-        values = evaluate(Evaluator(self.spec, stacked, scales))
+        hyperparameters = np.broadcast_to(
+            self._hyper_draws.T, (len(self._model.hyperparameters), stacked.shape[1])
+        )
+        is_drawn = np.arange(stacked.shape[1]) > root.shape[1]
+        values = evaluate(Evaluator(self._model, stacked, hyperparameters, is_drawn))
         estimate, moved, draws = np.split(values, [1, 1 + root.shape[1]], axis=2)
         slopes = (moved - estimate) / step
         return Curves(estimate[..., 0], slopes, draws, self._freedom, form.is_linear)
 
     def _root(self, has_groups: bool) -> Array:
         """Return a root of the latent covariance. It is empty if the draws are far cheaper."""
-        shared, own = np.hsplit(self._loadings, [self.spec.dense_size])
-        effects, levels = self.spec.last
+        shared, count = self._covariance.shared, self._covariance.count
         if not has_groups:
             return shared
-        if effects * levels > _DRAWS:
+        if count > _DRAWS:
             return shared[:, :0]
-        members = np.pad(np.tile(np.eye(levels), (effects, 1)), [(len(shared.T), 0), (0, 0)])
-        return np.hstack([shared, *(members * column[:, None] for column in own.T)])
+        own = self._covariance.root_times(np.zeros((count, shared.shape[1])), np.eye(count))
+        return np.hstack([shared, own.T])
 
-    def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
-        spec, estimate = self.spec, self.spec.coef(self._latent)
-        sd = np.linalg.norm(spec.coef_map[1] @ self._loadings[: spec.width], axis=1)
-        cornered = [spec.unpenalised[j].name for j in self._mode.cornered]
-        sd[np.isnan(estimate) | spec.coef_names.isin(cornered)] = np.nan
-        values = np.vstack([self._interval(estimate, sd, prob), self._scale_summary(prob)[scales]])
-        priors = {column.name: column.prior for column in spec.unpenalised.values()}
-        shown = [*map(priors.get, spec.coef_names), *(spec.scales[i].prior for i in scales)]
+    def _summary(self, prob: float, hyperparameters: list[int]) -> pd.DataFrame:
+        model, estimate = self._model, self._model.coef(self._latent)
+        root = model.coef.affine_map[1] @ self._covariance.shared[: model.latent.width]
+        sd = np.linalg.norm(root, axis=1)
+        cornered = [model.latent.unpenalised[j].name for j in self._mode.cornered]
+        sd[np.isnan(estimate) | model.coef.names.isin(cornered)] = np.nan
+        values = np.vstack(
+            [self._interval(estimate, sd, prob), self._scale_summary(prob)[hyperparameters]]
+        )
+        priors = {column.name: column.prior for column in model.latent.unpenalised.values()}
+        shown = [
+            *map(priors.get, model.coef.names),
+            *(model.hyperparameters[i].prior for i in hyperparameters),
+        ]
         for row, prior in zip(values, shown, strict=True):
             if prior and prior.kind == "given":
                 row[2:] = np.clip(row[2:], *prior.bounds)
@@ -225,35 +246,32 @@ class MapFit(Fit):
 
     def _scale_summary(self, prob: float) -> Array:
         """Gaussian σ has its chi-squared interval. The rest are normal in their log or atanh."""
-        spec, tail = self.spec, (1 - prob) / 2
-        value, is_correlation = spec.shown_scales(self._scale_draws[0]), spec.is_correlation
-        varies = [scale.is_learned or scale.kind == "width" for scale in spec.scales]
+        model, tail = self._model, (1 - prob) / 2
+        value, supports = model.shown(self._hyper_draws[0]), model.supports
+        varies = [scale.is_learned or scale.kind == "width" for scale in model.hyperparameters]
         free_sd = np.where(varies, self._mode.free_sd, 0)
-        ends = unconstrained(value, is_correlation) + np.outer(
-            special.ndtri([tail, 1 - tail]), free_sd
-        )
-        ends = np.array(np.where(free_sd == 0, value, constrained(ends, is_correlation)))
-        if self._is_closed_form and spec.scales[0].is_learned:
+        ends = supports.unconstrained(value) + np.outer(special.ndtri([tail, 1 - tail]), free_sd)
+        ends = np.array(np.where(free_sd == 0, value, supports.constrained(ends)))
+        if self._is_least_squares and model.hyperparameters[0].is_learned:
             free_sd[0] = np.sqrt(0.5 / self._freedom)
             with np.errstate(divide="ignore", invalid="ignore"):
                 squares = special.chdtri(self._freedom, [tail, 1 - tail])
                 ends[:, 0] = self._noise * np.sqrt(self._freedom / squares)
-        return np.column_stack(
-            [value, free_sd * np.where(is_correlation, 1 - value**2, value), *ends]
-        )
+        return np.column_stack([value, free_sd * supports.slopes(value)[0], *ends])
 
-    def _moments(self, columns: Columns, fresh: Sequence[Fresh] = ()) -> tuple[Array, Array]:
-        """Return the mean and sd of each predictor, both of shape (K, rows)."""
-        variance = np.square(columns.times(self._loadings)).sum(axis=2)
-        for term, rows, values, _ in fresh:
-            root = term.root(self._scale_draws[0])
-            variance[term.predictor, rows] += np.square(values @ root).sum(axis=1)
-        return columns.predictors(self._latent), np.sqrt(variance)
+    def _plug_in(self, block: RowBlock, quantity: Quantity) -> Array:
+        predictors = block.given(self._hyper_draws[0])[0].predictors(self._latent)
+        return quantity.at(self._hyper_draws[0], block.table).of(predictors)
+
+    def _moments(self, columns: Columns, extra: Array | float = 0.0) -> tuple[Array, Array]:
+        """Return each predictor's mean and sd, (K, rows), with some `extra` variance."""
+        variances = np.einsum("kki->ki", columns.covariances(self._covariance))
+        return columns.predictors(self._latent), np.sqrt(np.maximum(variances, 0) + extra)
 
     def _observation_moments(self, block: RowBlock) -> tuple[Array, Array]:
-        (estimate,), (sd,) = self._moments(block.columns, block.fresh)
+        (estimate,), (sd,) = self._moments(*block.given(self._hyper_draws[0]))
         return estimate, np.sqrt(
-            sd**2 + self._noise**2 / self.spec.response.precisions(block.table)
+            sd**2 + self._noise**2 / self._model.response.precisions(block.table)
         )
 
     def _interval(self, estimate: Array, sd: Array, prob: float) -> Array:
@@ -263,18 +281,23 @@ class MapFit(Fit):
 
     def _row_cost(self, quantity: Quantity) -> int:
         is_drawn = quantity.kind == "observation" and not self._is_closed_form
-        return _CHAINS * _DRAWS if is_drawn or quantity.classes is not None else 0
+        is_joint = quantity.classes is not None or (
+            quantity.needs_noise and len(self._model.parts) > 1
+        )
+        return _CHAINS * _DRAWS if is_drawn or is_joint else 0
 
-    def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array:
+    def _summarise_block(self, columns: Columns, predictor: int, prob: float) -> Array:
         return self._interval(*self._moments(columns), prob)[predictor]
 
     def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:
         if quantity.kind == "observation" and self._is_closed_form:
             return self._interval(*self._observation_moments(block), prob)[None]
         if not self._row_cost(quantity):
-            moments, link = self._moments(block.columns, block.fresh), quantity.link
-            summary = self._interval(*moments, prob)[quantity.predictor]
-            mean = link.inverse(summary[:, 0])
+            moments, link = self._moments(*block.given(self._hyper_draws[0])), quantity.link
+            summaries = self._interval(*moments, prob)
+            quantity = quantity.at(self._hyper_draws[0], block.table)
+            summary, ends = summaries[quantity.predictor], quantity.of(summaries[..., [0, 2, 3]])[0]
+            mean = ends[:, 0]
             with np.errstate(invalid="ignore", over="ignore"):
                 # The delta method, but no more than a probability's sd can be.
                 most = (
@@ -282,61 +305,64 @@ class MapFit(Fit):
                     if link.log_odds
                     else np.where(np.isnan(mean), mean, np.inf)
                 )
-                summary[:, 1] = np.minimum(summary[:, 1] * link.slope(summary[:, 0]), most)
-            summary[:, 0], summary[:, 2:] = mean, np.sort(link.inverse(summary[:, 2:]))
+                summary[:, 1] = np.minimum(summary[:, 1] * quantity.slope(summary[:, 0]), most)
+            summary[:, 0], summary[:, 2:] = mean, np.sort(ends[:, 1:])
             return summary[None]
 
-        estimate = quantity.of(block.columns.predictors(self._latent))
+        estimate = self._plug_in(block, quantity)
         summary = np.full((*estimate.shape, 4), np.nan)
-        if self._mode.loadings is not None:
+        if self._mode.covariance is not None:
             summary = self._mixture(seed).summary(block, quantity, prob)
-        elif quantity.kind == "observation" and self.spec.family.has_corner:
+        elif quantity.kind == "observation" and self._model.family.has_corner:
             # A quantile is not its distribution's mean.
             estimate = self._mixture(seed).summary(block, quantity, prob)[..., 0]
-        summary[..., 0] = self.response.as_responses(estimate, block.table)
+        summary[..., 0] = self._response.as_responses(estimate, block.table)
         return summary
 
     def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
         if self._is_closed_form:
-            return block.columns.predictors(self._latent)[0]
+            return self._plug_in(block, quantity)[0]
         return super()._median(block, quantity, seed)
 
-    def _atom_count(self, quantity: Quantity) -> int:
+    def _outcome_count(self, quantity: Quantity) -> int:
         return self._row_cost(quantity) or len(student_grid(np.inf))
 
-    def _atoms(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+    def _outcomes(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
         if self._row_cost(quantity):
-            return super()._atoms(block, quantity, seed)
+            return super()._outcomes(block, quantity, seed)
         if quantity.kind == "observation":
             estimate, sd = self._observation_moments(block)
         else:
-            estimate, sd = (each[0] for each in self._moments(block.columns, block.fresh))
+            estimate, sd = (each[0] for each in self._moments(*block.given(self._hyper_draws[0])))
         spread = np.nan_to_num(np.outer(sd, student_grid(self._freedom)))
-        return quantity.link.inverse(estimate[:, None] + spread)[None]
+        predictors = np.broadcast_to(
+            estimate[:, None] + spread, (len(self._model.parts), *spread.shape)
+        )
+        return quantity.at(self._hyper_draws[0], block.table).of(predictors)
 
     def _log_density(self, block: RowBlock) -> Array:
         if not self._is_closed_form:
             return self._mixture(self.seed).log_density(block)
         estimate, sd = self._observation_moments(block)
-        return log_student(self.spec.response.observed(block.table) - estimate, sd, self._freedom)
+        return log_student(self._model.response.observed(block.table) - estimate, sd, self._freedom)
 
 
-def _students_t(spec: Spec, mode: Mode) -> tuple[float, float]:
+def _students_t(model: LatentModel, mode: Mode) -> tuple[float, float]:
     """Return the intervals' degrees of freedom, and their scale over σ's mode.
 
     Those are n − edf and 1, as in least squares. A term with a given λ costs none: its prior scales
     with σ, and so tells of σ too. If σ's own prior makes its density σ⁻ᵃ·exp(−b/σ²) with a larger
     a, they are the exact a − 1 and √(a/(a − 1)).
     """
-    prior = spec.scales[0].prior if spec.family.is_quadratic else None
+    prior = model.hyperparameters[0].prior if model.family.is_quadratic else None
     if prior is None or prior.kind == "fixed":
         return np.inf, 1.0
     tied = sum(
         mode.edf[block.latent].sum()
-        for block in spec.shrunk
-        if all(spec.scales[i].lam for i in block.scales)
+        for block in model.penalised
+        if all(model.hyperparameters[i].lam for i in block.hyperparameters)
     )
-    spare = spec.count - mode.edf.sum() + tied
+    spare = model.count - mode.edf.sum() + tied
     power = (
         0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else spare + (prior.kind == "jeffreys")
     )

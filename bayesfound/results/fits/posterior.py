@@ -11,19 +11,19 @@ import pandas as pd
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, warn
-from bayesfound.base.records import storable
+from bayesfound.base.records import record
 from bayesfound.base.runtime import computing
 from bayesfound.data.table import Withheld, name_rows, sampled
 from bayesfound.inference.laplace.propriety import require_proper_prior
 from bayesfound.inference.map import find_map
-from bayesfound.inference.nonsmooth.support_vectors import is_machine
+from bayesfound.inference.nonsmooth.support_vectors import is_svm
 from bayesfound.inference.samplers.draws import Draws, Mixing, mixing_columns
 from bayesfound.inference.samplers.edf import mean_edf
 from bayesfound.inference.samplers.evidence import FEWEST_DRAWS, log_evidence
 from bayesfound.inference.samplers.log_prior import log_prior
 from bayesfound.inference.summaries import summarise
 from bayesfound.linalg.columns import Columns
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.sites import site_values
 from bayesfound.results.checks.findings import Finding, check_mixing
 from bayesfound.results.fits import psis
@@ -64,53 +64,62 @@ class Estimate(float):
 class Sampled(Fit):
     """A fit whose estimates are means over draws, and whose intervals are their quantiles."""
 
-    kept = (*Fit.kept, "_edf")
-
-    def __init__(self, spec: Spec, draws: Draws, seed: int) -> None:
-        super().__init__(spec, seed)
+    def __init__(self, model: LatentModel, draws: Draws, seed: int) -> None:
+        super().__init__(model, seed)
         self._draws = draws
         self._latent = draws.latent.mean(axis=(0, 1))
-        self._scale_draws = np.concatenate(draws.scales)
-        self.remarks = []
+        self._hyper_draws = np.concatenate(draws.hyperparameters)
+        self._remarks = []
 
     def samples(self, group_by_chain: bool = False) -> dict[str, Array]:
         """Return the draws under the program's site names, as NumPyro's `Predictive` takes them."""
-        sites = site_values(self.spec, self._draws.latent, self._draws.scales, self._draws.local)
+        sites = site_values(
+            self._model, self._draws.latent, self._draws.hyperparameters, self._draws.local
+        )
         return {
             name: v.copy() if group_by_chain else np.concatenate(v) for name, v in sites.items()
         }
 
-    def stored(self) -> dict[str, object]:
-        return {"spec": self.spec, "draws": self._draws, "seed": self.seed}
+    def _stored(self) -> dict[str, object]:
+        return {"model": self._model, "draws": self._draws, "seed": self.seed}
 
     def _centre(self) -> Mixture:
         # The mean of a network's weights means nothing, and a link bends small groups' means.
-        spec = self.spec
-        is_curved = spec.flexible or (spec.pooled and not spec.family.is_quadratic)
+        model = self._model
+        is_curved = model.nonlinear or (model.indexed and not model.family.is_quadratic)
         return self._few_draws() if is_curved else super()._centre()
 
     def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
         mixture = self._mixture(self.seed)
-        draws = evaluate(Evaluator(self.spec, mixture.latent.T, mixture.scales.T))
+        draws = evaluate(
+            Evaluator(
+                self._model,
+                mixture.latent.T,
+                mixture.hyperparameters.T,
+                np.ones(len(mixture), bool),
+            )
+        )
         return Curves(draws.mean(axis=2), draws[..., :0], draws, by_median=form.lacks_moments)
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
-        with computing(self.spec.dense_size):
-            return mean_edf(self.spec, self._draws)
+        with computing(self._model.latent.dense_size):
+            return mean_edf(self._model, self._draws)
 
-    def _parameter_draws(self, scales: list[int]) -> Array:
-        shown = self.spec.shown_scales(self._draws.scales.T).T
-        return np.concatenate([self.spec.coef(self._draws.latent), shown[..., scales]], axis=-1)
+    def _parameter_draws(self, hyperparameters: list[int]) -> Array:
+        shown = self._model.shown(self._draws.hyperparameters)
+        return np.concatenate(
+            [self._model.coef(self._draws.latent), shown[..., hyperparameters]], axis=-1
+        )
 
-    def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
-        values = np.concatenate(self._parameter_draws(scales)).T.copy()
+    def _summary(self, prob: float, hyperparameters: list[int]) -> pd.DataFrame:
+        values = np.concatenate(self._parameter_draws(hyperparameters)).T.copy()
         return pd.DataFrame(summarise(values, prob), columns=SUMMARY_COLUMNS)
 
     def _row_cost(self, quantity: Quantity) -> int:
-        return len(self._scale_draws)
+        return len(self._hyper_draws)
 
-    def _contrast(self, columns: Columns, predictor: int, prob: float) -> Array:
+    def _summarise_block(self, columns: Columns, predictor: int, prob: float) -> Array:
         return summarise(columns.predictors(self._mixture(0).latent.T)[predictor], prob)
 
     def _lacks_moments(self, block: RowBlock, quantity: Quantity) -> Array:
@@ -132,7 +141,7 @@ class Sampled(Fit):
         return self._mixture(self.seed).log_density(block)
 
 
-@storable
+@record("fit/posterior", "model draws seed mixing notes", derived="labels=_labels edf=_edf")
 class Posterior(Sampled):
     """Draws from the full posterior.
 
@@ -147,27 +156,27 @@ class Posterior(Sampled):
     """
 
     def __init__(
-        self, spec: Spec, draws: Draws, seed: int, mixing: Mixing, notes: Sequence[str]
+        self, model: LatentModel, draws: Draws, seed: int, mixing: Mixing, notes: Sequence[str]
     ) -> None:
-        super().__init__(spec, draws, seed)
+        super().__init__(model, draws, seed)
         self.engine, self.problems = draws.engine, tuple(mixing.problems)
-        chains, length = draws.scales.shape[:2]
-        self.heading = f"Posterior ({chains} × {length:,} draws, {self.engine} engine)"
+        chains, length = draws.hyperparameters.shape[:2]
+        self._heading = f"Posterior ({chains} × {length:,} draws, {self.engine} engine)"
         self.verdict, self._mixing, self._notes = mixing.verdict, mixing, list(notes)
-        self.remarks = [*notes, self.verdict]
+        self._remarks = [*notes, self.verdict]
 
-    def stored(self) -> dict[str, object]:
-        return {**super().stored(), "mixing": self._mixing, "notes": self._notes}
+    def _stored(self) -> dict[str, object]:
+        return {**super()._stored(), "mixing": self._mixing, "notes": self._notes}
 
     def loo(self, group: object = None) -> "ELPDData":
         """Return ArviZ's Pareto-smoothed leave-one-out result, computed a block at a time.
 
         With `group`, a column's name or a label for each row, whole groups are left out.
         """
-        self.spec.family.require_probabilities("leave-one-out density")
+        self._model.family.require_probabilities("leave-one-out density")
         if group is not None:
             return self._as_sampled._left_out_groups(group)
-        found, observations = self._left_out, Observations.of(self.response, self.rows)
+        found, observations = self._left_out, Observations.of(self._response, self._rows)
         scores, fitted = by_observation(found.scores, found.fitted, observations)
         return psis_result(scores, fitted, found.pareto_k[observations.rows], found.draws)
 
@@ -188,37 +197,41 @@ class Posterior(Sampled):
             )
 
     def held_out(self) -> Array:
-        return self.response.as_responses(self._left_out.means, self.rows)
+        return self._response.as_responses(self._left_out.means, self._rows)
 
-    def sampling_checks(self) -> list[Finding]:
+    def _sampling_checks(self) -> list[Finding]:
         return check_mixing(self._mixing)
 
-    def diagnostics(self) -> Diagnostics:
+    def _diagnostics(self) -> Diagnostics:
         own = self._as_sampled
-        shown, has_rows = self._shown_scales, not isinstance(self.rows, Withheld)
-        names = [*self.spec.coef_names, *(self.spec.scales[i].shown for i in shown)]
+        shown, has_rows = self._shown_places, not isinstance(self._rows, Withheld)
+        names = [*self._model.coef.names, *(self._model.hyperparameters[i].shown for i in shown)]
         series = dict(zip(names, np.moveaxis(own._parameter_draws(shown), 2, 0), strict=True))
-        left_out = self.some_left_out if has_rows and self.has_probabilities else None
-        scales = names[len(self.spec.coef_names) :]
-        return Diagnostics(series, scales, self._draws.statistics, own._log_prior, left_out)
+        left_out = self._some_left_out if has_rows and self._has_probabilities else None
+        hyperparameters = names[len(self._model.coef.names) :]
+        return Diagnostics(
+            series, hyperparameters, self._draws.statistics, own._log_prior, left_out
+        )
 
     @cached_property
-    def some_left_out(self) -> LeftOut | None:
+    def _some_left_out(self) -> LeftOut | None:
         """Leave-one-out for all the rows or a sample of them; None if the draws are too few."""
-        if len(self._scale_draws) < psis.FEWEST_DRAWS:
+        if len(self._hyper_draws) < psis.FEWEST_DRAWS:
             return None
-        if len(self.rows) <= psis.SAMPLED_ROWS:
+        if len(self._rows) <= psis.SAMPLED_ROWS:
             return self._left_out
-        return self._leave_out(sampled(len(self.rows), psis.SAMPLED_ROWS))
+        return self._leave_out(sampled(len(self._rows), psis.SAMPLED_ROWS))
 
-    def refit_mode(self) -> MapFit:
+    def _refit_mode(self) -> MapFit:
         """Return the `MapFit` of the same model."""
-        spec = (self.sampled_from or self).spec
-        if is_machine(spec):
+        model = (self._sampled_from or self)._model
+        if is_svm(model):
             raise BayesfoundError("A support vector machine's mode comes from model.map().")
-        with computing(spec.dense_size):
-            mode = MapFit(find_map(spec, None))
-        return mode._with_spec(replace(mode.spec, rows=self.rows)) if self.sampled_from else mode
+        with computing(model.latent.dense_size):
+            mode = MapFit(find_map(model, None))
+        return (
+            mode._with_model(replace(mode._model, rows=self._rows)) if self._sampled_from else mode
+        )
 
     def log_evidence(self) -> Estimate:
         """Return log p(y), with every constant, as a float whose `se` is its Monte Carlo error.
@@ -229,19 +242,19 @@ class Posterior(Sampled):
 
     @cached_property
     def _evidence(self) -> Estimate:
-        spec, draws = self.spec, self._as_sampled._draws
-        spec.family.require_probabilities("evidence")
-        require_proper_prior(spec, "evidence")
-        if spec.flexible and not draws.evidence:
+        model, draws = self._model, self._as_sampled._draws
+        model.family.require_probabilities("evidence")
+        require_proper_prior(model, "evidence")
+        if model.nonlinear and not draws.evidence:
             raise BayesfoundError(
                 "NUTS gives no evidence for a network or a learned width. Compare by loo(), or "
                 "learn up to three widths, under priors without bounds, with engine='auto'."
             )
-        if draws.scales.shape[1] < FEWEST_DRAWS:
+        if draws.hyperparameters.shape[1] < FEWEST_DRAWS:
             raise BayesfoundError(f"The evidence needs {FEWEST_DRAWS} draws a chain. Take more.")
-        with computing(spec.dense_size):
+        with computing(model.latent.dense_size):
             value, error = draws.evidence or log_evidence(
-                spec, draws, np.random.default_rng(self.seed)
+                model, draws, np.random.default_rng(self.seed)
             )
         if not error < _ROUGH_EVIDENCE:
             warn(f"The log evidence is uncertain by {error:.2g} or more. Take more draws.")
@@ -253,41 +266,45 @@ class Posterior(Sampled):
         if (latent := self._draws.sampled) is None:
             return self
         draws = replace(self._draws, latent=latent, sampled=None)
-        return Posterior(self.spec, draws, self.seed, self._mixing, self._notes)
+        return Posterior(self._model, draws, self.seed, self._mixing, self._notes)
 
     @cached_property
     def _left_out(self) -> LeftOut:
-        return self._leave_out(np.arange(len(self.rows)))
+        return self._leave_out(np.arange(len(self._rows)))
 
     def _leave_out(self, positions: Array) -> LeftOut:
-        efficiency = psis.efficiency_of(self.spec, self._draws)
+        efficiency = psis.efficiency_of(self._model, self._draws)
         return psis.pareto_smoothed(self._as_sampled._mixture(self.seed), efficiency, positions)
 
     def _some_held_out(self) -> tuple[Array, Array]:
-        found = self.some_left_out
+        found = self._some_left_out
         if found is None:
-            return np.arange(len(self.rows)), np.atleast_2d(self.predict()["estimate"].to_numpy().T)
+            return np.arange(len(self._rows)), np.atleast_2d(
+                self.predict()["estimate"].to_numpy().T
+            )
         return found.positions, found.means
 
     @cached_property
     def _log_prior(self) -> Array | None:
         with suppress(BayesfoundError), computing(0):  # A loaded fit may lack a prior's class.
-            return log_prior(self.spec, self._draws)
+            return log_prior(self._model, self._draws)
         return None
 
-    def _summary(self, prob: float, scales: list[int]) -> pd.DataFrame:
+    def _summary(self, prob: float, hyperparameters: list[int]) -> pd.DataFrame:
         return (
-            super()._summary(prob, scales).assign(**mixing_columns(self._parameter_draws(scales)))
+            super()
+            ._summary(prob, hyperparameters)
+            .assign(**mixing_columns(self._parameter_draws(hyperparameters)))
         )
 
 
-@storable
+@record("fit/prior", "model draws seed", derived="labels=_labels edf=_edf")
 class PriorDraws(Sampled):
     """Independent draws from the prior. Its predictions are the prior predictive distribution."""
 
-    def __init__(self, spec: Spec, draws: Draws, seed: int) -> None:
-        super().__init__(spec, draws, seed)
-        self.heading = f"Prior ({len(self._scale_draws):,} draws)"
+    def __init__(self, model: LatentModel, draws: Draws, seed: int) -> None:
+        super().__init__(model, draws, seed)
+        self._heading = f"Prior ({len(self._hyper_draws):,} draws)"
 
     def check(self, data: object = None) -> NoReturn:
         raise BayesfoundError("Draws from the prior were not fitted to the rows. Use sample().")

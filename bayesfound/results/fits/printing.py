@@ -6,39 +6,38 @@ from collections.abc import Sequence
 import pandas as pd
 
 from bayesfound.model.design import INTERCEPT
-from bayesfound.model.latent_model import WIDTH_LABEL, Spec
+from bayesfound.model.latent_model import WIDTH_LABEL, LatentModel
 from bayesfound.priors.scalar import DEFAULT_WIDTH
 
 
-def describe_model(spec: Spec) -> str:
-    lists = _listed("Terms", term_lines(spec)), _listed("Priors", prior_lines(spec))
-    return "\n\n".join(filter(None, [_header(spec, "Model"), *lists, "\n".join(spec.notes)]))
+def describe_model(model: LatentModel) -> str:
+    lists = _listed("Terms", term_lines(model)), _listed("Priors", prior_lines(model))
+    return "\n\n".join(filter(None, [_header(model, "Model"), *lists, "\n".join(model.notes)]))
 
 
-def term_lines(spec: Spec) -> list[tuple[str, str]]:
+def term_lines(model: LatentModel) -> list[tuple[str, str]]:
     terms = []
-    for predictor in spec.predictors:
+    for predictor in model.predictors:
         design = predictor.design
         own = [(INTERCEPT, "1 column")] * design.intercept
-        own += [(term.label, term.description) for term in design.terms]
-        own += [(group.label, group.description) for group in design.groups]
+        own += [(each.label, each.description) for each in design.parts]
         own += [(label, "coefficient fixed at 1") for label in design.offsets]
         terms += [(predictor.named(label), text) for label, text in own]
     return terms
 
 
 def describe_fit(
-    spec: Spec,
+    model: LatentModel,
     heading: str,
     summary: pd.DataFrame,
     edf: pd.Series,
     lam: pd.Series,
     remarks: Sequence[str],
 ) -> str:
-    sections = [_header(spec, heading), summary_text(summary).to_string()]
-    if len(shown := smoothing_text(spec, edf, lam)):
+    sections = [_header(model, heading), summary_text(summary).to_string()]
+    if len(shown := smoothing_text(model, edf, lam)):
         sections.append(f"{shown.to_string()}\nTotal edf {edf.sum():.2f}")
-    return "\n\n".join(filter(None, [*sections, "\n".join([*spec.notes, *remarks])]))
+    return "\n\n".join(filter(None, [*sections, "\n".join([*model.notes, *remarks])]))
 
 
 def summary_text(summary: pd.DataFrame) -> pd.DataFrame:
@@ -53,8 +52,8 @@ def summary_text(summary: pd.DataFrame) -> pd.DataFrame:
     return table.replace("nan", "")
 
 
-def smoothing_text(spec: Spec, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
-    penalised = {block.label for block in spec.shrunk} | {term.label for term in spec.pooled}
+def smoothing_text(model: LatentModel, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
+    penalised = {block.label for block in model.penalised} | {term.label for term in model.indexed}
     labels = [
         name
         for label in edf.index
@@ -65,13 +64,17 @@ def smoothing_text(spec: Spec, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
     return pd.DataFrame(smoothing).loc[labels].dropna(axis=1, how="all").fillna("")
 
 
-def _header(spec: Spec, heading: str) -> str:
-    return f"{heading}: {'; '.join(spec.formulas)}\n{facts_of(spec)}"
+def _header(model: LatentModel, heading: str) -> str:
+    return f"{heading}: {'; '.join(model.formulas)}\n{facts_of(model)}"
 
 
-def facts_of(spec: Spec) -> str:
-    response, family = spec.response, spec.family
-    facts = [f"{family.title} family", f"{family.link} link", f"{len(spec.rows):,} rows"]
+def facts_of(model: LatentModel) -> str:
+    response, family = model.response, model.family
+    facts = [
+        f"{family.title} family",
+        f"{family.link} link" + f" on {family.transform} y" * (family.transform != "identity"),
+        f"{len(model.rows):,} rows",
+    ]
     if response.classes:
         first, *rest = response.classes.values
         is_event = family.response == "event"
@@ -80,7 +83,7 @@ def facts_of(spec: Spec) -> str:
     if response.trials:
         facts.append(f"trials {response.trials}")
     if response.freq_weights:
-        facts.append(f"{spec.count:,.10g} observations by the weights {response.freq_weights}")
+        facts.append(f"{model.count:,.10g} observations by the weights {response.freq_weights}")
     if response.var_weights:
         facts.append(f"variance weights {response.var_weights}")
     return ", ".join(facts)
@@ -91,13 +94,13 @@ def _listed(title: str, pairs: Sequence[tuple[str, str]]) -> str:
     return "\n".join([title, *(f"  {name:<{width}}  {text}" for name, text in pairs)])
 
 
-def prior_lines(spec: Spec) -> list[tuple[str, str]]:
+def prior_lines(model: LatentModel) -> list[tuple[str, str]]:
     lines = {}
-    for predictor, layout, run in spec.parts:
+    for predictor, layout, run in model.parts:
         width = f"{DEFAULT_WIDTH * predictor.spread:.4g}"
         if any(
             b.label == predictor.named(WIDTH_LABEL)
-            for b in spec.shrunk
+            for b in model.penalised
             if b.latent.start == run.start
         ):
             width = f"tau[{predictor.named(WIDTH_LABEL)}]"
@@ -111,12 +114,11 @@ def prior_lines(spec: Spec) -> list[tuple[str, str]]:
             else:
                 columns = "the step between two values" if column.step else "orthonormal columns"
                 lines[name] = f"Normal(0, {width}) on {columns}"
-    centred = {i for t in spec.pooled if t.centres.any() for i in range(len(spec.scales))[t.scales]}
-    for i, scale in enumerate(spec.scales):
-        if scale.prior:
-            is_moved = i in centred and scale.name != scale.shown
-            lines[scale.shown] = scale.prior.text + " at the columns' means" * is_moved
-    lines |= {name: f"lam = {lam:g}" for name, lam in spec.lams.items() if not pd.isna(lam)}
+    notes = {i: each.term.prior_note for each in model.indexed for i in each.hyperparameters}
+    for i, hyper in enumerate(model.hyperparameters):
+        if hyper.prior:
+            lines[hyper.shown] = hyper.prior.text + notes.get(i, "") * (hyper.name != hyper.shown)
+    lines |= {name: f"lam = {lam:g}" for name, lam in model.lams.items() if not pd.isna(lam)}
     return list(lines.items())
 
 

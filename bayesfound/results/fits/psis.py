@@ -9,7 +9,7 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, counted, warn
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.summaries import log_mean_exp
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.fits.loo import summed
 from bayesfound.results.fits.observations import shares_of
 from bayesfound.results.prediction.mixture import Mixture
@@ -46,22 +46,28 @@ class LeftOut:
 
     @property
     def good_k(self) -> float:
-        return min(1 - 1 / np.log10(self.draws), 0.7)
+        return greatest_good_k(self.draws)
 
 
-def efficiency_of(spec: Spec, draws: Draws) -> float:
+def greatest_good_k(draws: int) -> float:
+    """Return the Pareto k above which so many draws are unreliable (Vehtari et al. 2024)."""
+    return min(1 - 1 / np.log10(draws), 0.7)
+
+
+def efficiency_of(model: LatentModel, draws: Draws) -> float:
     """Return the relative effective sample size as ArviZ has it: the mean of all."""
     import arviz_stats
 
     from bayesfound.results.fits.export import parameter_groups
 
-    if len(draws.scales) < 2 or spec.has_network or draws.engine == "laplace":
+    if len(draws.hyperparameters) < 2 or model.has_network or draws.engine == "laplace":
         return 1.0
-    varying = parameter_groups(spec, draws)[0]
-    some = {"effect": slice(None, None, 1 + spec.size // _MOST_EFFECTS)}
+    varying = parameter_groups(model, draws)[0]
+    thinned = slice(None, None, 1 + model.latent.size // _MOST_EFFECTS)
+    some = {each.term.arviz_names[1]: thinned for each in model.indexed}
     sizes = arviz_stats.ess(varying.isel(some, missing_dims="ignore"), method="mean")
     mean = np.hstack([np.ravel(values) for values in sizes.values()]).mean()
-    return float(mean / np.prod(draws.scales.shape[:2]))
+    return float(mean / np.prod(draws.hyperparameters.shape[:2]))
 
 
 def smooth_weights(values: Array, efficiency: float) -> tuple[Array, Array]:
@@ -86,8 +92,8 @@ def scored(values: Array, log_weights: Array) -> list[Array]:
 
 
 def pareto_smoothed(mixture: Mixture, efficiency: float, positions: Array) -> LeftOut:
-    spec, quantity, totals = mixture.spec, Quantity(mixture.spec, "mean"), {}
-    response, levels = spec.response, (np.arange(_RESAMPLED) + 0.5) / _RESAMPLED
+    model, quantity, totals = mixture.model, Quantity(mixture.model, "mean"), {}
+    response, levels = model.response, (np.arange(_RESAMPLED) + 0.5) / _RESAMPLED
 
     def score(block: RowBlock) -> Array:
         table, predictors = block.table, mixture.predictors(block)
@@ -96,19 +102,21 @@ def pareto_smoothed(mixture: Mixture, efficiency: float, positions: Array) -> Le
         log_weights, pareto_k = smooth_weights(shares * values, efficiency)
         weights = np.exp(log_weights)
         picks = np.array([np.searchsorted(own[:-1], levels) for own in weights.cumsum(axis=1)])
-        ranks = spec.family.ranks(
+        ranks = model.family.ranks(
             response.observed(table),
             np.take_along_axis(predictors, picks[None], axis=2),
             mixture.parameters[:, picks],
             response.precisions(table),
         )
-        if len(spec.rows) <= SAMPLED_ROWS:
+        if len(model.rows) <= SAMPLED_ROWS:
             totals[block.positions[0]] = response.counts(table) * response.powers(table) @ values
-        means = np.einsum("crd,rd->cr", quantity.of(predictors), weights)
+        means = np.einsum(
+            "crd,rd->cr", quantity.at(mixture.parameters, table).of(predictors), weights
+        )
         return np.vstack([*scored(values, log_weights), pareto_k, ranks, means]).T
 
     count = 1 if quantity.classes is None else len(quantity.classes)
-    found = Rows(spec, spec.rows).map(score, 5 + count, len(mixture), positions).T
+    found = Rows(model, model.rows).map(score, 5 + count, len(mixture), positions).T
     total = np.sum([totals[key] for key in sorted(totals)], axis=0) if totals else None
     return LeftOut.of(positions, found, len(mixture), total)
 
@@ -117,7 +125,7 @@ def psis_result(scores: "xr.DataArray", fitted: float, pareto_k: Array, draws: i
     """Return ArviZ's result for these held-out scores, of observations or of groups."""
     from arviz_stats.utils import ELPDDataLOO
 
-    good_k = min(1 - 1 / np.log10(draws), 0.7)  # Vehtari et al. (2024).
+    good_k = greatest_good_k(draws)
     unit = "group" if scores.dims == ("group",) else "observation"
     if unreliable := int((pareto_k > good_k).sum()):
         warn(

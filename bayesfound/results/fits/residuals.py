@@ -13,7 +13,7 @@ from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import padded, slices
 from bayesfound.data.table import Table
 from bayesfound.families.base import Family
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.checks.residuals import (
     MOST_SQUARE,
     Basis,
@@ -25,7 +25,6 @@ from bayesfound.results.checks.residuals import (
 from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock, Rows
-from bayesfound.terms.dictionary import Nonlinear
 
 _TILE_ROWS = 1024
 _SIMULATED = 10**6
@@ -44,9 +43,9 @@ class RowFacts(NamedTuple):
 
 def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
     """Rows that were fitted are ranked at the draws' mean, since the draws have seen them."""
-    spec, quantity = mixture.spec, Quantity(mixture.spec, "mean")
-    family, response, count = spec.family, spec.response, len(spec.parts)
-    has_counts = family.response in ("count", "successes") and not response.var_weights
+    model, quantity = mixture.model, Quantity(mixture.model, "mean")
+    family, response, count = model.family, model.response, len(model.parts)
+    has_counts = family.is_counted and not response.var_weights
     classes = 1 if quantity.classes is None else len(quantity.classes)
     sizes = [classes, count, count, count, 2, 4 * has_counts]
     repeats = int(np.clip(_SIMULATED // len(rows.table), 4, 200))
@@ -58,7 +57,7 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
         centre, powers = predictors.mean(axis=2, keepdims=True), response.powers(block.table)
 
         def expand(at: Array, free: Array) -> list[Array]:
-            both = _by_tiles(_slopes, family, at, free, precision, observed)
+            both = _slopes_by_tiles(family, at, free, precision, observed)
             return np.split(powers * both.mean(axis=2), 2)
 
         # A fit balances the slopes' mean over its draws; a forecast is right at its own mean.
@@ -66,14 +65,15 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
             expand(predictors, parameters) if is_fitted else expand(centre, typical)
         )
         variances = information
-        if spec.pooled and is_fitted:  # A group's effect has seen the row, and must not weigh it.
-            effects = block.columns.effects(spec.size) @ mixture.latent.mean(axis=0)
+        if model.indexed and is_fitted:  # A group's effect has seen the row, and must not weigh it.
+            effects = block.columns.effects(model.latent.size) @ mixture.latent.mean(axis=0)
             variances = expand(centre - effects.reshape(centre.shape), typical)[1]
         if is_fitted:
             predictors, parameters = centre, typical
         with np.errstate(all="ignore"):
+            means = quantity.at(parameters, block.table).of(predictors)
             parts = [
-                response.as_responses(quantity.of(predictors).mean(axis=2), block.table),
+                response.as_responses(means.mean(axis=2), block.table),
                 slopes,
                 information,
                 np.nan_to_num(slopes / np.sqrt(variances), posinf=0, neginf=0),
@@ -94,24 +94,24 @@ def residuals_of(
     mixture: Mixture, data: object, edf: Array, held_out: Callable[[], tuple[Array, Array]]
 ) -> Residuals:
     """`held_out` gives the training rows' classes, and their chances when left out."""
-    spec, response, is_fitted = mixture.spec, mixture.spec.response, data is None
-    table = Rows.observed(spec, data)
+    model, response, is_fitted = mixture.model, mixture.model.response, data is None
+    table = Rows.observed(model, data)
     if response.freq_weights:
         table = table.take(observations(response.counts(table)))
-    facts, forecasts = row_facts(mixture, Rows(spec, table), is_fitted), None
-    if response.classes and spec.family.is_normalised:
+    facts, forecasts = row_facts(mixture, Rows(model, table), is_fitted), None
+    if response.classes and model.family.is_normalised:
         forecasts = held_out() if is_fitted else (response.targets(table), facts.fitted)
-    largest = max(spec.pooled, key=lambda term: term.run.levels, default=None)
+    largest = max(model.groups, key=lambda each: each.prior.shape[1], default=None)
     return Residuals(
         response,
         table,
-        measurements(table, spec.variables(), spec.factors),
+        measurements(table, model.terms.variables(), model.terms.factors),
         facts.fitted,
         facts.scores,
         facts.ranks,
         float(edf.sum()) * is_fitted,
-        1 if is_fitted else 1 + len(table) / spec.count,
-        _bases_of(spec, edf),
+        1 if is_fitted else 1 + len(table) / model.count,
+        _bases_of(model, edf),
         pd.factorize(largest.term.keys(table))[0] if largest else None,
         Counts(*facts.counts) if len(facts.counts) else None,
         forecasts,
@@ -123,25 +123,29 @@ def working_residuals(mixture: Mixture, rows: Table) -> tuple[Array, Array]:
 
     Under an identity link they are the plain ones, which need no weights and have NaN.
     """
-    spec = mixture.spec
-    facts = row_facts(mixture, Rows(spec, rows), is_fitted=True)
-    weights = facts.information * spec.response.counts(rows)
+    model = mixture.model
+    facts = row_facts(mixture, Rows(model, rows), is_fitted=True)
+    weights = facts.information * model.response.counts(rows)
     residuals = np.nan_to_num(facts.slopes) / np.maximum(facts.information, 1e-300)
-    if spec.family.link == "identity":
-        residuals[0], weights[0] = spec.response.observed(rows) - facts.fitted[0], np.nan
+    if model.family.is_additive:
+        weights[0] = np.nan
+        if model.family.is_mean_linked:
+            residuals[0] = model.response.observed(rows) - facts.fitted[0]
     return residuals, weights
 
 
-def _bases_of(spec: Spec, edf: Array) -> list[Basis]:
+def _bases_of(model: LatentModel, edf: Array) -> list[Basis]:
     """List the terms that are made of a basis, given each latent coordinate's edf."""
     found = []
-    for k, predictor in enumerate(spec.predictors):
+    for k, predictor in enumerate(model.predictors):
         for term in predictor.design.terms:
-            if term.names or term.width < 2:
+            if term.coef_names or term.width < 2:
                 continue
             blocks = [block for owner, block in predictor.blocks if owner is term]
-            is_own = np.isin(spec.labels, [predictor.named(block.label) for block in blocks])
-            remedy = "Raise hidden." if isinstance(term, Nonlinear) else "Raise k; try doubling it."
+            is_own = np.isin(
+                model.latent.labels, [predictor.named(block.label) for block in blocks]
+            )
+            remedy = term.enlargement
             if any(penalty.lam for block in blocks for penalty in block.penalties):
                 remedy += " Its lam may be too large as well: leave that out to have it learned."
             label, size = predictor.named(term.label), int(is_own.sum())
@@ -158,7 +162,7 @@ def _counts(
     repeats: int,
     rng: np.random.Generator,
 ) -> Array:
-    means, variances = _by_tiles(_moments, family, predictors, parameters, precision, observed)
+    means, variances = family.moments(*family.unpack(predictors, parameters), precision[:, None])
     mean = means.mean(axis=1, keepdims=True)
     variance = variances.mean(axis=1, keepdims=True) + means.var(axis=1, keepdims=True) + 1e-300
     draws = np.tile(np.arange(repeats) % predictors.shape[2], len(observed))
@@ -176,15 +180,13 @@ def _counts(
     )
 
 
-def _by_tiles(
-    kernel: AnyArray, family: Family, predictors: Array, parameters: Array, *by_row: Array
-) -> Array:
-    """Apply a kernel to each row in each draw, giving shape (outputs, rows, draws)."""
+def _slopes_by_tiles(family: Family, predictors: Array, parameters: Array, *by_row: Array) -> Array:
+    """Return the slopes and then the information, of shape (2K, rows, draws)."""
     shape = predictors.shape[1:]
     parts = [predictors, parameters[:, None], *(values[None, :, None] for values in by_row)]
     flat = [np.broadcast_to(x, (len(x), *shape)).reshape(len(x), np.prod(shape)).T for x in parts]
     pending = [
-        kernel(family, *(padded(x[tile], _TILE_ROWS) for x in flat))
+        _slopes(family, *(padded(x[tile], _TILE_ROWS) for x in flat))
         for tile in slices(len(flat[0]), _TILE_ROWS)
     ]
     return np.concatenate([np.asarray(x) for x in pending])[: len(flat[0])].T.reshape(-1, *shape)
@@ -197,14 +199,5 @@ def _slopes(family: Family, *arrays: AnyArray) -> AnyArray:
         own = jnp.atleast_2d(family.information(*family.unpack(eta, free), precision[0]))
         # As for a Gaussian's log σ. The tests need only its rough size.
         return jnp.hstack([score, jnp.diag(own), jnp.full(len(family.modelled), 2.0)])
-
-    return jax.vmap(row)(*arrays)
-
-
-@partial(jax.jit, static_argnums=0)
-def _moments(family: Family, *arrays: AnyArray) -> AnyArray:
-    def row(eta: AnyArray, free: AnyArray, precision: AnyArray, y: AnyArray) -> AnyArray:
-        distribution = family.at(eta, free, precision[0])
-        return jnp.stack([distribution.mean, distribution.variance])
 
     return jax.vmap(row)(*arrays)

@@ -12,9 +12,9 @@ from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.table import name_rows
 from bayesfound.results.prediction import losses
 from bayesfound.results.prediction.losses import Loss
-from bayesfound.results.prediction.weighted import Atoms, Request
+from bayesfound.results.prediction.weighted import Discrete, Request
 
-_FEW_ATOMS = 200  # For a loss that must be called on one value at a time.
+_FEW_OUTCOMES = 200  # For a loss that must be called on one value at a time.
 
 
 def decide_numbers(
@@ -25,22 +25,22 @@ def decide_numbers(
     function, is_slow = losses.on_arrays(loss), not losses.takes_arrays(loss)
     choices = None if actions is None else losses.listed(actions)
 
-    def choose(part: slice, atoms: Atoms) -> Array:
+    def choose(part: slice, discrete: Discrete) -> Array:
         if choices is not None:
             each = np.tile(choices.to_numpy()[:, None], part.stop - part.start)
-            return np.column_stack([losses.expectation(function, atoms, a) for a in each])
+            return np.column_stack([losses.expectation(function, discrete, a) for a in each])
         if kind == "zero_one" and request.masses:
-            return losses.likeliest_count(partial(request.masses, part), atoms)
+            return losses.likeliest_count(partial(request.masses, part), discrete)
         if kind == "function":
-            return losses.best_number(function, atoms)
-        chosen = atoms.quantiles([0.5])[0, :, 0] if known is None else known[part]
-        return np.column_stack([chosen, losses.expectation(function, atoms, chosen)])
+            return losses.best_number(function, discrete)
+        chosen = discrete.quantiles([0.5])[0, :, 0] if known is None else known[part]
+        return np.column_stack([chosen, losses.expectation(function, discrete, chosen)])
 
     def decide(part: slice) -> Array:
-        atoms = request.atoms(part)
-        result = choose(part, atoms.thinned(_FEW_ATOMS) if is_slow else atoms)
-        if (failed := np.isnan(result).any(axis=1) & ~np.isnan(atoms.values[0, :, 0])).any():
-            values = atoms.values[0, failed]
+        discrete = request.discrete(part)
+        result = choose(part, discrete.thinned(_FEW_OUTCOMES) if is_slow else discrete)
+        if (failed := np.isnan(result).any(axis=1) & ~np.isnan(discrete.values[0, :, 0])).any():
+            values = discrete.values[0, failed]
             raise BayesfoundError(
                 f"The loss is not finite for some responses that are predicted in "
                 f"{name_rows(request.index[part], failed)}, which run from "

@@ -43,7 +43,7 @@ class Curves:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Estimand:
     """What an effect is of: a function of some `columns`, the first of which it runs along."""
 
     domain: Domain
@@ -54,10 +54,10 @@ class Subject:
     held: Mapping[str, float] = field(default_factory=dict)
 
 
-def build_grid(subject: Subject, at: Any, by: Any, derivative: int, relative_to: Any) -> Grid:
-    domain, known = subject.domain, {name: name for name in subject.known}
+def build_grid(estimand: Estimand, at: Any, by: Any, derivative: int, relative_to: Any) -> Grid:
+    domain, known = estimand.domain, {name: name for name in estimand.known}
     # The first column that can vary smoothly leads, as x does in f:x.
-    columns = sorted(subject.columns, key=domain.is_discrete)
+    columns = sorted(estimand.columns, key=domain.is_discrete)
     first = columns[0]
     listed = by if isinstance(by, list | tuple) else [] if by is None else [by]
     across = [resolve(name, known, "by") for name in listed]
@@ -67,7 +67,7 @@ def build_grid(subject: Subject, at: Any, by: Any, derivative: int, relative_to:
         at = {name: values.unique() for name, values in at.items()}
     given = at if isinstance(at, Mapping) else {} if at is None else {first: at}
     given = {resolve(name, known, "at"): values for name, values in given.items()}
-    grid = Grid.over(domain, columns, across, subject.held, given)
+    grid = Grid.over(domain, columns, across, estimand.held, given)
 
     if relative_to is not None:
         others = across or [n for n in [*columns, *given] if n != first and domain.is_discrete(n)]
@@ -95,8 +95,8 @@ def _reference(domain: Domain, given: Mapping[Any, Any], shown: Sequence[Any]) -
     return reference
 
 
-def effect_frame(subject: Subject, grid: Grid, prob: float, simultaneous: bool) -> pd.DataFrame:
-    curves = subject.evaluate(grid).combined(grid.weights)
+def effect_frame(estimand: Estimand, grid: Grid, prob: float, simultaneous: bool) -> pd.DataFrame:
+    curves = estimand.evaluate(grid).combined(grid.weights)
     if simultaneous and not curves.draws.size:
         raise BayesfoundError(
             "A simultaneous band needs draws, and this fit has none. Use a Model's sample()."
@@ -104,8 +104,8 @@ def effect_frame(subject: Subject, grid: Grid, prob: float, simultaneous: bool) 
     classes = range(len(curves.estimate))
     values = np.stack([_summary(curves, k, prob, simultaneous) for k in classes], -1)
     columns = EFFECT_COLUMNS
-    if subject.classes is not None:
-        columns = pd.MultiIndex.from_product([columns, subject.classes], names=[None, "class"])
+    if estimand.classes is not None:
+        columns = pd.MultiIndex.from_product([columns, estimand.classes], names=[None, "class"])
     return pd.DataFrame(values.reshape(len(grid.index), -1), grid.index, columns)
 
 

@@ -8,24 +8,24 @@ import pandas as pd
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import listing, warn
 from bayesfound.data.table import Table, name_rows
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.terms.base import Term
 
 
-def find_breaches(spec: Spec, table: Table, exclude: Collection[str] = ()) -> Array:
+def find_breaches(model: LatentModel, table: Table, exclude: Collection[str] = ()) -> Array:
     """Mark, in shape (2, rows), the rows that vary a constant column, and that break any other.
 
     A number that never varied simply has no effect. But which of several columns was left out
     depends on their order or their levels' names, so a row that parts them has no prediction.
     """
     breaches = np.zeros((2, len(table)), bool)
-    for predictor, layout, _ in spec.parts:
+    for predictor, layout, _ in model.parts:
         design, null = predictor.design, layout.unidentified
         if layout.aliased and set(exclude).isdisjoint(map(predictor.named, design.labels)):
             columns, typical = design.columns(table), np.linalg.norm(predictor.root, axis=0)
             sizes = 1e-6 * (np.abs(columns) + typical) + 1e-12 * np.abs(design.origin)
             is_broken = np.abs(columns @ null) > sizes @ np.abs(null)
-            levelled = [name for term in design.terms for name in _of_levels(spec, term)]
+            levelled = [name for term in design.terms for name in _of_levels(model, term)]
             shares = np.abs(null) * np.linalg.norm(predictor.root[1:], axis=0)[:, None]
             is_joint = (shares > 1e-9 * typical @ np.abs(null)).sum(axis=0) > 1
             is_lost = np.isin(layout.aliased, levelled) | is_joint
@@ -33,8 +33,8 @@ def find_breaches(spec: Spec, table: Table, exclude: Collection[str] = ()) -> Ar
     return breaches
 
 
-def warn_of_breaches(spec: Spec, breaches: Array, index: pd.Index) -> None:
-    aliased = listing(spec.coef_names[np.isnan(spec.coef_map[0])])
+def warn_of_breaches(model: LatentModel, breaches: Array, index: pd.Index) -> None:
+    aliased = listing(model.coef.names[np.isnan(model.coef.affine_map[0])])
     outcomes = (
         "It takes those coefficients as 0.",
         "It is NaN. Drop a redundant term, merge levels, or pool them in (1|g).",
@@ -47,8 +47,10 @@ def warn_of_breaches(spec: Spec, breaches: Array, index: pd.Index) -> None:
             )
 
 
-def _of_levels(spec: Spec, term: Term) -> tuple[str, ...]:
+def _of_levels(model: LatentModel, term: Term) -> tuple[str, ...]:
     """Return the term's coefficients' names, if it has a factor."""
-    types = spec.rows.types
-    has_factor = any(name in spec.factors or types[name].kind == "label" for name in term.variables)
-    return term.names if has_factor else ()
+    types = model.rows.types
+    has_factor = any(
+        name in model.terms.factors or types[name].kind == "label" for name in term.variables
+    )
+    return term.coef_names if has_factor else ()

@@ -23,7 +23,7 @@ from bayesfound.results.checks.patterns import check_patterns
 from bayesfound.results.checks.residuals import Residuals
 from bayesfound.results.prediction import losses
 from bayesfound.results.prediction.deciding import decide_numbers
-from bayesfound.results.prediction.effects import Subject, build_grid, effect_frame
+from bayesfound.results.prediction.effects import Estimand, build_grid, effect_frame
 from bayesfound.results.prediction.losses import Loss
 from bayesfound.results.prediction.weighted import Request
 
@@ -38,10 +38,9 @@ _SAVED_VALUES = 2**25
 class Forecaster(ABC):
     """`rows` are the training rows. `options` are `predict`'s, such as ``groups``."""
 
-    response: Response
-    rows: Table
+    _response: Response
+    _rows: Table
 
-    kept: tuple[str, ...] = ("labels",)
     report: Callable[..., Path]
     plot: Callable[..., "Figure"]
 
@@ -59,19 +58,19 @@ class Forecaster(ABC):
 
     @property
     @abstractmethod
-    def variables(self) -> tuple[str, ...]:
+    def _variables(self) -> tuple[str, ...]:
         """The data columns that it predicts from."""
 
     @abstractmethod
-    def examine(self, data: object = None) -> Residuals:
+    def _examine(self, data: object = None) -> Residuals:
         """Return the residuals behind `check`."""
 
     @abstractmethod
-    def along(self, name: str, kind: str, data: object, **options: Any) -> Subject:
+    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
         """Return the function of a column behind `effect`."""
 
     @abstractmethod
-    def require_rows_removable(self) -> None:
+    def _require_rows_removable(self) -> None:
         """Refuse if the fit would give the training rows away even when saved without them."""
 
     @abstractmethod
@@ -79,27 +78,27 @@ class Forecaster(ABC):
         """Return each training row's predicted response without it, shape (classes or 1, rows)."""
 
     @abstractmethod
-    def request(self, data: object, kind: str, **options: Any) -> Request:
+    def _request(self, data: object, kind: str, **options: Any) -> Request:
         """Return the distributions that `predict` summarises."""
 
     @cached_property
-    def labels(self) -> pd.Index | None:
+    def _labels(self) -> pd.Index | None:
         """The classes, or the two values of a numeric response that has only two."""
-        return self.response.labels(self.rows, 2)
+        return self._response.labels(self._rows, 2)
 
     @property
-    def all_rows(self) -> Table:
+    def _all_rows(self) -> Table:
         """The training rows, with every one of `variables`."""
-        return self.rows
+        return self._rows
 
     @property
-    def at_hand(self) -> "Forecaster":
+    def _at_hand(self) -> "Forecaster":
         """This fit, with a sample in place of training rows that are not in memory."""
         return self
 
     @property
-    def has_probabilities(self) -> bool:
-        return self.response.family.is_normalised
+    def _has_probabilities(self) -> bool:
+        return self._response.family.is_normalised
 
     def decide(
         self,
@@ -125,25 +124,25 @@ class Forecaster(ABC):
         kind = losses.kind_of(loss)
         if actions is not None and kind != "function":
             raise BayesfoundError("actions is for a loss that is a function. Remove it.")
-        if not self.has_probabilities and kind != "zero_one":
+        if not self._has_probabilities and kind != "zero_one":
             raise BayesfoundError(
-                f"The {self.response.family.name} family gives no probabilities, so it can only "
+                f"The {self._response.family.name} family gives no probabilities, so it can only "
                 "decide under loss='zero_one'. For other losses use family='bernoulli'."
             )
-        if not self.classifies(loss):
+        if not self._classifies(loss):
             return self._decide_number(data, loss, actions, options)
-        assert self.labels is not None
-        chances = self.chances(data, **options)
+        assert self._labels is not None
+        chances = self._chances(data, **options)
         if kind == "squared":
-            numbers = losses.label_numbers(self.labels)
+            numbers = losses.label_numbers(self._labels)
             mean = chances.to_numpy() @ numbers
             variance = (chances.to_numpy() * np.subtract.outer(mean, numbers) ** 2).sum(axis=1)
             return losses.decisions(mean, variance, chances.index)
-        costs = losses.cost_table(loss, self.labels, actions)
+        costs = losses.cost_table(loss, self._labels, actions)
         result = losses.cheapest(
             chances.to_numpy() @ costs.to_numpy(), costs.columns, chances.index
         )
-        return result if self.has_probabilities else result.assign(expected_loss=np.nan)
+        return result if self._has_probabilities else result.assign(expected_loss=np.nan)
 
     def effect(
         self,
@@ -188,15 +187,15 @@ class Forecaster(ABC):
         prob = require_share("prob", prob)
         if kind is not None:
             require_choice("kind", kind, ("mean", "link", "term"))
-        subject = self._subject(name, kind, data, options)
-        grid = build_grid(subject, at, by, derivative, relative_to)
-        return effect_frame(subject, grid, prob, simultaneous)
+        estimand = self._estimand(name, kind, data, options)
+        grid = build_grid(estimand, at, by, derivative, relative_to)
+        return effect_frame(estimand, grid, prob, simultaneous)
 
     def check(self, data: object = None) -> Checks:
         """Test the fit against its training rows or new ones. Each problem comes with a remedy."""
-        residuals = (self.at_hand if data is None else self).examine(data)
+        residuals = (self._at_hand if data is None else self)._examine(data)
         found = [
-            *self.sampling_checks(),
+            *self._sampling_checks(),
             *check_patterns(residuals),
             *check_distribution(residuals),
         ]
@@ -206,14 +205,14 @@ class Forecaster(ABC):
         """Write a netCDF file that ``bf.load`` and ArviZ open. `data` keeps the training rows."""
         if not isinstance(data, bool | np.bool_):
             raise BayesfoundError("data says whether to keep the training rows: True or False.")
-        data = bool(data) and not isinstance(self.rows, Withheld)
+        data = bool(data) and not isinstance(self._rows, Withheld)
         if not data:
-            self.require_rows_removable()
-        is_large = len(self.rows) * len(self.rows.types) > _SAVED_VALUES
-        if data and is_large and isinstance(self.rows, Streamed):
+            self._require_rows_removable()
+        is_large = len(self._rows) * len(self._rows.types) > _SAVED_VALUES
+        if data and is_large and isinstance(self._rows, Streamed):
             data = False
             warn(
-                f"The {len(self.rows):,} training rows were streamed, and are left out of the "
+                f"The {len(self._rows):,} training rows were streamed, and are left out of the "
                 "saved fit, which predicts as before. To keep them, fit a table in memory."
             )
         write(self, self._stored_groups(data), path, data)
@@ -222,65 +221,65 @@ class Forecaster(ABC):
         """Return the observed responses. Only a model's fit has parameters to add."""
         import xarray as xr
 
-        return xr.DataTree.from_dict(self._stored_groups(not isinstance(self.rows, Withheld)))
+        return xr.DataTree.from_dict(self._stored_groups(not isinstance(self._rows, Withheld)))
 
-    def needed(self, kind: str, groups: str) -> tuple[str, ...]:
+    def _needed(self, kind: str, groups: str) -> tuple[str, ...]:
         """Return those of `variables` that such a prediction cannot do without."""
-        return self.variables
+        return self._variables
 
     @property
-    def group_columns(self) -> frozenset[str]:
+    def _group_columns(self) -> frozenset[str]:
         """Those of `variables` that only name groups."""
         return frozenset()
 
-    def sampling_checks(self) -> list[Finding]:
+    def _sampling_checks(self) -> list[Finding]:
         return []
 
-    def replicates(self, positions: Array, count: int) -> Array | None:
+    def _replicates(self, positions: Array, count: int) -> Array | None:
         """Return simulated responses for some training rows, shape (count, rows), if it can."""
         return None
 
-    def classifies(self, loss: Loss) -> bool:
+    def _classifies(self, loss: Loss) -> bool:
         """Whether this loss takes the response as one of `labels`, rather than as a number."""
         is_about_labels = losses.kind_of(loss) in ("zero_one", "table")
-        return bool(self.response.classes) or (is_about_labels and self.labels is not None)
+        return bool(self._response.classes) or (is_about_labels and self._labels is not None)
 
-    def chances(self, data: object = None, **options: Any) -> pd.DataFrame:
+    def _chances(self, data: object = None, **options: Any) -> pd.DataFrame:
         """Return the probability of each of `labels`, as `decide` takes it."""
         estimates = self.predict(data, **options)["estimate"]
         values = np.atleast_2d(estimates.to_numpy().T)
-        return pd.DataFrame(self.as_chances(values).T, estimates.index, self.labels)
+        return pd.DataFrame(self._as_chances(values).T, estimates.index, self._labels)
 
-    def codes(self, table: Table) -> Array:
+    def _codes(self, table: Table) -> Array:
         """Return the place of each row's response among `labels`, or −1."""
-        assert self.labels is not None
-        observed = self.response.observed(table)
+        assert self._labels is not None
+        observed = self._response.observed(table)
         return (
             observed.astype(int)
-            if self.response.classes
-            else self.labels.astype(float).get_indexer(observed)
+            if self._response.classes
+            else self._labels.astype(float).get_indexer(observed)
         )
 
-    def as_chances(self, means: Array) -> Array:
+    def _as_chances(self, means: Array) -> Array:
         """Map predicted means of shape (classes or 1, ...) to probabilities (labels, ...).
 
         Between two numbers the mean is linear in the probability, so the nearer is the likelier.
         """
-        assert self.labels is not None
+        assert self._labels is not None
         if len(means) > 1:
             return means
-        if not self.has_probabilities:
+        if not self._has_probabilities:
             means = np.heaviside(means, 0)
-        elif not self.response.classes:
-            low, high = self.labels.to_numpy(float)
+        elif not self._response.classes:
+            low, high = self._labels.to_numpy(float)
             means = np.clip((means - low) / (high - low), 0, 1)
         return np.concatenate([1 - means, means])
 
-    def _subject(self, name: str, kind: str | None, data: object, options: dict) -> Subject:
+    def _estimand(self, name: str, kind: str | None, data: object, options: dict) -> Estimand:
         if kind == "term":
             raise BayesfoundError("Only a model's fit has terms. Name a column, without kind.")
-        column = resolve(name, {each: each for each in self.variables}, "effect")
-        return self.along(column, kind or "mean", data, **options)
+        column = resolve(name, {each: each for each in self._variables}, "effect")
+        return self._along(column, kind or "mean", data, **options)
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         """Return ArviZ's groups for a saved file."""
@@ -289,7 +288,7 @@ class Forecaster(ABC):
         if not has_rows:
             return {}
         return {
-            "observed_data": xr.Dataset({"y": ("row", self.response.observed(self.rows).copy())})
+            "observed_data": xr.Dataset({"y": ("row", self._response.observed(self._rows).copy())})
         }
 
     def _medians(self, data: object, options: dict[str, Any]) -> Array | None:
@@ -307,10 +306,10 @@ class Forecaster(ABC):
                 return losses.decisions(known, sd**2, summary.index)
         elif kind == "absolute":
             known = self._medians(data, options)
-        request = self.request(data, "observation", **options)
+        request = self._request(data, "observation", **options)
         if kind == "table" or (kind == "zero_one" and not request.masses):
             raise BayesfoundError(
-                f"{self.response.expression.text} is modelled as a number, and "
+                f"{self._response.expression.text} is modelled as a number, and "
                 f"{'a table of costs' if kind == 'table' else 'zero-one loss'} is for classes. "
                 "Use 'squared', 'absolute' or a function, or a family such as 'categorical'."
             )

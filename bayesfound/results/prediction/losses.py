@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
-from bayesfound.results.prediction.weighted import Atoms
+from bayesfound.results.prediction.weighted import Discrete
 
 type Function = Callable[[Any, Any], Any]
 type Loss = str | pd.DataFrame | Function
@@ -137,21 +137,21 @@ def decisions(actions: Any, expected: Array, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame({"decision": actions, "expected_loss": expected}, index)
 
 
-def expectation(loss: Function, atoms: Atoms, actions: Array) -> Array:
+def expectation(loss: Function, discrete: Discrete, actions: Array) -> Array:
     """Return the expected loss of one action in each row."""
-    truths = atoms.values[0]
+    truths = discrete.values[0]
     is_known, result = ~np.isnan(truths[:, 0]), np.full(len(actions), np.nan)
-    result[is_known] = loss(truths[is_known], actions[is_known, None]) @ atoms.weights
+    result[is_known] = loss(truths[is_known], actions[is_known, None]) @ discrete.weights
     return result
 
 
-def best_number(loss: Function, atoms: Atoms) -> Array:
+def best_number(loss: Function, discrete: Discrete) -> Array:
     """Return rows (action, expected loss): a scan of quantiles, then a golden-section search."""
 
     def cost(actions: Array) -> Array:
-        return np.nan_to_num(expectation(loss, atoms, actions), nan=np.inf, posinf=np.inf)
+        return np.nan_to_num(expectation(loss, discrete, actions), nan=np.inf, posinf=np.inf)
 
-    inner = atoms.quantiles(_SCAN.tolist())[0].T
+    inner = discrete.quantiles(_SCAN.tolist())[0].T
     # The best action may lie outside the truth's range, as a price does that of a cost.
     reach = (inner[-1] - inner[0] + np.abs(inner).max(axis=0)) * 4.0 ** np.arange(-1, 7)[:, None]
     scan = np.vstack([inner[0] - reach[::-1], inner, inner[-1] + reach])
@@ -177,9 +177,9 @@ def best_number(loss: Function, atoms: Atoms) -> Array:
     return np.where(np.isfinite(result).all(axis=1, keepdims=True), result, np.nan)
 
 
-def likeliest_count(mass: Callable[[Array], Array], atoms: Atoms) -> Array:
+def likeliest_count(mass: Callable[[Array], Array], discrete: Discrete) -> Array:
     """Return rows (the most probable count, 1 − its probability), climbing from the best decile."""
-    starts = np.round(atoms.quantiles(np.arange(0.001, 0.9, 0.125).tolist())[0].T)
+    starts = np.round(discrete.quantiles(np.arange(0.001, 0.9, 0.125).tolist())[0].T)
     is_known, starts = ~np.isnan(starts[0]), np.nan_to_num(starts)
     heights = np.nan_to_num([mass(start) for start in starts])
     best, height = starts[heights.argmax(axis=0), np.arange(len(is_known))], heights.max(axis=0)

@@ -13,8 +13,8 @@ from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import padded, slices
 from bayesfound.families.base import Family
 from bayesfound.inference.summaries import log_mean_exp, median_and_spread, summarise
-from bayesfound.model.hyperparameters import add_flexible
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
+from bayesfound.model.runs import add_nonlinear
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock
 from bayesfound.results.prediction.weighted import EvenGenerator
@@ -24,42 +24,35 @@ _KERNEL_ROWS = 16
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """`latent` and `scales` have a row for each draw. `seed` fixes what is drawn anew."""
+    """`latent` and `hyperparameters` have a row for each draw. `seed` fixes what is drawn anew."""
 
-    spec: Spec
+    model: LatentModel
     latent: Array
-    scales: Array
+    hyperparameters: Array
     seed: int
 
     def __len__(self) -> int:
-        return len(self.scales)
+        return len(self.hyperparameters)
 
     @cached_property
     def parameters(self) -> Array:
         """The family's free parameters, shape (F, draws)."""
-        return self.scales[:, : len(self.spec.family.free)].T.copy()
+        return self.hyperparameters[:, : len(self.model.family.free)].T.copy()
 
     def thinned(self, count: int) -> Mixture:
         kept = np.unique(np.linspace(0, len(self) - 1, count).astype(int))
-        return replace(self, latent=self.latent[kept], scales=self.scales[kept])
+        return replace(self, latent=self.latent[kept], hyperparameters=self.hyperparameters[kept])
 
     def predictors(self, block: RowBlock) -> Array:
         """Return draws of η, of shape (K, rows, draws)."""
         predictors = block.columns.predictors(self.latent.T)
-        add_flexible(predictors, block.flexible, block.table, self.latent.T, self.scales.T)
-        for term, rows, values, keys in block.fresh:
-            root, (distinct, places) = (
-                term.root(self.scales.T),
-                np.unique(keys, return_inverse=True),
+        add_nonlinear(
+            predictors, block.nonlinear, block.table, self.latent.T, self.hyperparameters.T
+        )
+        for each, rows, table in block.fresh:
+            predictors[each.predictor, rows] += each.draw_new(
+                table, self.latent, self.hyperparameters, self.seed
             )
-            noise = [
-                np.random.default_rng([self.seed, term.run.start, key]).standard_normal(
-                    root.shape[1:]
-                )
-                for key in distinct.tolist()
-            ]
-            effects = np.einsum("ijd,gjd->gid", root, noise)
-            predictors[term.predictor, rows] += np.einsum("ri,rid->rd", values, effects[places])
         return predictors
 
     def log_likelihood(
@@ -67,7 +60,7 @@ class Mixture:
     ) -> Array:
         """Return shape (rows, draws); by default at the rows' own responses."""
         predictors = self.predictors(block) if predictors is None else predictors
-        observed = self.spec.response.observed(block.table) if observed is None else observed
+        observed = self.model.response.observed(block.table) if observed is None else observed
         return self._by_rows(_log_likelihood, predictors, block, observed)
 
     def log_density(self, block: RowBlock, observed: Array | None = None) -> Array:
@@ -80,22 +73,22 @@ class Mixture:
         """
         return self._simulate(self.predictors(block), block, keys)
 
-    def atoms(self, block: RowBlock, quantity: Quantity) -> Array:
+    def outcomes(self, block: RowBlock, quantity: Quantity) -> Array:
         """Return the draws of a quantity, of shape (classes or 1, rows, draws)."""
         if quantity.kind == "observation":
             return self.observations(block, None)[None]
-        return quantity.of(self.predictors(block))
+        return quantity.at(self.parameters, block.table).of(self.predictors(block))
 
     def summary(self, block: RowBlock, quantity: Quantity, prob: float) -> Array:
         """Return the mean, sd and central interval, of shape (classes or 1, rows, 4)."""
         if quantity.kind == "observation":
             return self._observation_summary(block, prob)[None]
-        return np.array([summarise(each, prob) for each in self.atoms(block, quantity)])
+        return np.array([summarise(each, prob) for each in self.outcomes(block, quantity)])
 
     def median_summary(self, block: RowBlock, quantity: Quantity, prob: float) -> Array:
         """Return the median, the middle's spread and the central interval, shape (rows, 4)."""
-        (values,) = self.atoms(block, quantity)
-        is_whole = quantity.kind == "observation" and self.spec.family.response != "number"
+        (values,) = self.outcomes(block, quantity)
+        is_whole = quantity.kind == "observation" and not self.model.family.is_continuous
         middle, ends = median_and_spread(values, is_whole), summarise(values, prob)[:, 2:]
         return np.hstack([middle, np.round(ends) if is_whole else ends])
 
@@ -104,21 +97,21 @@ class Mixture:
 
         Where the interval is simulated, all rows use the same random numbers.
         """
-        family, predictors = self.spec.family, self.predictors(block)
+        family, predictors = self.model.family, self.predictors(block)
         tails = np.full(len(block.table), (1 - prob) / 2)
         exact = self._by_rows(_observation_summary, predictors, block, tails)
         if family.has_quick_cdf:
             return exact
         summary = summarise(self._simulate(predictors, block, None), prob)
-        if family.response != "number":
+        if not family.is_continuous:
             summary[:, 2:] = np.round(summary[:, 2:])
         # A Student-t has no moments in a draw with few degrees of freedom.
         summary[:, :2] = np.where(np.isfinite(exact), exact, summary[:, :2])
         return summary
 
     def _simulate(self, predictors: Array, block: RowBlock, keys: Array | None) -> Array:
-        family, result = self.spec.family, np.empty(predictors.shape[1:])
-        precisions = self.spec.response.precisions(block.table)
+        family, result = self.model.family, np.empty(predictors.shape[1:])
+        precisions = self.model.response.precisions(block.table)
         generator = EvenGenerator if keys is None else np.random.Generator
         with np.errstate(all="ignore"):
             for i, key in enumerate([0] * len(result) if keys is None else keys.tolist()):
@@ -128,10 +121,10 @@ class Mixture:
         return result
 
     def _by_rows(self, kernel: Any, predictors: Array, block: RowBlock, extra: Array) -> Array:
-        by_row = predictors.swapaxes(0, 1), self.spec.response.precisions(block.table), extra
+        by_row = predictors.swapaxes(0, 1), self.model.response.precisions(block.table), extra
         results = [
             kernel(
-                self.spec.family, self.parameters, *(padded(x[part], _KERNEL_ROWS) for x in by_row)
+                self.model.family, self.parameters, *(padded(x[part], _KERNEL_ROWS) for x in by_row)
             )
             for part in slices(len(extra), _KERNEL_ROWS)
         ]

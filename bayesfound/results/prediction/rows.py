@@ -14,20 +14,19 @@ from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import columns_in
 from bayesfound.linalg.columns import Columns
-from bayesfound.model.hyperparameters import Flexible, Pooled
-from bayesfound.model.latent_model import Spec
+from bayesfound.model.latent_model import LatentModel
+from bayesfound.model.runs import IndexedRun, NonlinearRun
 from bayesfound.results.prediction.estimability import find_breaches, warn_of_breaches
 
 _BLOCK_VALUES = 2**20
 
 
 class Fresh(NamedTuple):
-    """Rows whose effects of one group term come from the population. Equal keys share them."""
+    """The rows, and their positions, that are at a level of one term with no fitted effect."""
 
-    term: Pooled
+    term: IndexedRun
     rows: Array
-    values: Array
-    keys: Array
+    table: Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,29 +37,45 @@ class RowBlock:
     table: Table
     columns: Columns
     fresh: tuple[Fresh, ...]
-    flexible: tuple[Flexible, ...]  # The terms that `columns` lacks.
+    nonlinear: tuple[NonlinearRun, ...]  # The terms that `columns` lacks.
 
     @classmethod
     def of(
-        cls, spec: Spec, table: Table, positions: Array, exclude: frozenset[str], groups: str
+        cls,
+        model: LatentModel,
+        table: Table,
+        positions: Array,
+        exclude: frozenset[str],
+        groups: str,
     ) -> RowBlock:
-        fresh = []
-        for term in spec.pooled if groups != "zero" else ():
-            if term.label in exclude:
-                continue
-            is_new = np.ones(len(table), bool) if groups == "new" else term.term.codes(table) < 0
+        unfitted = {each.label for each in model.groups if groups != "fitted"}
+        fresh, absent = [], exclude | (unfitted if groups == "zero" else set())
+        for each in (each for each in model.indexed if each.label not in absent):
+            is_new = (
+                np.ones(len(table), bool) if each.label in unfitted else each.term.codes(table) < 0
+            )
             if is_new.any():
-                new = table.take(is_new)
-                values = term.term.values(new) - term.centres
-                fresh.append(Fresh(term, np.flatnonzero(is_new), values, term.term.keys(new)))
-        columns = spec.columns(table, exclude, groups == "fitted")
-        flexible = tuple(each for each in spec.flexible if each.label not in exclude)
-        return cls(positions, table, columns, tuple(fresh), flexible)
+                fresh.append(Fresh(each, np.flatnonzero(is_new), table.take(is_new)))
+        columns = model.matrix.columns(table, exclude | unfitted)
+        nonlinear = tuple(each for each in model.nonlinear if each.label not in exclude)
+        return cls(positions, table, columns, tuple(fresh), nonlinear)
+
+    def given(self, hyperparameters: Array) -> tuple[Columns, Array]:
+        """Return the map to the predictors' means, and the variances (K, rows) of new levels."""
+        columns, variances = self.columns, np.zeros(self.columns.offset.shape[::-1])
+        for each, rows, table in self.fresh:
+            found, k = each.term.conditional(table, each.own(hyperparameters)), each.predictor
+            shape = len(self.table), found.places.shape[1]
+            places, weights = np.zeros(shape, int), np.zeros(shape)
+            places[rows], weights[rows] = found.places, found.weights
+            columns = columns.with_effects(k, each.latent.start + places, weights)
+            variances[k, rows] += found.variances
+        return columns, variances
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    spec: Spec
+    model: LatentModel
     table: Table
     exclude: frozenset[str] = frozenset()
     groups: str = "fitted"
@@ -68,7 +83,7 @@ class Rows:
     @classmethod
     def read(
         cls,
-        spec: Spec,
+        model: LatentModel,
         data: object,
         exclude: Iterable[str] = (),
         groups: str = "fitted",
@@ -77,46 +92,47 @@ class Rows:
         counts: bool = False,
     ) -> Rows:
         """Read what the predictors need, and if asked the precisions, response or frequencies."""
-        labels, own = frozenset(exclude), spec.response
+        labels, own = frozenset(exclude), model.response
         if data is None:
-            return cls(spec, spec.rows, labels, groups)
-        names = list(spec.variables(labels, levels=groups == "fitted"))
+            return cls(model, model.rows, labels, groups)
+        names = list(model.terms.variables(labels, levels=groups == "fitted"))
         names += columns_in(own.expression) if response else ()
         names += [own.trials] if noise and own.trials else []
-        optional = list(spec.variables(labels)) if groups == "new" else []
+        optional = list(model.terms.variables(labels)) if groups == "new" else []
         optional += [own.precision_column] if noise and own.precision_column else []
         optional += filter(None, [own.freq_weights, own.trials]) if counts else ()
         source = open_source(data, names or optional, optional)
-        naming = set(names) - set(spec.variables(labels, levels=False)) - set(source.names)
-        if absent := [name for name in spec.variables(labels) if name in naming]:
+        naming = set(names) - set(model.terms.variables(labels, levels=False)) - set(source.names)
+        if absent := [name for name in model.terms.variables(labels) if name in naming]:
             raise BayesfoundError(
                 f"The data has no column {listing(absent)} to say which group each row is in. "
                 "Add it, or predict with groups='zero' or groups='new'."
             )
         names += [name for name in optional if name in source.names]
-        table = source.table(dict.fromkeys(names), spec.group_columns, spec.rows.types)
-        for term in spec.pooled if groups == "fitted" else ():
-            term.term.require_clear(table)
+        table = source.table(dict.fromkeys(names), model.terms.group_columns, model.rows.types)
+        for each in model.indexed:
+            if groups == "fitted" or not each.term.is_population:
+                each.term.require_clear(table)
         if noise and own.precision_column and own.precision_column not in table.columns:
             if own.common_weight is None:
                 raise BayesfoundError(
                     f"The data has no column {own.precision_column!r} of variance weights, and a "
                     "new observation's spread depends on its weight. Add the column, or predict "
-                    "with kind='mean'."
+                    f"with kind={'mean' if model.family.is_mean_linked else 'link'!r}."
                 )
             name, weights = own.precision_column, np.full(len(table), own.common_weight)
-            types = {**table.types, name: spec.rows.types[name]}
+            types = {**table.types, name: model.rows.types[name]}
             table = replace(table, columns={**table.columns, name: weights}, types=types)
-        return cls(spec, table, labels, groups)
+        return cls(model, table, labels, groups)
 
     @classmethod
-    def observed(cls, spec: Spec, data: object) -> Table:
+    def observed(cls, model: LatentModel, data: object) -> Table:
         """Return the complete rows, with their responses and any weights."""
-        return cls.read(spec, data, noise=True, response=True, counts=True).table.complete()
+        return cls.read(model, data, noise=True, response=True, counts=True).table.complete()
 
     @cached_property
     def noise_keys(self) -> Array:
-        names = self.spec.variables(self.exclude, levels=self.groups != "zero")
+        names = self.model.terms.variables(self.exclude, levels=self.groups != "zero")
         return self.table.row_keys(name for name in names if name in self.table.columns)
 
     def map(
@@ -125,12 +141,14 @@ class Rows:
         outputs: int,
         draws: int = 0,
         positions: Array | None = None,
+        is_joint: bool = False,
     ) -> Array:
         """Apply `function` to blocks of the rows at `positions`, giving shape (rows, outputs).
 
-        A row with a missing value gets NaN. `draws` says how wide the work on one row is.
+        A row with a missing value gets NaN. `draws` says how wide the work on one row is. If it
+        `is_joint`, new times are drawn together, since each depends on the one before.
         """
-        spec, whole = self.spec, self.table.whole
+        model, whole = self.model, self.table.whole
         wanted = np.arange(len(whole)) if positions is None else positions
         result = np.full((len(wanted), outputs), np.nan)
         breaches = np.zeros((2, len(self.table)), bool)
@@ -142,14 +160,18 @@ class Rows:
             if gaps:
                 table, places = table.take(~incomplete), places[~incomplete]
             if len(table):
-                block = RowBlock.of(spec, table, wanted[places], self.exclude, self.groups)
+                block = RowBlock.of(model, table, wanted[places], self.exclude, self.groups)
                 result[places] = function(block)
-                breaches[:, wanted[places]] = find_breaches(spec, table, self.exclude)
+                breaches[:, wanted[places]] = find_breaches(model, table, self.exclude)
 
-        size = max(16, _BLOCK_VALUES // max(draws * len(spec.parts), 4 * spec.dense_size + 4))
-        with computing(spec.width):
+        size = max(
+            16, _BLOCK_VALUES // max(draws * len(model.parts), 4 * model.latent.dense_size + 4)
+        )
+        if is_joint and len(model.groups) < len(model.indexed):
+            size = max(size, len(wanted))
+        with computing(model.latent.width):
             list(in_parallel(run, slices(len(wanted), size), "Predicting"))
         if breaches.any():
             result[breaches[1, wanted]] = np.nan
-            warn_of_breaches(spec, breaches, self.table.index)
+            warn_of_breaches(model, breaches, self.table.index)
         return result

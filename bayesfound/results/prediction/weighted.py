@@ -16,23 +16,23 @@ _ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Atoms:
-    """`values` has shape (..., rows, atoms), and is NaN in a row with no prediction."""
+class Discrete:
+    """`values` has shape (..., rows, values), and is NaN in a row with no prediction."""
 
     values: Array
-    weights: Array  # (atoms,)
+    weights: Array  # (values,)
 
     @classmethod
-    def even(cls, values: Array) -> Atoms:
+    def even(cls, values: Array) -> Discrete:
         return cls(values, np.full(values.shape[-1], 1 / values.shape[-1]))
 
     @classmethod
-    def mixed(cls, parts: Sequence[Atoms], shares: Sequence[float]) -> Atoms:
+    def mixed(cls, parts: Sequence[Discrete], shares: Sequence[float]) -> Discrete:
         weights = [share * part.weights for part, share in zip(parts, shares, strict=True)]
         return cls(np.concatenate([part.values for part in parts], -1), np.concatenate(weights))
 
-    def thinned(self, count: int) -> Atoms:
-        return Atoms.even(self.quantiles(((np.arange(count) + 0.5) / count).tolist()))
+    def thinned(self, count: int) -> Discrete:
+        return Discrete.even(self.quantiles(((np.arange(count) + 0.5) / count).tolist()))
 
     def quantiles(self, levels: Sequence[float]) -> Array:
         """Return, along the last axis, the least value with each share of the weight up to it."""
@@ -47,12 +47,12 @@ class Atoms:
 class Request:
     """The distributions for some rows, a range at a time.
 
-    `atoms` has a first axis for the classes, or of length 1. For counts, `masses` gives the exact
-    probability of one value in each row. Each of `lacks_moments` marks rows that need have no mean.
+    `discrete` has a first axis for the classes, or of length 1. For counts, `masses` gives the
+    exact probability of one value in each row. `lacks_moments` mark rows that need have no mean.
     """
 
     index: pd.Index
-    atoms: Callable[[slice], Atoms]
+    discrete: Callable[[slice], Discrete]
     masses: Callable[[slice, Array], Array] | None = None
     lacks_moments: Sequence[Callable[[slice], Array]] = ()
 
