@@ -1,18 +1,40 @@
 """The log densities of the priors, for the fast engines."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax.tree_util import Partial
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import padded, slices
-from bayesfound.priors.scalar import Prior, flat_positive
+from bayesfound.priors.scalar import Prior, Unvalidated, flat_positive, standard_half_t
 
 _FEW, _BATCH = 16, 1024
+
+
+def _half_t(x: Array) -> Array:
+    spread = 3 + x**2
+    density = math.log(12 * math.sqrt(3) / math.pi) - 2 * np.log(spread)
+    return np.array([density, -4 * x / spread, 4 * (1 - 6 / spread) / spread])
+
+
+def _log_normal(x: Array, mean: float, sd: float) -> Array:
+    z = (np.log(x) - mean) / sd
+    density = -np.log(x * sd * math.sqrt(2 * math.pi)) - z**2 / 2
+    return np.array([density, -(1 + z / sd) / x, (1 + z / sd - sd**-2) / x**2])
+
+
+# The commonest defaults, which a first fit would otherwise have to compile.
+_CLOSED_FORMS: dict[Any, Callable[..., Any]] = {
+    flat_positive: lambda x: 0.0,
+    standard_half_t: _half_t,
+    Unvalidated(dist.LogNormal): _log_normal,
+}
 
 
 class PriorDensity:
@@ -31,7 +53,9 @@ class PriorDensity:
         """Map (rows, priors) values to (3, rows, priors): up to a constant, and two derivatives."""
         result, standardised = np.zeros((3, *values.shape)), values / self._units
         for build, members in self._groups.items():
-            if build.func is flat_positive:
+            if closed_form := _CLOSED_FORMS.get(build.func):
+                with np.errstate(all="ignore"):
+                    result[:, :, members] = closed_form(standardised[:, members], *build.args)
                 continue
             flat = standardised[:, members].ravel()
             size = _FEW if len(flat) <= _FEW else _BATCH
@@ -66,5 +90,6 @@ def _expand_density(build: Any, values: AnyArray) -> AnyArray:
     def with_slope(x: AnyArray) -> tuple[AnyArray, AnyArray]:
         return jax.jvp(build().log_prob, (x,), (ones,))
 
-    (density, slope), (_, curvature) = jax.jvp(with_slope, (values,), (ones,))
+    with jax.disable_jit():  # Tracing then takes half as long.
+        (density, slope), (_, curvature) = jax.jvp(with_slope, (values,), (ones,))
     return jnp.stack([density, slope, curvature])

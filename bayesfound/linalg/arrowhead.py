@@ -13,9 +13,9 @@ import numpy as np
 
 from bayesfound.base.arrays import AnyArray, Array, namespace
 from bayesfound.base.records import record
+from bayesfound.linalg.banded import BandFactor
 from bayesfound.linalg.block_diagonal import BlockDiagonal, BlockFactor
 from bayesfound.linalg.dense import Dense, DenseFactor
-from bayesfound.linalg.factor import Factor, solve
 
 
 class Arrowhead(NamedTuple):
@@ -56,36 +56,41 @@ class Arrowhead(NamedTuple):
 
     def factor(self) -> ArrowheadFactor:
         tail, schur = self.tail.factor(), self.dense
-        if self.border.size:
-            whitened = tail.forward(self.border if schur.ndim == 2 else self.border[:, None])
-            whitened = whitened.swapaxes(0, -2)
-            schur = schur - whitened @ whitened.mT
+        border = tail.forward(self.border if schur.ndim == 2 else self.border[:, None]).swapaxes(
+            0, -2
+        )
+        if border.size:
+            schur = -(border @ border.mT) + schur  # NumPy then reuses the product's memory.
         head = Dense(schur).factor()
-        return ArrowheadFactor(head, self.border, tail, head.log_determinant + tail.log_determinant)
+        return ArrowheadFactor(head, border, tail, head.log_determinant + tail.log_determinant)
 
 
 class ArrowheadFactor(NamedTuple):
     head: DenseFactor  # Of the Schur complement.
-    border: AnyArray
-    tail: Factor
+    border: AnyArray  # (..., r, n) after the tail's `forward`
+    tail: BlockFactor | BandFactor
     log_determinant: AnyArray
 
     def forward(self, x: AnyArray) -> AnyArray:
-        size = len(self.border)
+        size = self.border.shape[-2]
         tail = self.tail.forward(x[..., size:])
-        head = self.head.forward(x[..., :size] - self.tail.backward(tail) @ self.border.T)
+        head = self.head.forward(x[..., :size] - _product(tail, self.border.mT))
         return namespace(head).concatenate([head, tail], axis=-1)
 
     def backward(self, z: AnyArray) -> AnyArray:
-        size = len(self.border)
+        size = self.border.shape[-2]
         head = self.head.backward(z[..., :size])
-        tail = self.tail.backward(z[..., size:] - self.tail.forward(head @ self.border))
+        tail = self.tail.backward(z[..., size:] - _product(head, self.border))
         return namespace(head).concatenate([head, tail], axis=-1)
 
     def selected_inverse(self) -> Covariance:
         head = self.head.backward(np.eye(len(self.border)))
-        shared = np.hstack([head, -solve(self.tail, head @ self.border)])
+        shared = np.hstack([head, -self.tail.backward(head @ self.border)])
         return Covariance(np.ascontiguousarray(shared.T), self.tail, self.border.shape[1])
+
+
+def _product(x: AnyArray, matrix: AnyArray) -> AnyArray:
+    return x @ matrix if matrix.ndim == 2 else np.einsum("...i,...ij->...j", x, matrix)
 
 
 @record("covariance", "shared tail count sd")

@@ -15,7 +15,8 @@ from bayesfound.base.arrays import AnyArray, Array
 class Factor(Protocol):
     """A matrix C with CCᵀ = A⁻¹, so that `backward` of standard normals is a draw from N(0, A⁻¹).
 
-    It holds NaN where A is not positive definite.
+    It holds NaN where A is not positive definite. The factor of an `Arrowhead`, or of its tail,
+    also has a `selected_inverse`: A⁻¹ wherever A may have an entry, in NumPy and with no batch.
     """
 
     @property
@@ -27,13 +28,6 @@ class Factor(Protocol):
 
     def backward(self, z: AnyArray) -> AnyArray:
         """Return Cz."""
-
-    def selected_inverse(self) -> Entries:
-        """Return A⁻¹, at least wherever A may have an entry. It needs NumPy, and no batch."""
-
-
-class Entries(Protocol):
-    def at(self, rows: Array, columns: Array) -> Array: ...
 
 
 def solve(factor: Factor, x: AnyArray) -> AnyArray:

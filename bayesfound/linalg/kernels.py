@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy.linalg import lapack
-from scipy.spatial import distance
 
 from bayesfound.base.arrays import AnyArray, Array, namespace
 from bayesfound.base.runtime import slices
@@ -19,7 +19,7 @@ def gaussian_kernel(left: AnyArray, right: AnyArray) -> AnyArray:
     if (xp := namespace(left, right)) is not np:
         return xp.exp(-xp.square(left[:, None] - right[None]).sum(axis=2) / 2)
     if left.shape[1] <= 3:  # Here kernel matrices are nearly singular, and need every digit.
-        values = distance.cdist(left, right, "sqeuclidean")
+        values = scipy.spatial.distance.cdist(left, right, "sqeuclidean")
         values *= -0.5
     else:
         values = half_squares(left, right)
@@ -98,7 +98,7 @@ def cluster_centres(points: Array, count: int) -> Array:
         chosen.append(int(nearest.argmax()))
     centres = points[chosen]
     for _ in range(10 if count < len(points) else 0):
-        owners = distance.cdist(points, centres, "sqeuclidean").argmin(axis=1)
+        owners = scipy.spatial.distance.cdist(points, centres, "sqeuclidean").argmin(axis=1)
         sizes = np.bincount(owners, minlength=count)[:, None]
         sums = np.column_stack([np.bincount(owners, column, count) for column in points.T])
         centres = np.where(sizes > 0, sums / np.maximum(sizes, 1), centres)

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesfound.base.arrays import Array
-from bayesfound.base.runtime import slices
 from bayesfound.linalg.triangular import triangular_factor
 
-TILE_ROWS = 2048  # So many rows of a few dozen columns stay in a core's cache.
+TILE_ROWS = 2048
+_QR_ROWS = 1024  # So many rows of a few dozen columns stay in a core's cache.
 # Of any column's variance, by the others. Rounding in cross-products grows by about as much.
 _GREATEST_INFLATION = 1e4
 
@@ -15,17 +15,17 @@ _GREATEST_INFLATION = 1e4
 def reduce_rows(columns: Array, response: Array, weights: Array) -> Array:
     """Return an upper-triangular R with RᵀR = [X y]ᵀW[X y], of shape (width + 1, width + 1).
 
-    Householder QR keeps the digits that cross-products would lose.
+    Householder QR keeps the digits that cross-products would lose. Tiles of rows are factorised
+    in one call, during which NumPy lets other threads run, and then their factors are.
     """
-    size = columns.shape[1] + 1
-    factor, roots = np.zeros((size, size)), np.sqrt(weights)
-    for part in slices(len(response), max(TILE_ROWS, 4 * size)):
-        tile = np.empty((size + part.stop - part.start, size), order="F")
-        tile[:size], tile[size:, :-1], tile[size:, -1] = factor, columns[part], response[part]
-        if (roots[part] != 1).any():
-            tile[size:] *= roots[part, None]
-        factor = np.linalg.qr(tile, mode="r")
-    return factor
+    size, rows = columns.shape[1] + 1, len(response)
+    tiles = max(1, rows // max(_QR_ROWS, 8 * size))
+    stacked = np.empty((size, tiles * max(size, -(-rows // tiles))))
+    stacked[:-1, :rows], stacked[-1, :rows], stacked[:, rows:] = columns.T, response, 0
+    if (weights != 1).any():
+        stacked[:, :rows] *= np.sqrt(weights)
+    factors = np.linalg.qr(stacked.reshape(size, tiles, -1).transpose(1, 2, 0), mode="r")
+    return factors[0] if tiles == 1 else np.linalg.qr(factors.reshape(-1, size), mode="r")
 
 
 def from_cross_products(columns: Array, response: Array, weights: Array) -> Array | None:

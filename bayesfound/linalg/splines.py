@@ -10,6 +10,8 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.records import record
 from bayesfound.linalg.triangular import invert
 
+_FEW_KNOTS = 64  # Comparing with all of them is then faster than a search, which branches.
+
 
 @record("basis/spline", "knots values curvatures levels")
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,10 @@ class SplineBasis:
 
     def at(self, x: Array, multipliers: Array | float = 1.0) -> Array:
         """Weigh the values and the second derivatives at the knots on each side of x."""
-        left = np.searchsorted(self.knots[1:-1], x)
+        if len(self.knots) <= _FEW_KNOTS:
+            left = np.less.outer(self.knots[1:-1], x).sum(axis=0, dtype=np.uint8).astype(int)
+        else:
+            left = np.searchsorted(self.knots[1:-1], x)
         width = self._widths[left]
         b = (x - self.knots[left]) / width
         t = np.clip(b, 0, 1)
@@ -45,13 +50,18 @@ class SplineBasis:
         weights[:, 0], weights[:, 2] = multipliers * (1 - b), multipliers * b
         weights[:, 1] = bend * (s * s * (s - 3 * beyond) - s + beyond)
         weights[:, 3] = bend * (t * t * (t + 3 * beyond) - t - beyond)
-        places = (2 * left).repeat(4) + np.tile(np.arange(4), len(x))
-        layout = weights.ravel(), places, np.arange(0, weights.size + 1, 4)
+        places = self._places.take(left, axis=0).ravel()
+        layout = weights.ravel(), places, np.arange(0, weights.size + 1, 4, dtype=np.int32)
         return sparse.csr_array(layout, (len(x), len(self._interleaved))) @ self._interleaved
 
     @cached_property
     def _widths(self) -> Array:
         return np.diff(self.knots)
+
+    @cached_property
+    def _places(self) -> Array:
+        """The four rows of `_interleaved` for each interval."""
+        return np.add.outer(2 * np.arange(len(self.knots)), np.arange(4), dtype=np.int32)
 
     @cached_property
     def _interleaved(self) -> Array:

@@ -22,6 +22,7 @@ FAMILIES = {
     "poisson": {},
     "negative_binomial": {"theta": dist.LogNormal(1, 1)},
     "gamma": {"shape": dist.LogNormal(1.5, 0.6)},
+    "lognormal": {"sigma": dist.LogNormal(-0.7, 0.4)},
     "beta": {"phi": dist.LogNormal(3, 0.5)},
     "hinge": {},
 }
@@ -79,7 +80,7 @@ def placeholder(family, rows):
     return np.random.default_rng(0).uniform(0.1, 0.9, rows) if family in _CONTINUOUS else number % 3
 
 
-_CONTINUOUS = ("gaussian", "student_t", "laplace", "quantile", "gamma", "beta")
+_CONTINUOUS = ("gaussian", "student_t", "laplace", "quantile", "gamma", "lognormal", "beta")
 _SPARSE = "A, B, C, D, E, F"
 _SLAB = {f"slab[horseshoe({_SPARSE})]": dist.LogNormal(0, 0.3)}
 _SPREAD = {"sigma_Intercept": dist.Normal(-0.7, 0.5), "sigma_z": dist.Normal(0, 0.3)}
@@ -90,7 +91,7 @@ def _every_family(engine):
     return [
         Case(engine, family, sizes=(SMALL,) if family == "hinge" else (SMALL, LARGER))
         for family in FAMILIES
-        if (engine, family) != ("whitened", "gaussian")
+        if engine == "nuts" or family not in ("gaussian", "lognormal")
     ]
 
 
@@ -107,5 +108,9 @@ CASES = [
     *_every_family("whitened"),
     Case("whitened", "bernoulli", f"{CURVE} + (1|h)", (60,), options={"link": "probit"}),
     Case("whitened", "negative_binomial", CURVE, (400,)),
+    Case("collapsed", "lognormal"),
+    Case("collapsed", "gaussian", "x + ar1(h)", priors={"rho[ar1(h)]": dist.Uniform(-1, 1)}),
+    Case("whitened", "poisson", "x + ar1(z, by=g)", (40,), {"rho[ar1(z):g]": dist.Beta(2, 2)}),
     *_every_family("nuts"),
+    Case("nuts", "gaussian", "x + ar1(h)", (40,), {"rho[ar1(h)]": dist.Uniform(-1, 1)}),
 ]  # fmt: skip

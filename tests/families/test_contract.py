@@ -70,7 +70,9 @@ def test_the_working_weight_is_the_variance_of_the_score(name):
         )
         weight = family.information(*family.unpack(np.array([0.4]), parameters), float(WEIGHT))
 
-    assert float(weight) == pytest.approx(np.var((upper - lower) / 2e-5), rel=2e-3)
+    assert float(weight) == pytest.approx(
+        np.var(np.asarray(upper) - np.asarray(lower)) / 4e-10, rel=2e-3
+    )
 
 
 @dataclass(frozen=True)

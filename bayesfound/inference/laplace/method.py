@@ -15,6 +15,7 @@ from bayesfound.inference.modes import climb_from, find_modes, require_modes, sp
 from bayesfound.inference.newton import Evaluated, Progress, Trials, backtracking, newton
 from bayesfound.inference.normal_approximation import OtherPriors
 from bayesfound.inference.optimise import Expansion, maximise, near_zero
+from bayesfound.inference.rows.kernels import compile_together
 from bayesfound.inference.rows.likelihood import Likelihood
 from bayesfound.inference.rows.passes import RowPass, Totals, observed_weights, working_weights
 from bayesfound.inference.unconstrained import UnconstrainedSpace
@@ -111,6 +112,7 @@ class Laplace:
     def settle(self, theta: Array, tolerance: float | None = None) -> ConditionalMode | None:
         """Climb until a step would gain less than the tolerance. None if no mode is reached."""
         parameters, tolerance = self.space.parameters(theta), tolerance or self.tolerance
+        compile_together(self.passes.family)
         last = self._last
         if last and last.is_within(tolerance) and np.array_equal(last.theta, theta):
             return last

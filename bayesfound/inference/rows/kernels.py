@@ -2,16 +2,19 @@
 
 So it is compiled once for a family, whatever the formula and the number of rows. `data` holds the
 rows' responses, their precisions and the powers of their densities. `parameters` are the
-unconstrained coordinates of the family's free ones.
+unconstrained coordinates of the family's free ones. Each row gets a copy of them, since XLA would
+compile a separate loop for every step that it could share.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesfound.base.arrays import AnyArray
+from bayesfound.base.runtime import KERNEL_ROWS, in_parallel
 from bayesfound.families.base import Family
 
 STRIP_ROWS = 512
@@ -26,49 +29,58 @@ def row_density(family: Family, eta: AnyArray, parameters: AnyArray, data: AnyAr
 
 
 @partial(jax.jit, static_argnums=0)
-def derivatives(
-    family: Family, parameters: AnyArray, predictors: AnyArray, data: AnyArray, strips: AnyArray
-) -> AnyArray:
-    """Return for each row its density, gradient, Hessian and working weights, end to end.
+def derivatives(family: Family, by_row: AnyArray, data: AnyArray, strips: AnyArray) -> AnyArray:
+    """Given each row's K predictors and F parameters, return its derivatives end to end.
 
-    The gradient is in K predictors and then F parameters. The Hessian is (K + F, K), then (F, F).
-    The two are kept apart so that the parts of a density that lack η are differentiated less.
+    They are the density, its gradient, the Hessian's (K + F, K) and (F, F) parts, and the working
+    weights. With the two kept apart, what lacks η in a density is differentiated less.
     """
+    count, size = len(by_row) - len(family.free), len(by_row)
 
-    def row(eta: AnyArray, own: AnyArray) -> AnyArray:
+    def row(point: AnyArray, own: AnyArray) -> AnyArray:
+        eta, parameters = point[:count], point[count:]
+
         def gradient(at: AnyArray) -> Any:
             value, slopes = jax.value_and_grad(row_density, (1, 2))(family, at, parameters, own)
             return jnp.hstack(slopes), jnp.hstack([value, *slopes])
 
         hessian, first = jax.jacfwd(gradient, has_aux=True)(eta)
-        curvature = (
-            jax.jacfwd(jax.jacfwd(row_density, 2), 2)(family, eta, parameters, own)
-            if family.free
-            else jnp.zeros(0)
-        )
+        second = jax.jacfwd(jax.jacfwd(row_density, 2), 2)
+        curvature = second(family, eta, parameters, own) if family.free else parameters
         at = *family.unpack(eta, family.supports.constrained(parameters)), own[1]
         working = own[2] * family.information(*at) * family.robustness_weight(own[0], *at)
         return jnp.hstack([first, hessian.ravel(), curvature.ravel(), working.ravel()])
 
-    size = len(predictors) + len(parameters)
-    outputs = 1 + size * (1 + len(predictors)) + len(parameters) ** 2 + family.locations**2
-    return _by_strips(row, outputs, predictors, data, strips)
+    outputs = 1 + size * (1 + count) + len(family.free) ** 2 + family.locations**2
+    return _by_strips(row, outputs, by_row, data, strips)
 
 
 @partial(jax.jit, static_argnums=0)
-def skew(
-    family: Family, parameters: AnyArray, by_row: AnyArray, data: AnyArray, strips: AnyArray
-) -> AnyArray:
-    """Given each row's η and its covariance V, return the gradient of ½ tr(V·Hessian)."""
+def skew(family: Family, by_row: AnyArray, data: AnyArray, strips: AnyArray) -> AnyArray:
+    """Given also the covariance V of each row's η, return the gradient of ½ tr(V·Hessian)."""
     count = family.locations + len(family.modelled)
+    size = count + len(family.free)
 
     def row(packed: AnyArray, own: AnyArray) -> AnyArray:
-        def trace(eta: AnyArray, at: AnyArray) -> AnyArray:
-            return jax.hessian(row_density, 1)(family, eta, at, own).ravel() @ packed[count:] / 2
+        def trace(eta: AnyArray, parameters: AnyArray) -> AnyArray:
+            hessian = jax.hessian(row_density, 1)(family, eta, parameters, own)
+            return hessian.ravel() @ packed[size:] / 2
 
-        return jnp.hstack(jax.grad(trace, (0, 1))(packed[:count], parameters))
+        return jnp.hstack(jax.grad(trace, (0, 1))(packed[:count], packed[count:size]))
 
-    return _by_strips(row, count + len(parameters), by_row, data, strips)
+    return _by_strips(row, size, by_row, data, strips)
+
+
+@cache
+def compile_together(family: Family) -> None:
+    """Compile the two kernels that Laplace's method needs, each on a core of its own."""
+    count, data = family.locations + len(family.modelled), np.ones((3, KERNEL_ROWS))
+
+    def run(kernel: Any) -> None:
+        inputs = count + len(family.free) + count**2 * (kernel is skew)
+        kernel(family, np.ones((inputs, KERNEL_ROWS)), jax.device_put(data), np.int32(0))
+
+    list(in_parallel(run, [derivatives, skew], None))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -91,7 +103,8 @@ def _by_strips(
         own = (
             jax.lax.dynamic_slice_in_dim(x, i * STRIP_ROWS, STRIP_ROWS, 1) for x in (by_row, data)
         )
-        return jax.vmap(row, 1, 1)(*own)
+        with jax.disable_jit():  # Each of jax.numpy's own jits would be differentiated apart.
+            return jax.vmap(row, 1, 1)(*own)
 
     def fill(i: AnyArray, result: AnyArray) -> AnyArray:
         return jax.lax.dynamic_update_slice_in_dim(result, strip(i), i * STRIP_ROWS, 1)

@@ -91,7 +91,7 @@ class Likelihood:
     def expand(self, latent: Array, parameters: Array) -> Derivatives:
         predictors = self.columns.predictors(latent)
         count, size = len(predictors), len(predictors) + len(parameters)
-        packed = self._by_tiles(kernels.derivatives, parameters, predictors)
+        packed = self._by_tiles(kernels.derivatives, [*predictors, *parameters])
         ends = np.cumsum([size, size * count, len(parameters) ** 2])
         gradient, hessian, curvature, information = np.split(packed[1:], ends)
         hessian, main = hessian.reshape(size, count, -1), self.family.locations
@@ -119,10 +119,8 @@ class Likelihood:
 
     def skew(self, predictors: Array, parameters: Array, covariances: Array) -> tuple[Array, Array]:
         """Return the gradient of −½ Σ tr(covarianceᵢ·observedᵢ) in the latent and parameters."""
-        by_row = np.vstack([predictors, covariances.reshape(-1, covariances.shape[-1])])
-        in_rows, in_parameters = np.split(
-            self._by_tiles(kernels.skew, parameters, by_row), [len(predictors)]
-        )
+        by_row = [*predictors, *parameters, *covariances.reshape(-1, covariances.shape[-1])]
+        in_rows, in_parameters = np.split(self._by_tiles(kernels.skew, by_row), [len(predictors)])
         return self.transposed_times(in_rows), in_parameters.sum(axis=1)
 
     def transposed_times(self, scores: Array) -> Array:
@@ -162,11 +160,12 @@ class Likelihood:
         data[2, part.stop - part.start :] = 0
         return data
 
-    def _by_tiles(self, kernel: Any, parameters: Array, by_row: Array) -> Array:
-        pending = []
+    def _by_tiles(self, kernel: Any, inputs: list[Array]) -> Array:
+        """Each of `inputs` is a number, or has one for each row."""
+        by_row, pending = np.array(np.broadcast_arrays(*inputs)), []
         for part, data in zip(self._tiles, self._data_tiles, strict=True):
             tile, size = np.zeros((len(by_row), KERNEL_ROWS)), part.stop - part.start
             tile[:, :size] = by_row[:, part]
             strips = np.int32(-(-size // kernels.STRIP_ROWS))
-            pending.append((kernel(self.family, parameters, tile, data, strips), size))
+            pending.append((kernel(self.family, tile, data, strips), size))
         return np.hstack([np.asarray(each)[:, :size] for each, size in pending])

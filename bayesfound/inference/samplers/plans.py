@@ -29,6 +29,9 @@ _TOLERANCE = 0.02
 _RIVAL_WINDOW = 6.0
 # Wider, since a mode's height is only a rough guide to its mass.
 _PEAK_WINDOW = 10.0
+_EFFORTS = 1, 4  # Multiples of the usual number of proposals.
+_TRIAL_DRAWS = 512
+_REFERENCE_DRAWS = 10_000
 
 Starts = tuple[Array, Array]
 """Each chain's θ and latent vector."""
@@ -58,7 +61,7 @@ class CollapsedPlan:
         if not len(marginal.space):
             yield run_exact(marginal, draws, self._chains, self._rng)
             return
-        for effort in (1, 4):  # A second attempt costs far less than NUTS does.
+        for effort in _EFFORTS:  # A second attempt costs far less than NUTS does.
             trial = warm_up(marginal, modes, self._rng, explore=effort > 1)
             steps = effort * steps_per_draw(trial)
             yield run_collapsed(marginal, trial, draws, self._chains, steps, self._rng)
@@ -123,12 +126,15 @@ class WhitenedPlan:
         if self._modes:
             surrogate = Surrogate(self._laplace.settled(self._theta))
             proposal = warm_up(surrogate, self._modes, rng, explore=False).proposal
-            trial = surrogate.propose(proposal, 512, rng)
-            # The surrogate knows nothing of a rival mode, and its trial could not show that.
-            is_even = trial.efficiency > least_efficiency(model) and len(self._modes) == 1
-            if is_even and (run := run_joint(surrogate, proposal, trial, draws, self._chains, rng)):
-                yield run
-            reference = reference_like(proposal.sample(rng, 10_000))
+            trial = surrogate.propose(proposal, _TRIAL_DRAWS, rng)
+            is_even = trial.efficiency > least_efficiency(model)
+            if is_even and (len(self._modes) == 1 or surrogate.serves(self._modes, proposal, rng)):
+                for effort in _EFFORTS:  # A second attempt costs less than compiling the sweeps.
+                    run = run_joint(surrogate, proposal, trial, draws, self._chains, effort, rng)
+                    if not run:
+                        break
+                    yield run
+            reference = reference_like(proposal.sample(rng, _REFERENCE_DRAWS))
         problem = build_problem(space, self._theta, self._latent)
         resolution = (problem.gram.diagonal() + 1e-300) ** -0.5
         for block in problem.sparse:

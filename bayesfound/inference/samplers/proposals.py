@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesfound.base.arrays import Array
 from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.optimise import Expansion
+from bayesfound.linalg.triangular import invert
 
 _TEMPER = 0.9
 _SIDE_POINTS = 15
@@ -171,10 +172,10 @@ class StudentT:
 
     def log_density(self, thetas: Array) -> Array:
         size, nu = len(self.centre), _DEGREES_OF_FREEDOM
-        whitened = linalg.solve_triangular(self.root, (thetas - self.centre).T, lower=True)
+        whitened = invert(self.root.T).T @ (thetas.T - self.centre[:, None])
         constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
         constant -= size / 2 * np.log(nu * np.pi) + np.log(np.diag(self.root)).sum()
-        return constant - (nu + size) / 2 * np.log1p(np.square(whitened).sum(axis=0) / nu)
+        return constant - (nu + size) / 2 * np.log1p(np.einsum("ij,ij->j", whitened, whitened) / nu)
 
 
 def refitted(

@@ -4,6 +4,7 @@ The surrogate only proposes: each proposal is weighed by the true posterior dens
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,16 +14,19 @@ from bayesfound.base.runtime import slices
 from bayesfound.inference.conditional import Quadratic
 from bayesfound.inference.laplace.method import ConditionalMode
 from bayesfound.inference.marginal import MarginalPosterior
+from bayesfound.inference.optimise import Expansion
 from bayesfound.inference.rows.passes import RowPass
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.samplers.proposals import Proposal
-from bayesfound.inference.summaries import efficiency, normalised
+from bayesfound.inference.summaries import efficiency, log_mean_exp, normalised
 from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.latent_model import LatentModel
 
 _WANTED_EFFICIENCY = 0.7
 _NOISE_RANGE = 0.35
 _VALUES_AT_ONCE = 2**23
+_RIVAL_DRAWS = 256
+_RIVAL_ERROR, _RIVAL_WEIGHT = 0.5, 1.0  # In log density.
 
 
 def least_efficiency(model: LatentModel) -> float:
@@ -76,9 +80,27 @@ class Surrogate(MarginalPosterior):
             density += self._smoothed.totals(anchors, distinct)[places]
         return density, misfit, draws
 
+    def serves(
+        self, modes: Sequence[Expansion], proposal: Proposal, rng: np.random.Generator
+    ) -> bool:
+        """Whether it proposes well at θ's rival modes too, which a trial of it might never visit.
+
+        At each, the weights must be even, and their mean must agree with Laplace's method. And the
+        proposal must go there about as often as the posterior does.
+        """
+        points, heights = np.array([m.point for m in modes]), np.array([m.value for m in modes])
+        trials = [self.at(np.tile(point, (_RIVAL_DRAWS, 1)), proposal, rng) for point in points]
+        means = log_mean_exp(np.array([trial.log_weights for trial in trials]))
+        errors = means + proposal.log_density(points) - heights
+        is_even = all(trial.efficiency > least_efficiency(self.model) for trial in trials)
+        return is_even and np.ptp(errors) < _RIVAL_ERROR and means.max() < means[0] + _RIVAL_WEIGHT
+
     def propose(self, proposal: Proposal, count: int, rng: np.random.Generator) -> Proposed:
-        """Draw θ, and the coefficients given θ with a t's tails, so that weights stay bounded."""
-        thetas, size = proposal.sample(rng, count), self.model.latent.size
+        return self.at(proposal.sample(rng, count), proposal, rng)
+
+    def at(self, thetas: Array, proposal: Proposal, rng: np.random.Generator) -> Proposed:
+        """Draw the coefficients given θ, with a t's tails so that weights stay bounded."""
+        count, size = len(thetas), self.model.latent.size
         freedom = 4 * size + 2
         noise = rng.standard_normal((count, size))
         noise *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
@@ -125,10 +147,11 @@ def run_joint(
     trial: Proposed,
     draws: int,
     chains: int,
+    effort: float,
     rng: np.random.Generator,
 ) -> Draws | None:
     """Run chains on independent proposals, unless their weights are less even than in the trial."""
-    effort = max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
+    effort *= max(1.0, _WANTED_EFFICIENCY / trial.efficiency)
     state = trial.take(rng.choice(len(trial.thetas), chains, p=normalised(trial.log_weights)))
     kept, moved = [], []
     at_once = max(1, int(_VALUES_AT_ONCE / (chains * effort * surrogate.model.latent.size)))
