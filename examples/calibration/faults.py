@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from cases import CURVE, Case
 
 from bayesfound.inference.samplers.surrogate import Surrogate
+from bayesfound.priors.hyperparameters import Supports
 
 _propose = Surrogate.propose
 
@@ -21,7 +22,7 @@ def _propose_unweighted(*arguments):
 FAULTS = {
     "no Jacobian for the log scales": (
         Case("collapsed", "gaussian"),
-        mock.patch("bayesfound.inference.unconstrained.log_jacobian", lambda free, _: 0 * free),
+        mock.patch.object(Supports, "log_jacobian", lambda _, free: 0 * free),
     ),
     "proposals are not weighed": (
         Case("whitened", "bernoulli", f"{CURVE} + (1|h)", (60,), {"1|h": dist.HalfNormal(3)}),

@@ -1,5 +1,7 @@
 """`save` and `load`."""
 
+import dataclasses
+import inspect
 import json
 import pickle
 import subprocess
@@ -17,6 +19,7 @@ from saved_fits import FOLDER, NAMES, answers, build
 from scipy import linalg
 
 import bayesfound as bf
+from bayesfound.base.records import SCHEMAS
 from bayesfound.io import netcdf
 
 
@@ -78,6 +81,15 @@ def test_the_current_format_has_its_files():
     found = FOLDER.glob(f"format-{netcdf.FORMAT}/*.nc")
 
     assert sorted(path.stem for path in found) == sorted(NAMES)
+
+
+def test_every_record_names_its_own_arguments():
+    """A field that is left out of a record would be lost without a word."""
+    assert callable(bf.load)
+    for kind, schema in SCHEMAS.items():
+        if dataclasses.is_dataclass(schema.make) and not hasattr(schema.make, "_stored"):
+            arguments = inspect.signature(schema.make).parameters
+            assert set(schema.fields.values()) == arguments.keys(), kind
 
 
 def test_loading_factorises_nothing_that_could_flip_a_sign(wave, path, monkeypatch):

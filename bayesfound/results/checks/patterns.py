@@ -222,7 +222,7 @@ def _check_dependence(residuals: Residuals, inputs: list[str]) -> Finding:
         f"Neighbouring residuals are dependent (autocorrelation {correlation:.2f} in {worst}), so "
         "intervals are too narrow and curves may follow the noise.",
         "Add what the neighbours share: a group effect, a smooth of time, a slope for each group "
-        "as in (1 + time|g), or the previous response as a column.",
+        "as in (1 + time|g), or a series: ar1(time, by=g).",
     )
 
 
