@@ -19,6 +19,7 @@ from bayesfound.model.latent_model import LatentModel
 
 _RIDGE = 1e-7  # An anchor need only be near the fit, and its matrix may be singular.
 _LEFT = 1e-3  # A sum of squares that falls to this share has lost three digits.
+_ORTHOGONAL = 1e-14  # A cosine between columns that is rounding error.
 # So that all of a model's fits share one pass.
 _KNOWN: WeakKeyDictionary[LatentModel, Quadratic] = WeakKeyDictionary()
 
@@ -127,7 +128,7 @@ def _diagonalise(columns: Array, precision: Array, noise: float) -> tuple[Array,
     """Return U that makes UᵀXᵀXU and Uᵀdiag(precision)U diagonal, and the latter's diagonal."""
     gram, size = columns.T @ columns, len(precision)
     norms = np.sqrt(np.diag(gram))
-    if (np.abs(gram - np.diag(np.diag(gram))) <= 1e-14 * np.outer(norms, norms)).all():
+    if (np.abs(gram - np.diag(np.diag(gram))) <= _ORTHOGONAL * np.outer(norms, norms)).all():
         return np.eye(size), precision
     whitening = invert(triangular_factor(np.vstack([columns / noise, np.diag(np.sqrt(precision))])))
     _, strengths, rotation = np.linalg.svd(np.sqrt(precision)[:, None] * whitening)

@@ -9,7 +9,7 @@ from bayesfound.base.errors import BayesfoundError, warn
 from bayesfound.base.records import record
 from bayesfound.data.table import ColumnType
 from bayesfound.formula.expressions import Column
-from bayesfound.inference.laplace.method import Laplace
+from bayesfound.inference.laplace.method import TIGHT_GAIN, Laplace
 from bayesfound.inference.laplace.propriety import (
     require_finite_scales,
     require_no_separation,
@@ -32,8 +32,9 @@ from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import held
 
 _FAR = 5.0  # Times the ninth decile of the residuals' sizes.
-_DIFFERENCE = 1e-6
+_DIFFERENCE = 1e-6  # In θ, for the slopes of the hyperparameters as they are shown.
 _CLOSE_RIVAL = 3.0  # In log density: a twentieth.
+_TAMING_ROUNDS = 3  # Of pulling outliers in and fitting again.
 
 
 @record("mode", "model latent covariance edf hyperparameters free_sd cornered")
@@ -117,9 +118,11 @@ def _nonsmooth_mode(model: LatentModel, initial: Array | None) -> Mode:
         theta = rough.expansion.point if has_others or rough.rivals else theta
         start = rough.latent if rough.rivals else None
     elif not family.is_additive:
-        require_no_separation(Laplace(space, initial, 1e-9), "has no mode")
+        require_no_separation(Laplace(space, initial, TIGHT_GAIN), "has no mode")
     mode = NonsmoothMode(space, theta, start)
-    for _ in range(3 if has_others and family.has_corner and family.is_continuous else 0):
+    for _ in range(
+        _TAMING_ROUNDS if has_others and family.has_corner and family.is_continuous else 0
+    ):
         if not (tamed := _without_outliers(model, mode.latent)):
             break
         space = UnconstrainedSpace(tamed, sampling=False)

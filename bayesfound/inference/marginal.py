@@ -20,6 +20,8 @@ _OVERLAP = 0.3  # A correlation between two terms' covariances over the rows.
 # About this many numbers a batch spreads the cost of Python, and stays in the cache.
 _BATCH_VALUES = 300_000
 _DIFFERENCE = 1e-4  # In θ, for a Hessian from the exact gradient.
+_LEAST_INFORMATION = 1e-24  # Of a term's greatest.
+_WIDE_RATIO, _WIDE_COLUMNS = 2, 60  # A wide model has more columns than this for a row, and in all.
 
 
 class MarginalPosterior:
@@ -76,7 +78,7 @@ class MarginalPosterior:
         for axis, weights in enumerate(self._members[self.space.learned]):
             d = np.sort(information[weights > 0] / weights[weights > 0])[::-1]
             if len(d) and d[0] > 0:
-                spectra[axis] = d[d > 1e-24 * d[0]]
+                spectra[axis] = d[d > _LEAST_INFORMATION * d[0]]
         return spectra
 
     @cached_property
@@ -167,4 +169,4 @@ class MarginalPosterior:
 def is_wide(model: LatentModel) -> bool:
     """Whether factorising over the rows is much cheaper than over the columns."""
     is_plain = len(model.predictors) == 1 and not model.indexed
-    return is_plain and model.latent.size > max(2 * len(model.rows), 60)
+    return is_plain and model.latent.size > max(_WIDE_RATIO * len(model.rows), _WIDE_COLUMNS)

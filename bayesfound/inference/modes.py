@@ -17,8 +17,17 @@ from bayesfound.priors.scalar import Prior
 Start = tuple[Array, Array | None]
 """A point, and a mask of the axes to hold there until the others have settled."""
 
-_SCAN_POINTS = 128
-_BARRIERS = (0.5, 0.1, 0.01, 0.001)
+_SCAN_POINTS, _MOST_PEAKS = 128, 4
+_BARRIERS, _BARRIER_PRECISION = (0.5, 0.1, 0.01, 0.001), 30  # Heights; a height over its tolerance.
+_HELD_GAIN, _SAME_HEIGHT = 0.01, 0.01  # In log density.
+_SMALL_RISE, _FREE_RISE = 0.5, 20.0  # In log σ, from a guess to a start.
+_COPYING_NOISE, _COPYING_EDF = 0.01, 0.97  # Of a typical σ, and of the distinct rows.
+_FIRST_ROWS = 1024
+# Starts, as shares of a term's greatest edf. A term with many columns also starts at a few edf.
+_MIDDLING, _STIFF, _SUPPLE, _RIVAL_SHARES, _SILENCED = 0.5, 0.1, 0.9, (0.2, 0.9), 1e-3
+_MANY_COLUMNS, _FEW_EDF = 60, 3
+_EDF_POINTS, _EDF_COORDINATES = 50, 500  # For interpolating the ratio that gives an edf.
+_ABSENT, _FREE = 4, 2.5  # In log(τ/σ), beyond the ends of a term's spectrum.
 
 
 def find_modes(marginal: MarginalPosterior, tolerance: float) -> list[Expansion]:
@@ -33,7 +42,7 @@ def find_modes(marginal: MarginalPosterior, tolerance: float) -> list[Expansion]
     starts: list[Start] = []
     for i, noise in enumerate(_noise_guesses(marginal)):
         # A conflict's share of the misfit does not shrink with σ, so a small σ is hardly raised.
-        rise = 0.5 if i else 20.0
+        rise = _SMALL_RISE if i else _FREE_RISE
         peaks = _scan(marginal, noise, rise) if can_scan else ()
         starts += [(peak, None) for peak in peaks] or spread_starts(marginal, noise, rise)
     modes = require_modes(climb_from(starts, marginal.expand, marginal.space, tolerance))
@@ -46,7 +55,9 @@ def is_copying(marginal: MarginalPosterior, mode: Expansion) -> bool:
     A row and its exact copy show no noise, so the density there grows without bound.
     """
     model = marginal.model
-    if not marginal.learns_noise or mode.point[0] > np.log(0.01 * model.hyperparameters[0].typical):
+    if not marginal.learns_noise or mode.point[0] > np.log(
+        _COPYING_NOISE * model.hyperparameters[0].typical
+    ):
         return False
     most = model.latent.size + 1
 
@@ -54,12 +65,13 @@ def is_copying(marginal: MarginalPosterior, mode: Expansion) -> bool:
         return np.unique(hashed(part.columns.values(), len(part)))[:most]
 
     # The first few rows mostly settle it.
-    for rows in (model.rows.take(slice(1024)), model.rows):
+    for rows in (model.rows.take(slice(_FIRST_ROWS)), model.rows):
         distinct = len(rows.fold(keys, lambda *both: np.union1d(*both)[:most]))
         if not distinct < min(model.count, most):
             return False
     return (
-        marginal.degrees_of_freedom(marginal.conditional(mode.point)).sum() > 0.97 * distinct - 0.5
+        marginal.degrees_of_freedom(marginal.conditional(mode.point)).sum()
+        > _COPYING_EDF * distinct - 0.5
     )
 
 
@@ -76,7 +88,10 @@ def climb_from(
     """
     for height in _BARRIERS if space.is_joint.any() and not space.sampling else ():
         barred = partial(_with_barrier, expand, space, height)
-        starts = [(mode.point, None) for mode in _climb(starts, barred, space.bounds, height / 30)]
+        starts = [
+            (mode.point, None)
+            for mode in _climb(starts, barred, space.bounds, height / _BARRIER_PRECISION)
+        ]
     return _climb(starts, expand, space.bounds, tolerance)
 
 
@@ -106,10 +121,10 @@ def _climb(
         for start, held in starts:
             if held is not None:
                 lower, upper = (np.where(held, start, ends) for ends in bounds)
-                start = maximise(expand, start, (lower, upper), 0.01).point
+                start = maximise(expand, start, (lower, upper), _HELD_GAIN).point
             mode = maximise(expand, start, bounds, tolerance, modes)
             if np.isfinite(mode.value) and not any(
-                is_same_maximum(mode.point, other) and mode.value < other.value + 0.01
+                is_same_maximum(mode.point, other) and mode.value < other.value + _SAME_HEIGHT
                 for other in modes
             ):
                 modes.append(mode)
@@ -145,14 +160,18 @@ def spread_starts(marginal: MarginalPosterior, noise: float, rise: float = 0.0) 
     spectra, size = marginal.spectra, len(marginal.space)
     curves = (d for axis, d in spectra.items() if not _is_indexed(marginal, axis))
     widest = max(map(len, curves), default=0)
-    shares = [0.5, *([0.1, 0.9] if spectra else []), *([3 / widest] if widest > 60 else [])]
+    shares = [
+        _MIDDLING,
+        *([_STIFF, _SUPPLE] if spectra else []),
+        *([_FEW_EDF / widest] if widest > _MANY_COLUMNS else []),
+    ]
     plans: list[tuple[float, int | None]] = [(share, None) for share in shares]
     rivals = [axis for axis in marginal.overlapping if not marginal.space.is_joint[axis]]
-    plans += [(share, axis) for axis in rivals for share in (0.2, 0.9)]
+    plans += [(share, axis) for axis in rivals for share in _RIVAL_SHARES]
     ratios = np.zeros((len(plans), size))
     for axis, d in spectra.items():
-        wanted = [1e-3 if silenced == axis else share for share, silenced in plans]
-        grid, d = _ratio_grid(d, 50), d[:: 1 + len(d) // 500]
+        wanted = [_SILENCED if silenced == axis else share for share, silenced in plans]
+        grid, d = _ratio_grid(d, _EDF_POINTS), d[:: 1 + len(d) // _EDF_COORDINATES]
         reached = (1 - 1 / (1 + np.outer(np.exp(2 * grid), d))).mean(axis=1)
         ratios[:, axis] = np.interp(wanted, reached, grid)
     thetas = _at_noise(marginal, np.log(noise), ratios)
@@ -180,12 +199,14 @@ def _scan(marginal: MarginalPosterior, noise: float, rise: float) -> Array:
         thetas = _at_noise(marginal, _estimated_noise(marginal, thetas, misfit, rise), ratios)
     density = np.pad(marginal.evaluate(thetas)[0], 1, constant_values=-np.inf)
     peaks = np.flatnonzero((density[1:-1] > density[:-2]) & (density[1:-1] >= density[2:]))
-    return thetas[peaks[np.argsort(-density[1:-1][peaks])[:4]]]
+    return thetas[peaks[np.argsort(-density[1:-1][peaks])[:_MOST_PEAKS]]]
 
 
 def _ratio_grid(information: Array, count: int) -> Array:
     """Values of log(τ/σ) from a term that is all but absent to one that is all but free."""
-    return np.linspace(-np.log(information[0]) / 2 - 4, 2.5 - np.log(information[-1]) / 2, count)
+    return np.linspace(
+        -np.log(information[0]) / 2 - _ABSENT, _FREE - np.log(information[-1]) / 2, count
+    )
 
 
 def _estimated_noise(

@@ -17,8 +17,14 @@ from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.linalg.triangular import invert, triangular_factor
 from bayesfound.model.latent_model import LatentModel
 
-_HOLD = 1e10
-_GRID = np.linspace(-1, 1, 501)
+_HOLD, _LEAST_PRECISION = 1e10, 1e-4  # Prior precisions, over the data's.
+_GRID, _ZOOM = np.linspace(-1, 1, 501), 200  # Each grid spans a little over two cells of the last.
+_THETA_REACHES, _THETA_TOLERANCE = 2 * 0.75 ** np.arange(50), 1e-6
+_ITERATIONS, _SHARES = 100, (1, 0.3, 0.1, 0)
+_KINK_JUMP = 10  # A change of slope, over what the curvature explains.
+# These are in a coefficient's conditional sds.
+_WIDEST_GRID, _FINEST_GRID = 5, 1e-7
+_TOLERANCE, _DIFFERENCE, _INSET = 1e-6, 1e-6, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +119,14 @@ def _alternate(
 ) -> Approximation:
     """Update the coefficients and θ in turn. θ's reach shrinks, so a cycle dies out."""
     lower, upper = vague.space.bounds
-    for reach in 2 * 0.75 ** np.arange(50):
+    for reach in _THETA_REACHES:
         slice_ = _Slice(vague, others, theta)
         values = slice_.climb(values)
         marginal, held, log_mass = slice_.matching_normal(values)
         box = np.maximum(lower, theta - reach), np.minimum(upper, theta + reach)
         previous, mode = theta, maximise(marginal.expand, theta, box, tolerance)
         theta = mode.point
-        if np.allclose(theta, previous, rtol=0, atol=1e-6):
+        if np.allclose(theta, previous, rtol=0, atol=_THETA_TOLERANCE):
             break
     return Approximation(
         marginal, [mode], held, log_mass + vague.expand(theta).value + vague.log_constant
@@ -149,8 +155,8 @@ class _Slice:
         self.precision = self.whitening @ self.whitening.T
         self.sd = np.diag(self.precision) ** -0.5
         self.lower, self.upper = (
-            self.prior.lower + 1e-12 * self.sd,
-            self.prior.upper - 1e-12 * self.sd,
+            self.prior.lower + _INSET * self.sd,
+            self.prior.upper - _INSET * self.sd,
         )
 
     def slope(self, values: Array) -> Array:
@@ -166,7 +172,7 @@ class _Slice:
     def climb(self, start: Array) -> Array:
         """Search along each axis, which finds corners; then step across the smooth ones."""
         values = np.clip(start, self.lower, self.upper)
-        for _ in range(100):
+        for _ in range(_ITERATIONS):
             previous = values.copy()
             for j in range(len(values)):
                 values[j] = self._search(values, j)
@@ -175,11 +181,9 @@ class _Slice:
             step, sd = np.zeros(len(values)), self.sd[~held]
             scaled = hessian[np.ix_(~held, ~held)] * np.outer(sd, sd)
             step[~held] = sd * np.linalg.lstsq(scaled, (self.slope(values) + slope)[~held] * sd)[0]
-            trials = (
-                np.clip(values + share * step, self.lower, self.upper) for share in (1, 0.3, 0.1, 0)
-            )
+            trials = (np.clip(values + share * step, self.lower, self.upper) for share in _SHARES)
             values = max(trials, key=self.height)
-            if (np.abs(values - previous) < 1e-6 * self.sd).all():
+            if (np.abs(values - previous) < _TOLERANCE * self.sd).all():
                 break
         return values
 
@@ -187,7 +191,9 @@ class _Slice:
         """Return the matching target, the held coordinates, and the mode's relative log mass."""
         _, curvature, held = self._expand(values)
         precisions = 1 / np.square(invert(self.whitening)).sum(axis=0)
-        precision = np.where(held, _HOLD / self.sd**2, np.maximum(curvature, 1e-4 * precisions))
+        precision = np.where(
+            held, _HOLD / self.sd**2, np.maximum(curvature, _LEAST_PRECISION * precisions)
+        )
         marginal = _with_priors(
             self.vague, self.others, values - self.slope(values) / precision, precision
         )
@@ -205,19 +211,19 @@ class _Slice:
         sd, best = self.sd[j], values[j]
         peak = best + self.slope(values)[j] * sd**2
         marks = np.clip([best, self.centres[j], peak], self.lower[j], self.upper[j])
-        reach = np.ptp(marks) + 5 * sd
-        while reach > 1e-7 * sd:
+        reach = np.ptp(marks) + _WIDEST_GRID * sd
+        while reach > _FINEST_GRID * sd:
             grid = np.clip([best, *marks, *(best + reach * _GRID)], self.lower[j], self.upper[j])
             prior = self.each[j](grid[:, None])[0, :, 0]
             gain = prior - (grid - best) * (grid + best - 2 * peak) / (2 * sd**2)
-            best, reach = grid[gain.argmax()], reach / 200
+            best, reach = grid[gain.argmax()], reach / _ZOOM
         return float(best)
 
     def _expand(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the log prior's slope, its curvature where it is concave, and the corners."""
-        gap = 1e-6 * self.sd
+        gap = _DIFFERENCE * self.sd
         _, slope, second = np.nan_to_num(self.prior(np.array([values - gap, values, values + gap])))
         jump = np.abs(slope[2] - slope[0])
-        is_kink = jump > 10 * gap * np.abs(second).max(axis=0) + 1e-6 / self.sd
+        is_kink = jump > _KINK_JUMP * gap * np.abs(second).max(axis=0) + 1e-6 / self.sd
         held = is_kink | (values - gap < self.lower) | (values + gap > self.upper)
         return slope[1], np.maximum(-second[1], 0), held

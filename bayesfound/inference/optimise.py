@@ -16,6 +16,9 @@ _NEAR = 4.0  # A step that expects to gain more may end anywhere.
 _STEP_TO_ZERO, _STEP_FROM_ZERO = -4.0, 1.5
 _FALLING_SLOPE, RISING_SLOPE = -1e-9, 1e-11  # Slopes between these are rounding error.
 _LEAST_CURVATURE = 1e-6  # Of a Hessian with a unit diagonal.
+_NEAR_ZERO_SLOPE, _NEAR_ZERO_ERROR = 0.05, 0.2  # The greatest f', and |f'' − 2f'| over it.
+_SAME_SQUARE, _SAME_GAP = 0.5, 0.5  # From a maximum: in squared sds, and along any axis of θ.
+_STILL_ZERO = 6  # A log scale may rise so far from a maximum near zero, and be at the same one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +38,11 @@ class Expansion:
 def near_zero(expansion: Expansion) -> Array:
     """Mark the scales so small that the density is a + cτ², where f'' = 2f' in log τ."""
     gradient = expansion.gradient
-    quadratic = np.abs(np.diag(expansion.hessian) - 2 * gradient) <= 0.2 * np.abs(gradient) + 1e-12
-    return quadratic & (np.abs(gradient) < 0.05)
+    quadratic = (
+        np.abs(np.diag(expansion.hessian) - 2 * gradient)
+        <= _NEAR_ZERO_ERROR * np.abs(gradient) + 1e-12
+    )
+    return quadratic & (np.abs(gradient) < _NEAR_ZERO_SLOPE)
 
 
 def maximise(
@@ -71,8 +77,10 @@ def maximise(
 
 def is_same_maximum(point: Array, maximum: Expansion) -> bool:
     gap = point - maximum.point
-    gap[near_zero(maximum) & (gap < 6)] = 0
-    return bool(-gap @ maximum.hessian @ gap < 0.5 and np.abs(gap).max(initial=0) < 0.5)
+    gap[near_zero(maximum) & (gap < _STILL_ZERO)] = 0
+    return bool(
+        -gap @ maximum.hessian @ gap < _SAME_SQUARE and np.abs(gap).max(initial=0) < _SAME_GAP
+    )
 
 
 def _step(expansion: Expansion, lower: Array, upper: Array) -> tuple[Array, bool]:

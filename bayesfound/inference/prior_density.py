@@ -14,7 +14,7 @@ from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import padded, slices
 from bayesfound.priors.scalar import Prior, Unvalidated, flat_positive, standard_half_t
 
-_FEW, _BATCH = 16, 1024
+_FEW, _BATCH = 16, 1024  # Values are padded to one of two sizes, since each shape compiles.
 
 
 def _half_t(x: Array) -> Array:

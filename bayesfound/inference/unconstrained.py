@@ -15,6 +15,7 @@ _GREATEST_ATANH = 10.0
 _LEAST_PARAMETER, _LEAST_SCALE = 1e-17, 1e-30  # Shares of a typical value that stand for zero.
 _INSET = 1e-12  # So that rounding cannot take a bound outside the prior's support.
 _VAGUE = 1e4  # A prior sd, in typical coefficients, that changes no fit.
+_START_MARGIN = 0.01  # In θ, from its bounds.
 
 
 class UnconstrainedSpace:
@@ -77,7 +78,7 @@ class UnconstrainedSpace:
 
     def inside(self, theta: Array) -> Array:
         lower, upper = self.bounds
-        margin = np.minimum(0.01, (upper - lower) / 4)
+        margin = np.minimum(_START_MARGIN, (upper - lower) / 4)
         return np.clip(theta, lower + margin, upper - margin)
 
     def family_bounds(self, theta: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from bayesfound.linalg.block_diagonal import BlockDiagonal
 
 _CHUNK_VALUES = 2**16
 _TASK_CHUNKS = 16
+_FEWEST_ROWS, _FEWEST_GRAM_ROWS = 256, 512  # In a chunk.
 
 
 @jax.tree_util.register_dataclass
@@ -115,7 +116,7 @@ class Columns:
     def covariances(self, covariance: Covariance) -> Array:
         """Return each row's covariance of η, shape (K, K, rows), given the latent vector's."""
         width = covariance.shared.shape[1] + 1
-        step = max(256, width, _CHUNK_VALUES // width)
+        step = max(_FEWEST_ROWS, width, _CHUNK_VALUES // width)
 
         def task(rows: slice) -> Array:
             own, parts = self.take(rows), []
@@ -168,7 +169,7 @@ class Columns:
 
     def _dense_gram(self, weights: Array) -> Array:
         width = self.runs[-1].stop
-        step = max(512, 2 * width, _CHUNK_VALUES // max(width, 1))
+        step = max(_FEWEST_GRAM_ROWS, 2 * width, _CHUNK_VALUES // max(width, 1))
         is_positive = (np.einsum("kki->ki", weights) >= 0).all(axis=1)
 
         def task(chunks: slice) -> Array:

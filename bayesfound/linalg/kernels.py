@@ -11,21 +11,26 @@ from bayesfound.base.arrays import AnyArray, Array, namespace
 from bayesfound.base.runtime import slices
 
 _PIECE_ROWS = 1024
-_PIECE_VALUES = 2**16
+_PIECE_VALUES = 2**16  # So many stay in the cache.
+_FEW_DIMENSIONS, _LEAST_EXPONENT = 3, -200
+_CANDIDATES_PER_OUTLIER = 10
+_K_MEANS_STEPS = 10
 
 
 def gaussian_kernel(left: AnyArray, right: AnyArray) -> AnyArray:
     """Return shape (len(left), len(right)), in NumPy or in JAX."""
     if (xp := namespace(left, right)) is not np:
         return xp.exp(-xp.square(left[:, None] - right[None]).sum(axis=2) / 2)
-    if left.shape[1] <= 3:  # Here kernel matrices are nearly singular, and need every digit.
+    if (
+        left.shape[1] <= _FEW_DIMENSIONS
+    ):  # Here kernel matrices are nearly singular, and need every digit.
         values = scipy.spatial.distance.cdist(left, right, "sqeuclidean")
         values *= -0.5
     else:
         values = half_squares(left, right)
         np.negative(values, out=values)
     # Subnormal numbers would slow every later product severalfold.
-    return np.exp(np.clip(values, -200, 0, out=values), out=values)
+    return np.exp(np.clip(values, _LEAST_EXPONENT, 0, out=values), out=values)
 
 
 def half_squares(left: Array, right: Array) -> Array:
@@ -74,7 +79,9 @@ def candidates(points: Array, most: int) -> tuple[Array, bool]:
     distinct = distinct[np.lexsort(distinct.T[::-1])]
     if len(distinct) <= most:
         return distinct, True
-    outlying = np.argsort(-np.square(distinct).sum(axis=1), kind="stable")[: most // 10]
+    outlying = np.argsort(-np.square(distinct).sum(axis=1), kind="stable")[
+        : most // _CANDIDATES_PER_OUTLIER
+    ]
     spaced = np.linspace(0, len(distinct) - 1, most - len(outlying)).astype(int)
     return distinct[np.union1d(spaced, outlying)], False
 
@@ -97,7 +104,7 @@ def cluster_centres(points: Array, count: int) -> Array:
         nearest = np.minimum(nearest, np.square(points - points[chosen[-1]][None]).sum(axis=1))
         chosen.append(int(nearest.argmax()))
     centres = points[chosen]
-    for _ in range(10 if count < len(points) else 0):
+    for _ in range(_K_MEANS_STEPS if count < len(points) else 0):
         owners = scipy.spatial.distance.cdist(points, centres, "sqeuclidean").argmin(axis=1)
         sizes = np.bincount(owners, minlength=count)[:, None]
         sums = np.column_stack([np.bincount(owners, column, count) for column in points.T])

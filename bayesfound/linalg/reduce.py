@@ -8,6 +8,7 @@ from bayesfound.linalg.triangular import triangular_factor
 
 TILE_ROWS = 2048
 _QR_ROWS = 1024  # So many rows of a few dozen columns stay in a core's cache.
+_QR_ROWS_PER_COLUMN = 8  # So that the tiles' factors are far smaller than the tiles.
 # Of any column's variance, by the others. Rounding in cross-products grows by about as much.
 _GREATEST_INFLATION = 1e4
 
@@ -19,7 +20,7 @@ def reduce_rows(columns: Array, response: Array, weights: Array) -> Array:
     in one call, during which NumPy lets other threads run, and then their factors are.
     """
     size, rows = columns.shape[1] + 1, len(response)
-    tiles = max(1, rows // max(_QR_ROWS, 8 * size))
+    tiles = max(1, rows // max(_QR_ROWS, _QR_ROWS_PER_COLUMN * size))
     stacked = np.empty((size, tiles * max(size, -(-rows // tiles))))
     stacked[:-1, :rows], stacked[-1, :rows], stacked[:, rows:] = columns.T, response, 0
     if (weights != 1).any():

@@ -20,6 +20,8 @@ from bayesfound.terms.indexed import IndexedTerm
 
 INTERCEPT = "Intercept"
 SAMPLE_ROWS = 32  # Enough to find a typical value.
+_FEWEST_TILES, _MOST_TILES = 2, 8  # In a block, unless it is very wide.
+_BLOCK_COLUMNS, _COLUMNS_PER_TILE = 2_000, 256  # Over all its tiles; and for each, if it is.
 
 
 @record("design", "formula intercept terms indexed offsets spellings factors typical")
@@ -135,7 +137,11 @@ class Design:
     @property
     def block_rows(self) -> int:
         """Enough rows to spread the cost of Python's work on them, and of merging factors."""
-        return TILE_ROWS * max(2, min(8, 2_000 // self.width + 1), self.width // 256)
+        return TILE_ROWS * max(
+            _FEWEST_TILES,
+            min(_MOST_TILES, _BLOCK_COLUMNS // self.width + 1),
+            self.width // _COLUMNS_PER_TILE,
+        )
 
     def reduce(self, table: Table, response: Callable[[Table], tuple[Array, Array]]) -> Array:
         """Return R of the weighted [columns, y], given a function for y and the weights."""

@@ -24,6 +24,7 @@ from bayesfound.model.training import TrainingColumns
 from bayesfound.priors.hyperparameters import Hyperparameter, Supports
 
 WIDTH_LABEL = "default"
+_BLOCK_ROWS_PER_EFFECT = 4
 
 
 @record(
@@ -141,7 +142,10 @@ class LatentModel:
     @cached_property
     def blocks(self) -> TrainingColumns:
         # Each block makes sums as large as the groups' cross-products, and must repay that.
-        rows = max(self.predictors[0].design.block_rows, 4 * (self.latent.size - self.latent.width))
+        rows = max(
+            self.predictors[0].design.block_rows,
+            _BLOCK_ROWS_PER_EFFECT * (self.latent.size - self.latent.width),
+        )
         return TrainingColumns(self.rows, self.matrix.columns, self.latent.width, rows)
 
     @property

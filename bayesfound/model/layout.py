@@ -22,6 +22,9 @@ from bayesfound.priors.choices import PriorChoices
 from bayesfound.priors.scalar import Prior
 from bayesfound.terms.base import Block, Sparsity, Term
 
+_CONSTANT_TOLERANCE = 1e-7  # Columns span the constant if they come this near it.
+_CANCELLED, _RANK_TOLERANCE = 1e-12, 1e-14  # Of a block's size before any cancellation.
+
 
 @record("layout/unpenalised", "label name vector prior step")
 @dataclass(frozen=True, eq=False)
@@ -267,7 +270,7 @@ def _fit_constant(columns: Array) -> tuple[Array, bool]:
     """Return the combination of these moment columns nearest to 1, and whether it is 1."""
     constant, norms = np.eye(1, len(columns))[0], np.linalg.norm(columns, axis=0) + 1e-300
     weights = np.linalg.lstsq(columns / norms, constant)[0] / norms
-    return weights, bool(np.linalg.norm(columns @ weights - constant) < 1e-7)
+    return weights, bool(np.linalg.norm(columns @ weights - constant) < _CONSTANT_TOLERANCE)
 
 
 def _penalised(
@@ -281,7 +284,7 @@ def _penalised(
     count, lams = columns.shape[1], {penalty.label: penalty.lam for penalty in block.active}
     squares = np.square(columns[int(has_level) :]).sum(axis=0)
     size = float(np.sqrt(squares.sum()))
-    if size <= 1e-12 * gross:
+    if size <= _CANCELLED * gross:
         size = gross or 1.0
         squares[:] = size**2 / count
     described = partial(Penalised, block.label, term.label, latent, lams)
@@ -302,7 +305,9 @@ def _penalised(
 def _principal_axes(columns: Array, gross: float) -> tuple[Array, int]:
     """Return the rotation that makes the columns orthogonal, largest first, and their rank."""
     _, strengths, rotation = linalg.svd(columns, full_matrices=False, check_finite=False)
-    return with_fixed_signs(rotation).T, int((strengths > 1e-14 * max(gross, strengths[0])).sum())
+    return with_fixed_signs(rotation).T, int(
+        (strengths > _RANK_TOLERANCE * max(gross, strengths[0])).sum()
+    )
 
 
 def rotated_again(layout: Layout, root: Array, terms: Collection[str]) -> Layout:

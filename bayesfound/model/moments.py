@@ -16,6 +16,9 @@ from bayesfound.model.predictor import Predictor
 from bayesfound.model.response import Response
 from bayesfound.model.runs import IndexedRun
 
+_FEWEST_SPARE_ROWS = 5  # With fewer, the residuals say little of σ.
+_GUESSED_NOISE, _LEAST_NOISE = 0.3, 1e-9  # Of the response's sd.
+
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
@@ -45,8 +48,12 @@ class LeastSquares:
         predictor = self.predictor
         typical = predictor.spread * predictor.factor[0, 0] / math.sqrt(self.count)
         spare = self.count - predictor.design.width
-        unpenalised = predictor.factor[-1, -1] / math.sqrt(spare) if spare >= 5 else 0.3 * typical
-        return max(float(unpenalised), 1e-9 * typical)
+        unpenalised = (
+            predictor.factor[-1, -1] / math.sqrt(spare)
+            if spare >= _FEWEST_SPARE_ROWS
+            else _GUESSED_NOISE * typical
+        )
+        return max(float(unpenalised), _LEAST_NOISE * typical)
 
 
 def sums_of_squares(

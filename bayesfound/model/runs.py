@@ -15,7 +15,7 @@ from bayesfound.terms.base import Sparsity
 from bayesfound.terms.dictionary import Radial
 from bayesfound.terms.indexed import IndexedTerm, new_contributions
 
-_KEPT_VALUES = 2**23
+_KEPT_VALUES = 2**23  # Of the factors of a kernel's widths, each of which costs a factorisation.
 
 
 @record("run/penalised", "label latent hyperparameters weights sparsity")

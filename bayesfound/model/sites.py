@@ -25,6 +25,7 @@ from bayesfound.priors.scalar import DEFAULT_WIDTH, Prior
 from bayesfound.terms.base import Sparsity
 
 _STATIC = {"static": True}
+_LEAST_NOISE = 1e-3  # Of the response's sd, in scaling the sites.
 
 
 class _Hinted(constraints.Constraint):
@@ -295,7 +296,7 @@ def _resolution(model: LatentModel, run: slice) -> Array:
     if family.is_additive:
         noise = max(
             model.least_squares.rough_noise / predictor.spread,
-            1e-3 * predictor.factor[0, 0] / model.count**0.5,
+            _LEAST_NOISE * predictor.factor[0, 0] / model.count**0.5,
         )
     else:
         noise = family.rough_noise(predictor.centre)

@@ -9,7 +9,7 @@ from bayesfound.base.runtime import CORES, KERNEL_ROWS, in_parallel, slices
 from bayesfound.data.table import Table
 from bayesfound.linalg.columns import Columns
 
-KEPT_VALUES = 2**25
+KEPT_VALUES = 2**25  # 256 MiB of columns.
 
 
 @dataclass(frozen=True, eq=False)

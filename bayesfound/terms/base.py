@@ -15,6 +15,8 @@ from bayesfound.data.table import Table
 from bayesfound.formula.expressions import Call, Expression, constant, freeze
 from bayesfound.priors.scalar import Prior
 
+_ROUNDING = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -228,7 +230,7 @@ def orthogonalising(columns: Array, leading: int) -> Array:
     transform, left = np.eye(columns.shape[1]), columns.copy()
     for j in range(leading):
         # In a level with one value of x, what is left of a slope is rounding error.
-        if np.linalg.norm(left[:, j]) > 1e-12 * np.linalg.norm(columns[:, j]):
+        if np.linalg.norm(left[:, j]) > _ROUNDING * np.linalg.norm(columns[:, j]):
             overlap = left[:, j] @ left[:, j + 1 :] / (left[:, j] @ left[:, j])
             transform[:, j + 1 :] -= np.outer(transform[:, j], overlap)
             left[:, j + 1 :] -= np.outer(left[:, j], overlap)

@@ -18,6 +18,7 @@ from bayesfound.terms.base import Block, Component, Penalty, Term, Training
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
 _FAR = 3.0  # From the median, in distances between the first decile and the ninth.
+_TYPICAL_REACH = 0.8  # Of the points' root mean square distance from their centre.
 
 
 @record("input_space", "variables encodings centre sd unit")
@@ -164,7 +165,7 @@ def with_widths(
     if given is None:
         if lam in (0, np.inf):
             raise BayesfoundError(f"With that lam, {call.text} cannot learn a width. Give one.")
-        typical = 0.8 * float(sd[0]) * count**0.5
+        typical = _TYPICAL_REACH * float(sd[0]) * count**0.5
         return replace(space, unit=sd / sd[0]), typical, typical
     widths = given if isinstance(given, tuple) else (given,) * count
     if len(widths) != count or not all(

@@ -26,6 +26,8 @@ from bayesfound.formula.functions import CONTRASTS
 from bayesfound.terms.base import Training
 
 _FEWEST_ROWS_OF_AN_IDENTIFIER = 50
+_SAME_LEVEL = 1e-15  # A relative gap that is rounding error.
+_BLOCK_ROWS = 2**20
 
 
 @record("levels", "expression values")
@@ -133,7 +135,7 @@ def _but_for_rounding(known: Array, values: Array) -> Array:
     nearest = ranked[places]
     with np.errstate(over="ignore"):
         is_short = (nearest == values.astype(np.float32)) | (values == nearest.astype(np.float32))
-    is_close = is_short | (abs(values - nearest) <= 1e-15 * abs(nearest))
+    is_close = is_short | (abs(values - nearest) <= _SAME_LEVEL * abs(nearest))
     is_close |= (abs(nearest) <= 1) & (whole(values) == nearest) & (ranked % 1 == 0).all()
     are_ids = (values % 1 == 0) & (nearest % 1 == 0)
     return np.where(is_close & ~are_ids, order[places], -1)
@@ -151,7 +153,10 @@ def sorted_levels(keys: Callable[[Table], Array], table: Table, *named: Expressi
         return both
 
     return table.fold(
-        lambda part: np.sort(pd.unique(keys(part))), merge, names=columns_in(*named), size=2**20
+        lambda part: np.sort(pd.unique(keys(part))),
+        merge,
+        names=columns_in(*named),
+        size=_BLOCK_ROWS,
     )
 
 

@@ -23,12 +23,13 @@ from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import InputSpace, Kernel, with_widths
 
 EXACT_POINTS = 3000
-LOW_RANK = 500
-_WAVES = 16
+LOW_RANK = 500  # The default number of centres, for more distinct points than that.
+_WAVES = 16  # Each gives a cosine and a sine.
 # The variance that may be left unexplained at a training point. A reach that varies needs room
 # for a ridge, since centres that suit one reach are nearly redundant at a longer one.
 _TOLERANCE = 1e-14
 _RIDGE = 1e-11
+_LEFT_OVER = 10  # The waves carry a variance only if it is this many times the ridge.
 
 
 @record("term/gp", "label space lam reach typical most centres whitening frequencies")
@@ -55,7 +56,7 @@ class Process(Kernel):
             return kernel_times(points, centres, self.whitening[:, 0])[:, None]
         known = gaussian_kernel(points, centres) @ self.whitening
         left = 1 - xp.square(known).sum(axis=1, keepdims=True)
-        is_left = left > 10 * _ridge(known, len(centres))
+        is_left = left > _LEFT_OVER * _ridge(known, len(centres))
         if xp is np and not is_left.any():
             return xp.hstack([known, xp.zeros((len(points), 2 * self.frequencies.shape[1]))])
         waves = self._waves(points) - known @ (self.whitening.T @ self._waves(centres))

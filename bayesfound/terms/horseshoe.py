@@ -18,7 +18,8 @@ from bayesfound.priors.scalar import Prior, default_prior
 from bayesfound.terms.base import Training, options
 from bayesfound.terms.shrunken import Shrunken, learn_shrunken
 
-_SLAB_WIDTH = 2.0
+_SLAB_WIDTH = 2.0  # In the predictor's units.
+_ONE_MATTERS_IN = 5  # Of the coefficients, unless `expected` says otherwise.
 
 
 @record("prior/slab")
@@ -40,7 +41,7 @@ class Horseshoe:
         return math.sqrt(count)
 
     def defaults(self, spread: float, count: int, observations: float) -> Mapping[str, Prior]:
-        expected = self.expected or min(count, observations) / 5
+        expected = self.expected or min(count, observations) / _ONE_MATTERS_IN
         size, slab = (
             expected / (count - expected) * spread / observations**0.5,
             _SLAB_WIDTH * spread,

@@ -17,6 +17,7 @@ from bayesfound.terms.base import Training, check_lam, label_of, options
 from bayesfound.terms.dictionary import InputSpace, Nonlinear
 
 DEFAULT_HIDDEN = 8
+_START_OUTPUT, _START_INPUT = 0.1, 2  # The sds of a unit's first weight, and of its argument.
 
 
 @record("term/nn", "label space lam anchor unit hidden")
@@ -46,7 +47,9 @@ class Network(Nonlinear):
     def start(self, rng: np.random.Generator) -> Array:
         """Spread the units' steep parts over the data, and let each add almost nothing yet."""
         count = len(self.space.centre)
-        sizes = np.repeat([0.1, 2, *[2 / count**0.5] * count], self.hidden)
+        sizes = np.repeat(
+            [_START_OUTPUT, _START_INPUT, *[_START_INPUT / count**0.5] * count], self.hidden
+        )
         return self.unit * sizes * rng.standard_normal(self.width)
 
     def _units(self, points: AnyArray, weights: AnyArray) -> AnyArray:

@@ -23,6 +23,8 @@ from bayesfound.terms.base import (
 )
 from bayesfound.terms.encoding import Encoding, encode_arguments, side_by_side
 
+_ROUNDING = 1e-12  # A spread this small beside a column's size is no spread.
+
 
 @record("term/shrunken", "label variables names encodings lam standardize sparsity")
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,7 @@ class Shrunken(Term):
         spread = np.ones(self.width)
         if self.standardize and self.lam != 0:
             spread = np.linalg.norm(root - np.outer(ones, ones @ root), axis=0)
-            spread[spread <= 1e-12 * np.linalg.norm(root, axis=0)] = 1
+            spread[spread <= _ROUNDING * np.linalg.norm(root, axis=0)] = 1
         return [
             Block(self.label, np.diag(1 / spread), (Penalty(self.label, self.lam),), self.sparsity)
         ]

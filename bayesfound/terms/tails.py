@@ -10,7 +10,8 @@ from bayesfound.base.arrays import Array
 # The range over the narrowest stretch that holds a quarter of the rows. That is 4 for a uniform
 # sample and 10 to 15 for a normal one; for a lognormal with sd 1 it is 30 to 100.
 _LONG_TAIL = 30.0
-_QUANTILES = 97
+_FITTED_SHARES = np.linspace(0.02, 0.98, 97)
+_CENTRES, _WIDTHS = 21, 40  # The grid of transforms that are tried.
 _SPIKE = 4.0  # A value counts for at most this many times the rows of its commoner neighbour.
 
 
@@ -44,12 +45,12 @@ def evening_scale(distinct: Array, counts: Array) -> Asinh | None:
     if distinct[-1] - distinct[0] < _LONG_TAIL * stretches.min(initial=np.inf):
         return None
     # A few outliers say nothing of how the rest are spread.
-    places = np.interp(np.linspace(0.02, 0.98, _QUANTILES), shares, np.arange(len(shares)))
+    places = np.interp(_FITTED_SHARES, shares, np.arange(len(shares)))
     if len(ranks := np.unique(np.round(places).astype(int))) < 3:
         return None
     values, scores = distinct[ranks], special.ndtri(shares[ranks])
-    centres = values[np.unique(np.linspace(0, len(values) - 1, 21).astype(int))]
-    widths = np.geomspace(np.diff(values).min() / 4, np.ptp(values), 40)
+    centres = values[np.unique(np.linspace(0, len(values) - 1, _CENTRES).astype(int))]
+    widths = np.geomspace(np.diff(values).min() / 4, np.ptp(values), _WIDTHS)
     mapped = np.arcsinh((values - centres[:, None, None]) / widths[:, None])
     correlations = mapped @ (scores - scores.mean()) / mapped.std(axis=2)
     i, j = np.unravel_index(correlations.argmax(), correlations.shape)

@@ -21,6 +21,9 @@ from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.linalg.arrowhead import Covariance
 
 _ITERATIONS = 40
+_HELD_ITERATIONS, _EARLY_ITERATIONS = 3, 5  # θ moves after the first, and may stop after the other.
+_THETA_REACH, _THETA_GAIN = 0.7, 0.1  # Of each step on θ.
+_TOLERANCE = 0.03  # In the predictors of the family's parameters.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +43,13 @@ def adjusted_mode(space: UnconstrainedSpace, passes: RowPass, latent: Array) -> 
         )
         if iteration == 0:
             theta = max((start for start, _ in spread_starts(marginal, 1.0)), key=np.sum)
-        elif iteration > 3:
-            reach = np.where(space.is_family, 0, 0.7)
+        elif iteration > _HELD_ITERATIONS:
+            reach = np.where(space.is_family, 0, _THETA_REACH)
             box = (
                 np.maximum(space.bounds[0], theta - reach),
                 np.minimum(space.bounds[1], theta + reach),
             )
-            theta = maximise(marginal.expand, theta, box, 0.1).point
+            theta = maximise(marginal.expand, theta, box, _THETA_GAIN).point
         fit = marginal.conditional(theta)
         step = marginal.to_latent(fit.mean) - latent
         change = passes.reach(step)[1:].max()
@@ -55,7 +58,7 @@ def adjusted_mode(space: UnconstrainedSpace, passes: RowPass, latent: Array) -> 
         if not np.isfinite(totals.value):
             break
         tilt, latent = passes.fold(partial(_tilt, latent, parameters, fit.covariance)), moved
-        if change < 0.03 and iteration > 5:
+        if change < _TOLERANCE and iteration > _EARLY_ITERATIONS:
             break
     return AdjustedMode(theta, latent)
 

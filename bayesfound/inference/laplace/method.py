@@ -20,14 +20,22 @@ from bayesfound.inference.rows.likelihood import Likelihood
 from bayesfound.inference.rows.passes import RowPass, Totals, observed_weights, working_weights
 from bayesfound.inference.unconstrained import UnconstrainedSpace
 
-ROUGH_GAIN = 0.1
+ROUGH_GAIN, _START_GAIN, TIGHT_GAIN = 0.1, 0.01, 1e-9  # Tolerances, in log density.
 _ITERATIONS = 100
 _HIDDEN_GAIN = 1e-3  # Rounding error can hide this much from a line search.
-_COLLAPSE = 16.0
+_COLLAPSE, _COLLAPSED_LEVERAGE = 16.0, 0.9  # A weight grows so much as σ falls to a quarter.
 _AMPLE = 100  # Rows for each coefficient.
-_STALE_SKEW = 1e-4
-_SAMPLED_ROWS = 8192
+_STALE_SKEW = 1e-4  # In posterior sds.
+_SAMPLED_ROWS, _MOST_SAMPLED = 8192, 2**18
+_ROWS_PER_COLUMN, _ROWS_PER_SAMPLED, _MANY_SAMPLES = 20, 32, 4
 _DIFFERENCE = 2e-3  # In a log parameter: well above the noise of a gradient.
+_STRICT_ROWS, _MOST_ALLOWANCE = 10, 1e3  # A tolerance grows past so many rows a coefficient.
+# In a predictor's units: a step that need not be taken, a start that is near, a move that can be
+# predicted, and a start that has run away.
+_SLIGHT_SHIFT, _NEAR_SHIFT, _PREDICTABLE_SHIFT, _WILD_START = 0.02, 0.2, 0.3, 1e3
+_NEAR_THETA = 2.01  # Just over `maximise`'s longest Newton step.
+_SHORTEST_SECANT, _LONGEST_SECANT = 1e-5, 0.5
+_SPREAD_STARTS = 3  # Those tried besides the adjusted mode.
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +73,11 @@ class ConditionalMode:
 
     def is_within(self, tolerance: float) -> bool:
         """Among many rows the expansion is so good that more can be left to `step`."""
-        allowance = np.clip(len(self.marginal.model.rows) / (10 * len(self.step) + 1), 1, 1e3)
+        allowance = np.clip(
+            len(self.marginal.model.rows) / (_STRICT_ROWS * len(self.step) + 1), 1, _MOST_ALLOWANCE
+        )
         return self.gain < tolerance or (
-            self.gain < allowance * tolerance and self.shift(self.step) < 0.02
+            self.gain < allowance * tolerance and self.shift(self.step) < _SLIGHT_SHIFT
         )
 
     def shift(self, step: Array) -> float:
@@ -91,8 +101,12 @@ class Laplace:
     def of_sample(self) -> Laplace | None:
         """The same method on a sample, if the rows are many."""
         model = self.space.model
-        count = max(_SAMPLED_ROWS, 20 * model.latent.dense_size, min(len(model.rows) // 32, 2**18))
-        if len(model.rows) <= 4 * count or model.family.modelled:
+        count = max(
+            _SAMPLED_ROWS,
+            _ROWS_PER_COLUMN * model.latent.dense_size,
+            min(len(model.rows) // _ROWS_PER_SAMPLED, _MOST_SAMPLED),
+        )
+        if len(model.rows) <= _MANY_SAMPLES * count or model.family.modelled:
             return None
         sample = UnconstrainedSpace(
             replace(model, rows=model.rows.sample(count)), self.space.sampling
@@ -106,7 +120,9 @@ class Laplace:
         sample = self.of_sample if start is None else None
         if sample and (found := sample.settle(self.space.typical, ROUGH_GAIN)):
             start = found.latent + found.step
-            start = start if np.abs(start / model.latent.spreads).max(initial=0) < 1e3 else None
+            start = (
+                start if np.abs(start / model.latent.spreads).max(initial=0) < _WILD_START else None
+            )
         return self.others.inside(np.zeros(model.latent.size) if start is None else start)
 
     def settle(self, theta: Array, tolerance: float | None = None) -> ConditionalMode | None:
@@ -221,8 +237,12 @@ class Laplace:
         if family.modelled:
             theta, self.start, self._last = self.adjusted.theta, self.adjusted.latent, None
         # If the start is near, the first expansion already shows where the modes lie.
-        first = self.settle(theta, np.inf) if len(space.model.rows) > 4 * _SAMPLED_ROWS else None
-        if not (first and first.shift(first.step) < 0.2):
+        first = (
+            self.settle(theta, np.inf)
+            if len(space.model.rows) > _MANY_SAMPLES * _SAMPLED_ROWS
+            else None
+        )
+        if not (first and first.shift(first.step) < _NEAR_SHIFT):
             first = self.settle(theta, ROUGH_GAIN)
         if first:
             if family.parameters:
@@ -235,12 +255,12 @@ class Laplace:
                     supple = max((start for start, _ in starts), key=np.sum)
                     return self.modes_near(supple, tolerance)
             else:
-                starts = [(mode.point, None) for mode in find_modes(first.marginal, 0.01)]
+                starts = [(mode.point, None) for mode in find_modes(first.marginal, _START_GAIN)]
             self.start = self.start if family.modelled else first.latent
             self._last = None if family.parameters else first
         if not family.modelled:
             return require_modes(climb_from(starts, self.expand, space, tolerance))
-        found = climb_from([(theta, None), *starts[:3]], self.expand, space, tolerance)
+        found = climb_from([(theta, None), *starts[:_SPREAD_STARTS]], self.expand, space, tolerance)
         return [mode for mode in found if not self._has_collapsed(mode.point)]
 
     def modes_near(self, start: Array, tolerance: float) -> list[Expansion]:
@@ -249,8 +269,8 @@ class Laplace:
         Among many rows even a supple fit shows the noise, so one such start is enough.
         """
         space = self.space
-        theta = maximise(self.expand, start, space.family_bounds(start), 0.1).point
-        found = find_modes(marginal := self.settled(theta).positive_marginal(), 0.01)
+        theta = maximise(self.expand, start, space.family_bounds(start), ROUGH_GAIN).point
+        found = find_modes(marginal := self.settled(theta).positive_marginal(), _START_GAIN)
         here = marginal.expand(np.where(space.is_family, found[0].point, theta))
         found = [here] if here.value > found[0].value else found
         starts = [(np.where(space.is_family, theta, mode.point), None) for mode in found]
@@ -271,7 +291,7 @@ class Laplace:
             weights = block.expand(latent, parameters).working[0, 0]
             is_sharp = weights > _COLLAPSE * block.expand(*before).working[0, 0]
             leverages = weights * block.columns.covariances(covariance)[0, 0]
-            return int((is_sharp & (leverages > 0.9)).any())
+            return int((is_sharp & (leverages > _COLLAPSED_LEVERAGE)).any())
 
         return bool(self.passes.fold(collapsed))
 
@@ -290,8 +310,11 @@ class Laplace:
             yield known
         if last := self._last:
             predicted = last.marginal.to_latent(last.marginal.conditional(theta).mean)
-            is_near = np.abs(theta - last.theta).max(initial=0) <= 2.01
-            if is_near or (not last.parameters.size and last.shift(predicted - last.latent) < 0.3):
+            is_near = np.abs(theta - last.theta).max(initial=0) <= _NEAR_THETA
+            if is_near or (
+                not last.parameters.size
+                and last.shift(predicted - last.latent) < _PREDICTABLE_SHIFT
+            ):
                 yield self.others.inside(predicted)
         yield self.start
         yield self.others.inside(np.zeros(self.space.model.latent.size))
@@ -329,8 +352,8 @@ class Laplace:
             previous, error = self._secant
             step = np.where(tiny, 0, expansion.point - previous.point)
             size = np.sqrt(np.abs(np.diag(expansion.hessian)) + 1e-6)
-            if not 1e-5 < np.abs(step).max(initial=0) < 0.5:
-                error = error * (np.abs(step).max(initial=0) < 0.5)
+            if not _SHORTEST_SECANT < np.abs(step).max(initial=0) < _LONGEST_SECANT:
+                error = error * (np.abs(step).max(initial=0) < _LONGEST_SECANT)
             else:
                 expected = ((expansion.hessian + previous.hessian) / 2 + error) @ step
                 missed, along = expansion.gradient - previous.gradient - expected, step * size**2

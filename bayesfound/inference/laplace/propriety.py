@@ -8,7 +8,7 @@ from scipy import linalg
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.inference.gaussian import gaussian_marginal
-from bayesfound.inference.laplace.method import ROUGH_GAIN, Laplace
+from bayesfound.inference.laplace.method import ROUGH_GAIN, TIGHT_GAIN, Laplace
 from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.rows.likelihood import Derivatives, Likelihood
 from bayesfound.inference.unconstrained import UnconstrainedSpace
@@ -20,6 +20,14 @@ _EXACT_FIT = (
     "The model fits the response exactly, so sigma has no proper posterior. Check that no "
     "predictor is made from the response, lower k, or fix the noise: priors={'sigma': 0.1}."
 )
+# Ever tighter tolerances, each with the step, in a predictor's units, that shows a true mode.
+_SEPARATION_STAGES = (ROUGH_GAIN, 0.02), (1e-4, 0.01), (1e-9, 1e-3), (1e-12, 1e-3)
+_PROBE_REACH, _PROBE_FALL = 10, 1e-3  # Separated, if so long a step loses less log likelihood.
+_BLAMED = 0.1  # A coefficient is named if it has this share of the longest step.
+_PINNED_GAIN, _PINNED_VARIANCE, _PINNED_REACH = 1e-6, 1e4, 1e-3
+_HUGE_SCALE = 1e11  # A prior variance, over the data's in their best direction.
+_SEPARATED_WEIGHT = 1e-6  # A row with a smaller working weight is predicted perfectly.
+_ROUNDING, _OFFSET_SHARE = 1e-13, 1e-3  # Of a typical σ; and more if the mean is far from 0.
 
 
 def require_proper_prior(model: LatentModel, what: str) -> None:
@@ -40,7 +48,7 @@ def require_proper_posterior(space: UnconstrainedSpace, initial: Array | None) -
     priors = [model.hyperparameters[i].prior for i in space.learned]
     is_flat = np.array([bool(prior and not prior.is_proper) for prior in priors], bool)
     if not model.family.is_quadratic:
-        require_no_separation(Laplace(space, initial, 1e-9), "is improper")
+        require_no_separation(Laplace(space, initial, TIGHT_GAIN), "is improper")
     unbounded = np.flatnonzero(is_flat & ~space.is_family)
     if len(unbounded):
         _require_bounded_scales(space, initial, unbounded)
@@ -68,17 +76,17 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
     if laplace.of_sample and _pins_down(laplace.of_sample, flat):
         return
     settled = laplace.settle(theta, ROUGH_GAIN) or laplace.settled(theta)
-    for tolerance, negligible in ((ROUGH_GAIN, 0.02), (1e-4, 0.01), (1e-9, 1e-3), (1e-12, 1e-3)):
+    for tolerance, negligible in _SEPARATION_STAGES:
         settled = laplace.settle(theta, tolerance) or settled
         direction[flat] = settled.step[flat]
         reach = passes.reach(direction).max() / model.predictors[0].spread
         if reach < negligible:
             return
-    further = passes.value(settled.latent + 10 / reach * direction, settled.parameters)
-    if further > settled.totals.value - 1e-3:
+    further = passes.value(settled.latent + _PROBE_REACH / reach * direction, settled.parameters)
+    if further > settled.totals.value - _PROBE_FALL:
         sizes = np.abs(model.coef(direction) - model.coef(0 * direction))
         sizes = np.nan_to_num(sizes / np.linalg.norm(model.coef.affine_map[1], axis=1).clip(1e-300))
-        names = list(model.coef.names[sizes > 0.1 * np.abs(direction).max()])
+        names = list(model.coef.names[sizes > _BLAMED * np.abs(direction).max()])
         names = names or [model.latent.labels[np.abs(direction).argmax()]]
         raise BayesfoundError(
             f"With flat priors the posterior {consequence} because of separation: the likelihood "
@@ -89,11 +97,11 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
 
 def _pins_down(sample: Laplace, flat: list[int]) -> bool:
     """Whether some rows alone give these coordinates a mode. More rows cannot take it away."""
-    if not (settled := sample.settle(sample.space.typical, 1e-6)):
+    if not (settled := sample.settle(sample.space.typical, _PINNED_GAIN)):
         return False
     variances = settled.fit.covariance.variances[flat] * settled.totals.weight
     reach = sample.passes.reach(settled.step).max() / sample.space.model.predictors[0].spread
-    return bool(variances.max() < 1e4 and reach < 1e-3)
+    return bool(variances.max() < _PINNED_VARIANCE and reach < _PINNED_REACH)
 
 
 def require_finite_scales(space: UnconstrainedSpace, theta: Array) -> None:
@@ -135,7 +143,7 @@ def _require_bounded_scales(
     has: their edf when they are huge. It integrates if r > m.
     """
     model = space.model
-    laplace = None if model.family.is_quadratic else Laplace(space, initial, 1e-9)
+    laplace = None if model.family.is_quadratic else Laplace(space, initial, TIGHT_GAIN)
     marginal = laplace.settled(space.typical).marginal if laplace else gaussian_marginal(space)
     log_noise = marginal.point(space.typical)[0]
     # A coefficient with two penalties is freed only when both scales grow.
@@ -145,7 +153,7 @@ def _require_bounded_scales(
         theta = space.typical.copy()
         for axis in group:
             greatest = marginal.spectra[axis][0] if axis in marginal.spectra else 1.0
-            theta[axis] = log_noise + np.log(1e11 / greatest) / 2
+            theta[axis] = log_noise + np.log(_HUGE_SCALE / greatest) / 2
         own = _without_separated_rows(laplace, theta) if laplace else marginal
         edf = own.degrees_of_freedom(own.conditional(theta))[governed[group].any(axis=0)].sum()
         if not edf > len(group) + 0.5:
@@ -165,7 +173,9 @@ def _without_separated_rows(laplace: Laplace, theta: Array) -> MarginalPosterior
     is_number = model.family.is_continuous
 
     def weights(block: Likelihood, rows: Derivatives) -> Array:
-        is_pinned = is_number | (np.einsum("kki->ki", rows.working) > 1e-6 * block.data[2])
+        is_pinned = is_number | (
+            np.einsum("kki->ki", rows.working) > _SEPARATED_WEIGHT * block.data[2]
+        )
         return rows.working * is_pinned * is_pinned[:, None]
 
     totals = laplace.passes.expand(settled.latent, settled.parameters, weights)
@@ -198,9 +208,9 @@ def require_noise(model: LatentModel, noise: float) -> None:
 def _rounding(model: LatentModel) -> float:
     predictor = model.predictors[0]
     return (
-        1e-13
+        _ROUNDING
         * model.hyperparameters[0].typical
-        * max(1.0, 1e-3 * abs(predictor.centre) / predictor.spread)
+        * max(1.0, _OFFSET_SHARE * abs(predictor.centre) / predictor.spread)
     )
 
 

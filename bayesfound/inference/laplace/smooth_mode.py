@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
 from bayesfound.inference.gaussian import gaussian_marginal
-from bayesfound.inference.laplace.method import Laplace
+from bayesfound.inference.laplace.method import TIGHT_GAIN, Laplace
 from bayesfound.inference.laplace.multimodal import find_peaks
 from bayesfound.inference.laplace.propriety import require_no_separation
 from bayesfound.inference.marginal import MarginalPosterior
@@ -17,6 +17,7 @@ from bayesfound.inference.unconstrained import UnconstrainedSpace
 _TOLERANCE = 1e-11
 _LAPLACE_TOLERANCE = 1e-8
 _ROUGH_TOLERANCE = 1e-4
+_NO_GAIN = 1e-11  # So short a last step leaves the weights as they are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ def smooth_mode(space: UnconstrainedSpace, initial: Array | None, exact: bool) -
         marginal, mode = best.marginal, best.modes[0]
         latent = marginal.to_latent(marginal.conditional(mode.point).mean)
         return SmoothMode(marginal, mode, latent, best.cornered, best.log_mass)
-    laplace = Laplace(space, initial, 1e-9)
+    laplace = Laplace(space, initial, TIGHT_GAIN)
     require_no_separation(laplace, "has no mode")
     if not (peaks := find_peaks(laplace, _LAPLACE_TOLERANCE if exact else _ROUGH_TOLERANCE)):
         raise BayesfoundError(
@@ -49,7 +50,7 @@ def smooth_mode(space: UnconstrainedSpace, initial: Array | None, exact: bool) -
     if exact:
         mode = replace(mode, hessian=peaks[0].laplace.measured(mode.point).hessian)
     latent, marginal = settled.latent + settled.step, settled.marginal
-    is_working = not settled.totals.uncanonical and settled.gain < 1e-11
+    is_working = not settled.totals.uncanonical and settled.gain < _NO_GAIN
     if exact and not is_working and len(space.model.predictors) == space.model.family.locations:
         # Standard errors come from the Fisher information, as in glm and mgcv.
         marginal = laplace.passes.working_marginal(space, latent, mode.point).with_priors(

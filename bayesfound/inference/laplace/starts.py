@@ -26,12 +26,13 @@ from bayesfound.inference.rows.passes import RowPass
 from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.latent_model import LatentModel
 
-_SAMPLED_ROWS = 400
+_SAMPLED_ROWS, _SAMPLED_PER_COLUMN = 400, 10
 _ROWS_FOR_EACH_COLUMN = 4
 _MOST_COLUMNS = 300
-_MOST_STARTS = 4
+_MOST_STARTS = 4  # Each is climbed in full.
 _NOISE_COLUMNS = 3
-_NOISE_STEPS = 25
+_NOISE_STEPS, _NOISE_TOLERANCE = 25, 0.05
+_PARAMETER_GAIN = 0.5  # A start needs the family's parameters only roughly.
 _SCREENED_ROWS = 20_000
 _FAR = 7.0  # In median distances from the median: nearly five sds of a normal.
 
@@ -44,7 +45,10 @@ class RobustSearch:
 
     def __init__(self, model: LatentModel, latent: Array) -> None:
         self.coordinates = _linear_coordinates(model)
-        self._latent, count = latent, max(_SAMPLED_ROWS, 10 * len(self.coordinates))
+        self._latent, count = (
+            latent,
+            max(_SAMPLED_ROWS, _SAMPLED_PER_COLUMN * len(self.coordinates)),
+        )
         rows = model.rows.sample(count)
         rows = rows.take(rows.shuffled())
         columns = model.matrix.columns(rows)
@@ -152,7 +156,7 @@ def _with_noise_fitted(
         marginal = passes.working_marginal(space, latent, theta)
         step = is_noise * (marginal.to_latent(marginal.conditional(theta).mean) - latent)
         change = passes.reach(step).max()
-        if not 0.05 < change < np.inf:
+        if not _NOISE_TOLERANCE < change < np.inf:
             break
         latent = latent + step / max(1.0, change)
     return latent
@@ -175,4 +179,4 @@ def _with_parameters_fitted(
     if not space.is_family.any():
         return theta
     lower, upper = space.family_bounds(theta)
-    return maximise(local, theta, (lower, np.minimum(upper, theta + 1)), 0.5).point
+    return maximise(local, theta, (lower, np.minimum(upper, theta + 1)), _PARAMETER_GAIN).point

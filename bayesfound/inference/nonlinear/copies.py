@@ -23,6 +23,7 @@ from bayesfound.model.linearisation import held
 from bayesfound.terms.dictionary import kernels_in
 
 _SWAY = 0.2  # In log σ.
+_LEAST_RATIO, _GREATEST_RATIO = 1e-6, 1e6  # Of σ to τ: a λ of 0 or ∞ would change the term.
 
 
 def specify_despite_copies(assembled: Assembled, priors: object) -> LatentModel:
@@ -49,7 +50,11 @@ def specify_despite_copies(assembled: Assembled, priors: object) -> LatentModel:
             tau = hyperparameters[
                 next(each.hyperparameters[0] for each in once.penalised if each.label == term.label)
             ]
-            lam = model.count / once.count * np.clip(hyperparameters[0] / tau, 1e-6, 1e6) ** 2
+            lam = (
+                model.count
+                / once.count
+                * np.clip(hyperparameters[0] / tau, _LEAST_RATIO, _GREATEST_RATIO) ** 2
+            )
             terms.append(replace(term, typical=None, lam=float(lam)))
     note = (
         "Some rows are exact copies, which would pass for an absence of noise. So the width and "

@@ -20,7 +20,12 @@ from bayesfound.model.linearisation import anchored, held
 # The weights' prior sd in the predictor's unit. Paths run from supple to stiff, because all
 # weights at 0 is a local mode that a stiff start would never leave.
 _SIZES = 20 * 0.5 ** np.arange(8)
-_STARTS = 4
+_STARTS, _ALTERNATIONS = 4, 3
+_PATIENCE = 3  # Cross-validation stops so many sizes after its best.
+# The most steps of each kind of descent, and the rise in log density at which it stops.
+_SUPPLE_STEPS, _FOLD_STEPS, _ROUGH_RISE = 30, 60, 0.01
+_START_STEPS, _START_RISE = 100, 1e-3
+_FINAL_STEPS, _FINAL_RISE = 300, 1e-8
 _EASING, _STIFFENING = 3.0, 4.0  # Of the damping, after a good step and a bad one.
 # The damping does not hold the other coefficients back, so in the end the whole step is cut.
 _SHARES = np.minimum(1, 0.5 ** np.arange(-6, 20))
@@ -62,10 +67,10 @@ class Networks:
             hyperparameters[i] = replace(hyperparameters[i], prior=None, lam=lam)
         model = replace(model, hyperparameters=tuple(hyperparameters), lams=lams)
         latent = max((self.fit(sized, rng) for _ in range(_STARTS)), key=lambda fit: fit[0])[1]
-        for _ in range(3):  # The other scales and the weights depend on each other.
+        for _ in range(_ALTERNATIONS):  # The other scales and the weights depend on each other.
             space = UnconstrainedSpace(held(anchored(model, latent)), sampling=False)
             sized = space.hyperparameters(smooth_mode(space, latent, exact=False).expansion.point)
-            latent = self._descend(self._likelihood, sized, latent, 300, 1e-8)[1]
+            latent = self._descend(self._likelihood, sized, latent, _FINAL_STEPS, _FINAL_RISE)[1]
         return anchored(model, latent), latent
 
     def fit(self, hyperparameters: Array, rng: np.random.Generator) -> tuple[float, Array]:
@@ -73,8 +78,10 @@ class Networks:
         supple = hyperparameters.copy()
         least = [_SIZES[1] * self._model.hyperparameters[i].typical for i in self._own]
         supple[self._own] = np.maximum(hyperparameters[self._own], least)
-        latent = self._descend(self._likelihood, supple, self._start(rng), 30, 0.01)[1]
-        return self._descend(self._likelihood, hyperparameters, latent, 100, 1e-3)
+        latent = self._descend(
+            self._likelihood, supple, self._start(rng), _SUPPLE_STEPS, _ROUGH_RISE
+        )[1]
+        return self._descend(self._likelihood, hyperparameters, latent, _START_STEPS, _START_RISE)
 
     def sized(self, size: float) -> Array:
         """Return the scales with each τ that is to be cross-validated at this many of its units."""
@@ -100,13 +107,16 @@ class Networks:
         with progress_bar(len(_SIZES), "Choosing lam") as bar:
             for hyperparameters in map(self.sized, _SIZES):
                 pairs = zip(trainings, fits, strict=True)
-                fits = [self._descend(own, hyperparameters, fit, 60, 0.01)[1] for own, fit in pairs]
+                fits = [
+                    self._descend(own, hyperparameters, fit, _FOLD_STEPS, _ROUGH_RISE)[1]
+                    for own, fit in pairs
+                ]
                 pairs = zip(tests, fits, strict=True)
                 scores.append(
                     sum(self._expand(own, hyperparameters, fit)[1].value for own, fit in pairs)
                 )
                 bar.update()
-                if len(scores) - np.argmax(scores) > 3:
+                if len(scores) - np.argmax(scores) > _PATIENCE:
                     break
         return float(_SIZES[np.argmax(scores)])
 

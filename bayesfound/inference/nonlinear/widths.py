@@ -28,10 +28,12 @@ from bayesfound.model.specification import build_model
 from bayesfound.terms.dictionary import Radial, radials_in
 
 WINDOW = 7.0  # Widths whose log density is further below the best have no say.
-_RUNG = 0.5
-_WIDEST_RUNG = 5
+_RUNG = 0.5  # The scan's step, in log width.
+_CLIMB_STEPS = _RUNG / 2, _RUNG / 12
+_WIDEST_RUNG, _NARROWEST = 5, -8  # The scan's ends from a typical width: in rungs, and in its log.
+_HOPELESS = 3 * WINDOW  # A scan with no centres to spare stops this far below its best.
 _SCAN_CENTRES = 150
-_FEWEST_CENTRES = 32
+_FEWEST_CENTRES, _CENTRES_PER_DIRECTION = 32, 1.25
 _SEEN = 1e-4  # The share of its variance that the data take from a direction.
 
 
@@ -105,7 +107,7 @@ class _Search:
         # Below about the gap between neighbouring points, a kernel is only more noise.
         gaps = [-math.log(4 * len(outline.rows)) / len(term.space.centre) - 1 for term in terms]
         ends = np.array(
-            [self._typical + np.maximum(gaps, -8), self._typical + _WIDEST_RUNG * _RUNG]
+            [self._typical + np.maximum(gaps, _NARROWEST), self._typical + _WIDEST_RUNG * _RUNG]
         )
         self._bounds = []
         for prior, (low, high) in zip(priors, ends.T, strict=True):
@@ -151,7 +153,7 @@ class _Search:
                 if each.width_place == linear.width_places[j]
             )
             counts += [int(np.sum(edf[linear.latent.labels == each.label] > _SEEN)) for each in own]
-        return int(1.25 * max(counts))
+        return int(_CENTRES_PER_DIRECTION * max(counts))
 
     def _scores(self, point: Array, j: int, at: float, most: int | None) -> tuple[float, float]:
         """Return the log density for `map()` and for `sample()`, with width j moved."""
@@ -168,7 +170,7 @@ class _Search:
             scores.append(self._scores(point, j, rung, _SCAN_CENTRES))
             is_crowded = self._placed(j, rung, _SCAN_CENTRES).width >= _SCAN_CENTRES
             recent = [score for score, _ in scores[-2:]]
-            if is_crowded and max(recent) < max(scores)[0] - 3 * WINDOW:
+            if is_crowded and max(recent) < max(scores)[0] - _HOPELESS:
                 break
         for_map, for_sample = np.transpose(scores)
         if np.isfinite(for_map.max()):
@@ -179,7 +181,7 @@ class _Search:
         """Move width j to its mode by ever closer parabolas, and return the sd of its log."""
         low, high = self._bounds[j]
         score, sd = cache(lambda at: self._scores(point, j, at, None)[0]), 1.0
-        for step in (_RUNG / 2, _RUNG / 12):
+        for step in _CLIMB_STEPS:
             step = min(step, (high - low) / 4)
             start, moves = float(np.clip(point[j], low + step, high - step)), 0
             while True:

@@ -18,14 +18,15 @@ from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import compiled, slices
 from bayesfound.linalg.kernels import gaussian_kernel, kernel_times
 
-_WORKING = 256
-_TOLERANCE = 1e-4
+_WORKING = 256  # Rows in a working set: a power of two, whose places fit in a score's last bits.
+_TOLERANCE = 1e-4  # Of the optimality conditions.
 _AIM = 0.2  # The share of the worst violation that a round may leave in its working set.
 _STEPS_PER_ROUND = 20_000
-_MOST_STEPS = 20_000_000
-_KEPT_VALUES = 2**25
-# A round costs about as much as this many steps, and so does a Newton solve for 300 weights.
-_ROUND_COST, _NEWTON_COST = 1000, 6000
+_MOST_STEPS, _STEPS_PER_ROW = 20_000_000, 500
+_KEPT_VALUES, _UNKEPT_USES, _ROWS_AT_ONCE = 2**25, 2, 32  # Of the store of the kernel's rows.
+# A round costs about as much as this many steps, and so does a Newton solve for so many weights.
+_ROUND_COST, _NEWTON_COST, _NEWTON_WEIGHTS = 1000, 6000, 300
+_RIDGE = 1e-7
 
 
 def solve_dual(
@@ -43,7 +44,7 @@ def solve_dual(
     """
     dual, count = _Dual(points, targets, lower, upper, *level), len(points)
     kept, effort, newton_at = np.zeros(0, int), 0.0, 0.0
-    while effort < max(_MOST_STEPS, 500 * count):
+    while effort < max(_MOST_STEPS, _STEPS_PER_ROW * count):
         rising = np.where(dual.weights < dual.upper, dual.gradient, -np.inf)
         falling = np.where(dual.weights > dual.lower, dual.gradient, np.inf)
         top, bottom = rising.max(), falling.min()
@@ -60,7 +61,10 @@ def solve_dual(
         is_inside = (dual.weights > dual.lower) & (dual.weights < dual.upper)
         # Rows inside their box interact most, so they stay, the latest to join first.
         kept, inside = rows[:-1][is_inside[rows[:-1]]][: _WORKING // 2], np.flatnonzero(is_inside)
-        if effort - newton_at > _NEWTON_COST * (1 + (len(inside) / 300) ** 3) and len(inside) > 1:
+        if (
+            effort - newton_at > _NEWTON_COST * (1 + (len(inside) / _NEWTON_WEIGHTS) ** 3)
+            and len(inside) > 1
+        ):
             kernel, state = dual.part(inside, len(inside))
             dual.move(inside, _newton(kernel, *state))
             newton_at = effort
@@ -119,8 +123,10 @@ class _Products:
     def __call__(self, rows: Array, weights: Array) -> Array:
         points, store = self._points, self._store
         self._uses[rows] += 1
-        new = rows[(self._uses[rows] > 2) & (self._slots[rows] < 0)][: len(store) - self._filled]
-        for part in slices(len(new), 32):
+        new = rows[(self._uses[rows] > _UNKEPT_USES) & (self._slots[rows] < 0)][
+            : len(store) - self._filled
+        ]
+        for part in slices(len(new), _ROWS_AT_ONCE):
             self._slots[new[part]] = self._filled + np.r_[part]
             store[self._slots[new[part]]] = gaussian_kernel(points[new[part]], points)
         self._filled += len(new)
@@ -138,7 +144,7 @@ def _newton(kernel: Array, weights: Array, gradient: Array, lower: Array, upper:
     """
     count, weights = len(weights), weights.copy()
     # The last row is the constraint's. A ridge keeps the inverse's digits through the updates.
-    system = np.block([[kernel + 1e-7 * np.eye(count), np.ones((count, 1))], [np.ones(count), 0]])
+    system = np.block([[kernel + _RIDGE * np.eye(count), np.ones((count, 1))], [np.ones(count), 0]])
     inverse = np.linalg.inv(system)
     step, removed = (
         (inverse @ np.append(gradient - gradient.mean(), 0))[:count],

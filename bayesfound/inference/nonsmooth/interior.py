@@ -14,6 +14,8 @@ from bayesfound.linalg.arrowhead import Arrowhead
 from bayesfound.linalg.factor import solve
 
 _ITERATIONS = 150
+_START_MARGIN = 0.1  # Keeps the start inside the bounds where the residuals are 0.
+_TO_BOUNDARY = 0.995  # The share of the way that a step may go.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ def minimise(
     factor = kinks.added_to(curvature, width**2).factor()
     latent = solve(factor, moment + kinks.transposed_times(width**2 * kinks.targets))
     residual = kinks.targets - kinks.times(latent)
-    start = float(np.abs(residual) @ width) / len(width) + 0.1
+    start = float(np.abs(residual) @ width) / len(width) + _START_MARGIN
     # Row 0 is the positive part of r with the dual's distance from `upper`; row 1 mirrors it.
     signs = np.array([[1.0], [-1.0]])
     parts, slacks = np.maximum(signs * residual, 0) + start / width, np.tile(width / 2, (2, 1))
@@ -94,7 +96,7 @@ def minimise(
             slack_step = -signs * weights * (aim - kinks.times(step))
             part_step = (wanted - parts * slack_step) / slacks - parts
             fastest = -min((part_step / parts).min(), (slack_step / slacks).min(), -1e-9)
-            share = min(1.0, (0.995 if is_corrector else 1) / fastest)
+            share = min(1.0, (_TO_BOUNDARY if is_corrector else 1) / fastest)
             reached = ((parts + share * part_step) * (slacks + share * slack_step)).mean()
             wanted = gap * (reached / gap) ** 3 - part_step * slack_step
         latent = latent + share * step

@@ -9,6 +9,9 @@ from bayesfound.linalg.factor import solve
 
 _GUESSES = 30
 _FEW_COLUMNS = 50  # So few are solved for all at once.
+_ENTERING = 20  # Columns that may join in a round, or half as many as are in if that is more.
+_VIOLATING, _PROMISING = 1 + 1e-9, 0.8  # A column's pull over its cost.
+_LEAST_PIVOT = 1e-9  # Of a column's own square.
 
 
 def solve_lasso(
@@ -24,10 +27,10 @@ def solve_lasso(
         solution = minimise(part, moment[own], Kinks.absolute(costs[own]), tolerance)
         latent[own] = zeroed(*solution, costs[own], part)
         pulls = np.abs(moment - curvature.times(latent)) / np.where(kept, np.inf, costs)
-        entering = np.argsort(-pulls)[: max(20, len(own) // 2)]
-        if not pulls.max() > 1 + 1e-9:
+        entering = np.argsort(-pulls)[: max(_ENTERING, len(own) // 2)]
+        if not pulls.max() > _VIOLATING:
             return latent
-        kept[entering[pulls[entering] > 0.8]] = True
+        kept[entering[pulls[entering] > _PROMISING]] = True
 
 
 def _by_signs(curvature: Arrowhead, moment: Array, costs: Array, start: Array) -> Array | None:
@@ -43,17 +46,17 @@ def _by_signs(curvature: Arrowhead, moment: Array, costs: Array, start: Array) -
             with np.errstate(all="ignore"):
                 factor = part.factor()
             # Where columns nearly repeat each other, the minimiser is not unique.
-            if not (np.diag(factor.head.root) ** 2 > 1e-9 * np.diag(part.dense)).all():
+            if not (np.diag(factor.head.root) ** 2 > _LEAST_PIVOT * np.diag(part.dense)).all():
                 return None
             latent[kept] = solve(factor, (moment - signs * costs)[kept])
         pulls = moment - curvature.times(latent)
-        leaving, entering = signs * latent < 0, ~kept & (np.abs(pulls) > (1 + 1e-9) * costs)
+        leaving, entering = signs * latent < 0, ~kept & (np.abs(pulls) > _VIOLATING * costs)
         if not (leaving.any() or entering.any()):
             return latent
         # Correlated columns all pull at first, and few of them stay.
         strengths, most = (
             entering * np.abs(pulls) / np.where(kept, 1, costs),
-            max(20, kept.sum() // 2),
+            max(_ENTERING, kept.sum() // 2),
         )
         entering[np.argsort(-strengths)[most:]] = False
         signs = np.where(entering, np.sign(pulls), signs * ~leaving)

@@ -33,9 +33,13 @@ from bayesfound.model.latent_model import LatentModel
 _TOLERANCE = 1e-13
 _PATH_TOLERANCE = 1e-7
 _PATH = 0.75 ** np.arange(48)
-_PATIENCE = 4
+_PATH_START, _EMPTY_FIT = 1.5, 1e3  # Multiples of the λ at which a coefficient leaves 0.
+_PATIENCE = 4  # The path stops after so many λ that do no better.
 _ITERATIONS = 100
 _SLACK = 1e3  # Of a Newton step's size over the tolerance of the subproblem that gives it.
+_ALTERNATIONS, _PARAMETER_GAIN = 10, 1e-12  # Between the coefficients and the family's parameters.
+_UNITS_CHANGE, _ROUGH_CHANGE, _FINAL_CHANGE = 3.0, 0.3, 1e-5  # In θ: where they stop.
+_FREED, _HELD = 1e-9, 1e12  # Prior precisions, over the information, that give an edf of 1 and 0.
 
 
 class NonsmoothMode:
@@ -55,12 +59,12 @@ class NonsmoothMode:
         ]
         self._lam, self.latent = np.nan, np.zeros(model.latent.size)
         if self._open:
-            self._lam = 1e3 * self._greatest_lam(theta)
-            settled = self._settle(theta, 0.3)
+            self._lam = _EMPTY_FIT * self._greatest_lam(theta)
+            settled = self._settle(theta, _ROUGH_CHANGE)
             theta = settled if start is None else theta
             self._lam = self._cross_validate(theta)
         self.latent = self.latent if start is None else start
-        self._settle(theta, 1e-5)
+        self._settle(theta, _FINAL_CHANGE)
 
     def _settle(self, theta: Array, tolerance: float) -> Array:
         """Solve for the coefficients and the family's parameters in turn, and return θ."""
@@ -71,8 +75,8 @@ class NonsmoothMode:
             and space.is_family.all()
             and not space.normal_priors[1].any()
         ):
-            tolerance = 3.0
-        for _ in range(10):
+            tolerance = _UNITS_CHANGE
+        for _ in range(_ALTERNATIONS):
             self.hyperparameters = self._scales(theta, self._lam)
             solver = _Solver(space, self._likelihood, theta)
             self.latent = solver.solve(
@@ -107,7 +111,7 @@ class NonsmoothMode:
         solvers = [_Solver(space, each, theta) for each in trainings]
         parameters, fits = space.parameters(theta), [self.latent] * len(tests)
         is_open = space.members[self._open].any(axis=0)
-        lams, scores, waited = 1.5 * self._greatest_lam(theta) * _PATH, [], 0
+        lams, scores, waited = _PATH_START * self._greatest_lam(theta) * _PATH, [], 0
         with progress_bar(len(lams), "Choosing lam") as bar:
             for lam in lams:
                 costs = _costs(self._space.model, self._scales(theta, lam))
@@ -138,7 +142,7 @@ class NonsmoothMode:
         quadratic = Quadratic.at(self.latent, gram, totals.gradient)
         information = quadratic.gram.diagonal() / noise**2 + 1e-300
         mean, precision = space.normal_priors
-        precision = precision + is_sparse * information * np.where(is_used, 1e-9, 1e12)
+        precision = precision + is_sparse * information * np.where(is_used, _FREED, _HELD)
         marginal = MarginalPosterior(space, quadratic, (mean, precision)).reweighted(~is_sparse)
         return np.where(is_sparse, is_used, marginal.conditional(theta).edf)
 
@@ -157,7 +161,7 @@ class NonsmoothMode:
             hessian = to_theta @ rows.curvature @ to_theta.T + np.diag(curvature)
             return Expansion(point, rows.value + density + allowance @ point, gradient, hessian)
 
-        return maximise(expand, theta, space.family_bounds(theta), 1e-12).point
+        return maximise(expand, theta, space.family_bounds(theta), _PARAMETER_GAIN).point
 
 
 def nonsmooth_held_out(model: LatentModel, hyperparameters: Array, latent: Array) -> Array:

@@ -17,7 +17,7 @@ from bayesfound.base.arrays import AnyArray
 from bayesfound.base.runtime import KERNEL_ROWS, in_parallel
 from bayesfound.families.base import Family
 
-STRIP_ROWS = 512
+STRIP_ROWS = 512  # A tile is worked through in strips, so that few rows cost little.
 
 
 def row_density(family: Family, eta: AnyArray, parameters: AnyArray, data: AnyArray) -> AnyArray:

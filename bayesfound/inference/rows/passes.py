@@ -17,6 +17,8 @@ from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.linalg.arrowhead import Covariance
 from bayesfound.model.latent_model import LatentModel
 
+_SAME_WEIGHTS = 1e-10  # Observed and working weights this close differ by rounding.
+
 Weights = Callable[[Likelihood, Derivatives], Array]
 
 
@@ -106,7 +108,7 @@ class RowPass:
                     ),
                     np.einsum("kki->", rows.working),
                     int(rows.positive is not rows.observed),
-                    int(not gap < 1e-10),
+                    int(not gap < _SAME_WEIGHTS),
                 )
 
         with np.errstate(invalid="ignore"):

@@ -24,9 +24,13 @@ from bayesfound.inference.samplers.proposals import (
 )
 from bayesfound.inference.summaries import efficiency, normalised
 
-_MODE_WINDOW = 10.0
+_MODE_WINDOW = 10.0  # Modes whose log density is this near the best get a part of the proposal.
 _GOOD_EFFICIENCY = 0.6
-_MOST_STEPS = 16
+_MOST_STEPS = 16  # For each draw that is kept.
+_FEW_AXES, _FAIR_EFFICIENCY = 6, 0.2  # With more axes, this efficiency will do at first.
+_SPARE_ROWS = 20  # With fewer beyond its coefficients, a model can nearly interpolate.
+_FIRST_DRAWS, _REFIT_DRAWS = 256, 1024
+_FEWEST_REFITS, _MOST_REFITS = 3, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,22 +66,25 @@ def warm_up(
     first = profile_mixture(marginal, [m for m in modes if m.value > modes[0].value - _MODE_WINDOW])
     # A region that a proposal never visits costs it no efficiency, so a trial cannot show these.
     can_interpolate = (
-        len(marginal.spectra) > 1 and marginal.model.count < marginal.model.latent.size + 20
+        len(marginal.spectra) > 1
+        and marginal.model.count < marginal.model.latent.size + _SPARE_ROWS
     )
     if not len(marginal.space):
         return Trial(first, np.empty((1, 0)), np.zeros(1), np.zeros(1))
     if not (explore or can_interpolate or marginal.overlapping or marginal.joint_prior.structured):
-        trial = Trial.run(marginal, first, 256, rng)
-        if trial.efficiency > (_GOOD_EFFICIENCY if len(marginal.space) <= 6 else 0.2):
+        trial = Trial.run(marginal, first, _FIRST_DRAWS, rng)
+        if trial.efficiency > (
+            _GOOD_EFFICIENCY if len(marginal.space) <= _FEW_AXES else _FAIR_EFFICIENCY
+        ):
             return trial
 
     first = widened(first, marginal, modes[0])
-    trials = [Trial.run(marginal, first, 1024, rng)]
-    for _ in range(5):
+    trials = [Trial.run(marginal, first, _REFIT_DRAWS, rng)]
+    for _ in range(_MOST_REFITS):
         pooled = _pool(trials)
         proposal = refitted(first, pooled.thetas, pooled.density, pooled.weights, rng)
-        trials.append(Trial.run(marginal, proposal, 1024, rng))
-        if len(trials) > 3 and trials[-1].efficiency > _GOOD_EFFICIENCY:
+        trials.append(Trial.run(marginal, proposal, _REFIT_DRAWS, rng))
+        if len(trials) > _FEWEST_REFITS and trials[-1].efficiency > _GOOD_EFFICIENCY:
             break
     # Judged on all the trials' draws: E[w] under the target is 1/efficiency.
     pooled = _pool(trials)

@@ -13,6 +13,11 @@ from bayesfound.inference.convergence import convergence
 
 GREATEST_R_HAT = 1.01
 LEAST_ESS = 400
+# An engine is at fault below this efficiency, or at an R-hat over 1 by this much over its draws.
+_POOR_EFFICIENCY, _R_HAT_NOISE = 0.1, 40
+_FEWEST_JUDGED, _AMPLE_DRAWS = 200, 5 * LEAST_ESS
+_SERIES_AT_ONCE = 16
+_BATCHES, _VARIANCE_DRAWS = 40, 200  # Of each chain, to find the slowest series.
 
 
 @record("draws", "engine latent hyperparameters local statistics evidence sampled")
@@ -92,16 +97,16 @@ class Mixing:
     @property
     def is_poor(self) -> bool:
         """Whether the engine is at fault, rather than a run too short to show anything."""
-        if self.total < 200:
+        if self.total < _FEWEST_JUDGED:
             return False
-        return self.ess < min(LEAST_ESS, 0.1 * self.total) or self.r_hat > max(
-            GREATEST_R_HAT, 1 + 40 / self.total
+        return self.ess < min(LEAST_ESS, _POOR_EFFICIENCY * self.total) or self.r_hat > max(
+            GREATEST_R_HAT, 1 + _R_HAT_NOISE / self.total
         )
 
     @property
     def is_short(self) -> bool:
         """Whether more sweeps between these draws would clear the problems."""
-        return self.total >= 5 * LEAST_ESS and bool(self.problems)
+        return self.total >= _AMPLE_DRAWS and bool(self.problems)
 
     @property
     def problems(self) -> list[str]:
@@ -138,17 +143,17 @@ class Mixing:
 def mixing_columns(draws: Array) -> dict[str, Array]:
     """Return a summary's diagnostics for draws of shape (chain, draw, parameters)."""
     series = np.moveaxis(draws, -1, 0)
-    parts = [convergence(series[part]) for part in slices(len(series), 16)]
+    parts = [convergence(series[part]) for part in slices(len(series), _SERIES_AT_ONCE)]
     return dict(zip(("ess_bulk", "ess_tail", "r_hat"), np.hstack(parts), strict=True))
 
 
 def slowest(series: Array, count: int) -> Array:
     """Return the columns of (chain, draw, k) series that seem to mix worst, by batch means."""
     chains, length, size = series.shape
-    batch = max(1, length // 40)
+    batch = max(1, length // _BATCHES)
     if size <= count:
         return np.arange(size)
     batches = series[:, : length - length % batch].reshape(chains, -1, batch, size).mean(axis=2)
-    within = series[:, :: 1 + length // 200].var(axis=(0, 1))
+    within = series[:, :: 1 + length // _VARIANCE_DRAWS].var(axis=(0, 1))
     share = batches.var(axis=(0, 1)) + 2 * batches.mean(axis=1).var(axis=0)
     return np.argsort(-share / np.maximum(within, 1e-300))[:count]

@@ -12,8 +12,9 @@ from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import anchored, held, restated
 
-_DRAWS = 250
-_FLEXIBLE_DRAWS = 12
+_DRAWS, _CHEAP_VALUES = 250, 300**2  # A larger factorisation gets a tenth of the draws.
+_FLEXIBLE_DRAWS = 12  # Each needs a linear model of its own.
+_TOLERANCE = 1e-3
 
 
 def mean_edf(model: LatentModel, draws: Draws) -> Array:
@@ -25,7 +26,9 @@ def mean_edf(model: LatentModel, draws: Draws) -> Array:
     thetas = space.theta(hyperparameters)
     if model.family.is_quadratic:
         marginal = gaussian_marginal(space)
-        marginal = approximate(marginal, 1e-3)[0].marginal if other_priors(model) else marginal
+        marginal = (
+            approximate(marginal, _TOLERANCE)[0].marginal if other_priors(model) else marginal
+        )
     else:
         passes, centre = RowPass(model, model.family), np.median(thetas, axis=0)
         latent = draws.latent.mean(axis=(0, 1))
@@ -36,7 +39,7 @@ def mean_edf(model: LatentModel, draws: Draws) -> Array:
     points = marginal.point(thetas)
     order = np.argsort((points[:, 1:] - points[:, :1]) @ space.members.any(axis=1))
     picks = order[((np.arange(_DRAWS) + 0.5) * len(order) / _DRAWS).astype(int)]
-    is_cheap = model.latent.size * model.latent.dense_size < 300**2 and (
+    is_cheap = model.latent.size * model.latent.dense_size < _CHEAP_VALUES and (
         model.penalised or model.indexed
     )
 

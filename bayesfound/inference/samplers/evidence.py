@@ -28,8 +28,10 @@ from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.latent_model import LatentModel
 
 FEWEST_DRAWS = 40  # In each chain.
-_BATCH = 64
+_BATCH = 64  # Rows are padded to this, since each shape compiles.
 _LOG_TWO_PI = math.log(2 * math.pi)
+_PROPOSALS_PER_DRAW = 2
+_ITERATIONS, _TOLERANCE = 1000, 1e-9
 
 type Density = Callable[[Array], Array]
 type Region = Callable[[Array], Array]
@@ -51,7 +53,7 @@ def log_evidence(
     half = points.shape[1] // 2
     proposal = _Fitted(np.concatenate(points[:, :half]), len(space), rng)
     own = np.concatenate(points[:, half:])
-    fresh = proposal.sample(rng, 2 * len(own))
+    fresh = proposal.sample(rng, _PROPOSALS_PER_DRAW * len(own))
     ratios = [density(each) - proposal.log_density(each) for each in (own, fresh)]
     value, error = _bridge(ratios[0].reshape(len(points), -1), ratios[1])
     return value + space.prior.log_constant, error
@@ -164,7 +166,7 @@ def _bridge(own: Array, fresh: Array) -> tuple[float, float]:
     """
     effective = float(np.fmin(convergence(own[None])[0, 0], own.size))
     odds, value = math.log(effective / len(fresh)), float(np.median(own))
-    for _ in range(1000):
+    for _ in range(_ITERATIONS):
         at_own, at_fresh = (
             -np.logaddexp(0, own - value + odds),
             special.log_expit(fresh - value + odds),
@@ -172,7 +174,7 @@ def _bridge(own: Array, fresh: Array) -> tuple[float, float]:
         step = special.logsumexp(at_fresh) - math.log(len(fresh)) - odds
         step -= special.logsumexp(at_own) - math.log(own.size)
         value += step
-        if not abs(step) > 1e-9:
+        if not abs(step) > _TOLERANCE:
             break
     spreads = [np.var(x.size * special.softmax(x)) for x in (at_own, at_fresh)]
     return float(value), math.sqrt(spreads[0] / effective + spreads[1] / len(fresh))

@@ -25,7 +25,8 @@ from bayesfound.model.linearisation import held, restated
 # In posterior sds, for one width, two and three.
 _SPACINGS = (0.7, 1.2, 1.5)
 MOST_WIDTHS = len(_SPACINGS)
-_WIDEST_SPACING = 0.35
+_WIDEST_SPACING = 0.35  # In log width, for one width.
+_SURPLUS, _LEAST_SHARE = 2, 0.02  # A point's first run is longer than its rough share needs.
 
 Sampler = Callable[[LatentModel, int], Draws]
 
@@ -71,7 +72,7 @@ def run_lattice(
     (points, heights), nodes = flooded, []
     with progress_bar(len(points), "Sampling") as bar:
         for point, share in zip(points, special.softmax(heights), strict=True):
-            nodes.append(run(point, math.ceil(min(1, 2 * share + 0.02) * draws)))
+            nodes.append(run(point, math.ceil(min(1, _SURPLUS * share + _LEAST_SHARE) * draws)))
             bar.update()
     masses = np.array([node.log_mass for node in nodes])
     shares, chains = special.softmax(masses), len(nodes[0].draws.hyperparameters)

@@ -23,9 +23,10 @@ from bayesfound.model.sites import Sites, site_values
 _STEPS_PER_CALL = 25  # Between updates of the progress bar.
 # A compiled call cannot be stopped, and would run on after Ctrl-C, so each takes about this long.
 _PIECE_SECONDS = 0.25
-_KEPT_SAMPLERS = 4
-_RATES = (0.9, 0.99, 0.999)
-_FEW_DIVERGENCES = 0.002
+_KEPT_SAMPLERS = 4  # Compiled ones, each for a shape of model and its settings.
+_RATES = (0.9, 0.99, 0.999)  # Target acceptance rates, tried in turn.
+_FEW_DIVERGENCES = 0.002  # A share of the transitions that the last rate may still remove.
+_MOST_DENSE = 100  # Coefficients in a dense block of the mass matrix.
 
 Recorded = tuple[Any, dict[str, Array]]
 """The values and the statistics of a run, by (chain, draw)."""
@@ -52,7 +53,7 @@ def run_nuts(
     """Run one chain from each row of `start`, the latent vectors, scales and local scales."""
     program, sites = to_device(Conditioned.of(model)), site_values(model, *start)
     # Coefficients in the data's units can be almost perfectly correlated.
-    is_dense = model.latent.with_prior("given") and len(model.latent.unpenalised) <= 100
+    is_dense = model.latent.with_prior("given") and len(model.latent.unpenalised) <= _MOST_DENSE
     dense = tuple(site.name for site in program.sites.unpenalised.values()) if is_dense else ()
     positions = [
         {name: sites[name][chain] for name in program.sites.sampled}

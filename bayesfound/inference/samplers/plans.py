@@ -24,7 +24,7 @@ from bayesfound.inference.samplers.tuning import Tuning, reference_about, refere
 from bayesfound.inference.samplers.whitened import Chains, build_problem
 from bayesfound.inference.unconstrained import UnconstrainedSpace
 
-_TOLERANCE = 0.02
+_TOLERANCE, _PARAMETER_GAIN = 0.02, 1.0  # In log density. A mode only places proposals and starts.
 # Chains start at every mode whose log density is this near the best.
 _RIVAL_WINDOW = 6.0
 # Wider, since a mode's height is only a rough guide to its mass.
@@ -32,6 +32,8 @@ _PEAK_WINDOW = 10.0
 _EFFORTS = 1, 4  # Multiples of the usual number of proposals.
 _TRIAL_DRAWS = 512
 _REFERENCE_DRAWS = 10_000
+_START_SD, _REFERENCE_SD = 0.3, 0.5  # Of θ, where no mode shows its spread.
+_OVERDISPERSION, _LEAST_CURVATURE = 2, 4  # Of the starts around a mode.
 
 Starts = tuple[Array, Array]
 """Each chain's θ and latent vector."""
@@ -101,7 +103,7 @@ class WhitenedPlan:
             return
         if model.sparse and space.is_family.any() and not is_wide(model):
             self._theta = maximise(
-                laplace.expand, self._theta, space.family_bounds(self._theta), 1.0
+                laplace.expand, self._theta, space.family_bounds(self._theta), _PARAMETER_GAIN
             ).point
         if model.family.modelled:
             self._theta, self._latent = laplace.adjusted.theta, laplace.adjusted.latent
@@ -110,7 +112,7 @@ class WhitenedPlan:
 
     def starts(self) -> Starts:
         if not self._modes:
-            thetas = self._theta + self._rng.normal(0, 0.3, (self._chains, len(self._theta)))
+            thetas = self._theta + self._rng.normal(0, _START_SD, (self._chains, len(self._theta)))
             return self.space.inside(thetas), np.tile(self._latent, (self._chains, 1))
         homes = [
             (self._laplace.settled(mode.point).positive_marginal(), mode) for mode in self._modes
@@ -122,7 +124,7 @@ class WhitenedPlan:
 
     def attempts(self, draws: int) -> Iterator[Draws]:
         space, rng, model = self.space, self._rng, self.space.model
-        reference = reference_about(self._theta, np.full(len(space), 0.5))
+        reference = reference_about(self._theta, np.full(len(space), _REFERENCE_SD))
         if self._modes:
             surrogate = Surrogate(self._laplace.settled(self._theta))
             proposal = warm_up(surrogate, self._modes, rng, explore=False).proposal
@@ -153,8 +155,8 @@ def _scattered(
     thetas, latent = [], []
     for chain in range(chains):
         marginal, mode = homes[chain % len(homes)]
-        sd = np.maximum(-np.diag(mode.hessian), 4) ** -0.5
-        thetas.append(marginal.space.inside(rng.normal(mode.point, 2 * sd)))
+        sd = np.maximum(-np.diag(mode.hessian), _LEAST_CURVATURE) ** -0.5
+        thetas.append(marginal.space.inside(rng.normal(mode.point, _OVERDISPERSION * sd)))
         fit = marginal.conditional(thetas[-1])
         latent.append(marginal.to_latent(fit.draw(rng.standard_normal(len(fit.mean)))))
     return np.array(thetas), np.array(latent)

@@ -17,7 +17,7 @@ from bayesfound.model.latent_model import LatentModel
 FEWEST_DRAWS = 100  # In each chain of a run whose mass is to be measured.
 # Chains that spend less time at the mode where they began show that no barrier surrounds it.
 _LEAST_STAY = 0.1
-_WORTH_A_NOTE = 0.01
+_WORTH_A_NOTE = 0.01  # A mode's share of the mass.
 
 type Result = tuple[Draws, Mixing, list[str]]
 type Confine = Callable[[Draws], Draws]

@@ -12,10 +12,20 @@ from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.optimise import Expansion
 from bayesfound.linalg.triangular import invert
 
-_TEMPER = 0.9
-_SIDE_POINTS = 15
-_PATCHES = 10
+_TEMPER = 0.9  # The profiles' power, which makes them a little wider than the marginal.
+_SIDE_POINTS, _REACH, _NOISE_SDS = 15, 12.0, 30  # A profile's grid, on each side of the mode.
+_TAIL_LENGTH, _TAIL_FALL = 30, 20  # Its last cell, in θ and in log density.
+_TAIL_FLOOR, _HIGHEST = -1.5, 100  # In log density, from the mode's.
+_BY_MASS, _EVENLY = 0.8, 0.2  # How the modes share the proposals.
+_WIDENED_SHARES = [0.5, 0.35, 0.15]
+_BROAD_VARIANCE, _LEAST_CURVATURE = 3, 0.5
+_REFITTED_SHARES = [0.25, 0.75]
+_PATCHES, _PATCH_WIDTH = 10, 0.7  # The width is in the posterior's sds.
+_IN_BULK, _IN_PATCHES = 0.8, 0.2
+_EVEN_WEIGHT = 1e-3  # Keeps a covariance positive where a few points have all the weight.
+_DRAWS_PER_AXIS, _MOST_PARTS, _EM_STEPS = 15, 6, 12  # Each part needs so many effective draws.
 _DEGREES_OF_FREEDOM = 5
+_T_SCALE = 0.85  # Of a covariance, since a t's own exceeds its scale matrix.
 
 
 class Proposal(Protocol):
@@ -68,9 +78,9 @@ class Profiles:
         directions[0, 1:] = self._has_noise * self._follows[:, 0]
         curvature = -np.einsum("ai,ij,aj->a", directions, mode.hessian, directions)
         sd = 1 / np.sqrt(np.maximum(curvature, 1.0))
-        reach = np.full(size, 12.0)
+        reach = np.full(size, _REACH)
         if self._has_noise:
-            reach[0] = min(12.0, 30 * sd[0])
+            reach[0] = min(_REACH, _NOISE_SDS * sd[0])
         unit = np.linspace(-1, 1, 2 * _SIDE_POINTS + 1)
         offsets = sd[:, None] * np.sinh(np.arcsinh(reach / sd)[:, None] * unit)
         points = mode.point + offsets[:, :, None] * directions[:, None, :]
@@ -90,8 +100,12 @@ class Profiles:
             heights[1:] = marginal.evaluate(np.vstack(moved))[0].reshape(size - 1, -1)
 
         heights = _with_safe_tails(heights - heights[0, _SIDE_POINTS], offsets / sd[:, None])
-        self._grid = np.column_stack([offsets[:, 0] - 30, offsets, offsets[:, -1] + 30])
-        heights = np.column_stack([heights[:, 0] - 20, heights, heights[:, -1] - 20])
+        self._grid = np.column_stack(
+            [offsets[:, 0] - _TAIL_LENGTH, offsets, offsets[:, -1] + _TAIL_LENGTH]
+        )
+        heights = np.column_stack(
+            [heights[:, 0] - _TAIL_FALL, heights, heights[:, -1] - _TAIL_FALL]
+        )
         self._noise_shift = np.pad(noise_shift, [(0, 0), (1, 1)], mode="edge")
         peaks = heights.max(axis=1, keepdims=True)
         heights -= peaks
@@ -129,13 +143,13 @@ class Profiles:
 
 def _with_safe_tails(heights: Array, distances: Array) -> Array:
     """Temper the profiles and give them tails like a t's, so that no weight is huge."""
-    heights = np.clip(_TEMPER * heights, None, 100)
+    heights = np.clip(_TEMPER * heights, None, _HIGHEST)
     # A prior's support may end anywhere in the cell before the first point outside it.
     neighbours = np.fmax(np.roll(heights, 1, axis=1), np.roll(heights, -1, axis=1))
     edge = np.isneginf(heights)
     edge[:, [0, -1]] = False
     heights[edge] = neighbours[edge]
-    return np.fmax(heights, -1.5 - 3 * np.log1p(distances**2 / 2))
+    return np.fmax(heights, _TAIL_FLOOR - 3 * np.log1p(distances**2 / 2))
 
 
 def profile_mixture(marginal: MarginalPosterior, modes: Sequence[Expansion]) -> Proposal:
@@ -146,7 +160,7 @@ def profile_mixture(marginal: MarginalPosterior, modes: Sequence[Expansion]) -> 
     if len(parts) == 1:
         return parts[0]
     return Mixture(
-        parts, 0.8 * special.softmax([part.log_mass for part in parts]) + 0.2 / len(parts)
+        parts, _BY_MASS * special.softmax([part.log_mass for part in parts]) + _EVENLY / len(parts)
     )
 
 
@@ -154,10 +168,13 @@ def widened(profiles: Proposal, marginal: MarginalPosterior, mode: Expansion) ->
     """Add parts for what profiles on the ratios miss: σ shrinking alone, and curved ridges."""
     values, vectors = np.linalg.eigh(-mode.hessian)
     broad = StudentT(
-        mode.point, np.linalg.cholesky(3 * (vectors / np.maximum(values, 0.5)) @ vectors.T)
+        mode.point,
+        np.linalg.cholesky(
+            _BROAD_VARIANCE * (vectors / np.maximum(values, _LEAST_CURVATURE)) @ vectors.T
+        ),
     )
     return Mixture(
-        [profiles, Profiles(marginal, mode, on_ratios=False), broad], np.array([0.5, 0.35, 0.15])
+        [profiles, Profiles(marginal, mode, on_ratios=False), broad], np.array(_WIDENED_SHARES)
     )
 
 
@@ -187,24 +204,31 @@ def refitted(
     stick, get a part each; round by round these creep along whatever ridge they lie on.
     """
     capped = np.minimum(weights, len(thetas) ** -0.5)
-    bulk = Mixture([first, fit_mixture(thetas, capped / capped.sum(), rng)], np.array([0.25, 0.75]))
+    bulk = Mixture(
+        [first, fit_mixture(thetas, capped / capped.sum(), rng)], np.array(_REFITTED_SHARES)
+    )
     excess = np.where(np.isfinite(density), density - bulk.log_density(thetas), -np.inf)
-    spread = np.sqrt(np.diag(np.atleast_2d(np.cov(thetas.T, aweights=capped + 1e-3 / len(thetas)))))
+    spread = np.sqrt(
+        np.diag(np.atleast_2d(np.cov(thetas.T, aweights=capped + _EVEN_WEIGHT / len(thetas))))
+    )
     patches = [
-        StudentT(point, np.diag(0.7 * spread)) for point in thetas[np.argsort(-excess)[:_PATCHES]]
+        StudentT(point, np.diag(_PATCH_WIDTH * spread))
+        for point in thetas[np.argsort(-excess)[:_PATCHES]]
     ]
-    return Mixture([bulk, *patches], np.array([0.8, *[0.2 / _PATCHES] * _PATCHES]))
+    return Mixture([bulk, *patches], np.array([_IN_BULK, *[_IN_PATCHES / _PATCHES] * _PATCHES]))
 
 
 def fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixture:
     """Fit a mixture of t distributions to weighted points by expectation–maximisation."""
     size, effective = thetas.shape[1], 1 / np.square(weights).sum()
-    count = int(np.clip(effective / (15 * size), 1, 6))
-    overall = np.atleast_2d(np.cov(thetas.T, aweights=weights + 1e-3 / len(weights), ddof=0))
+    count = int(np.clip(effective / (_DRAWS_PER_AXIS * size), 1, _MOST_PARTS))
+    overall = np.atleast_2d(
+        np.cov(thetas.T, aweights=weights + _EVEN_WEIGHT / len(weights), ddof=0)
+    )
     seeds = thetas[rng.choice(len(thetas), count, p=weights)]
     root = np.linalg.cholesky(overall)
     mixture = Mixture([StudentT(seed, root) for seed in seeds], np.full(count, 1 / count))
-    for _ in range(1 if count == 1 else 12):
+    for _ in range(1 if count == 1 else _EM_STEPS):
         claims = special.softmax(mixture.log_joint(thetas), axis=0) * weights + 1e-300
         parts = []
         for claim in claims:
@@ -212,6 +236,6 @@ def fit_mixture(thetas: Array, weights: Array, rng: np.random.Generator) -> Mixt
             scatter = (thetas - centre).T * claim @ (thetas - centre)
             # One extra point at the overall spread stops a part from closing on a few draws.
             covariance = (effective * scatter + overall) / (effective * claim.sum() + 1)
-            parts.append(StudentT(centre, np.linalg.cholesky(0.85 * covariance)))
+            parts.append(StudentT(centre, np.linalg.cholesky(_T_SCALE * covariance)))
         mixture = Mixture(parts, claims.sum(axis=1) / claims.sum())
     return mixture

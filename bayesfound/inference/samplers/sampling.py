@@ -27,6 +27,9 @@ ENGINES = ("auto", "collapsed", "whitened", "nuts")
 _WATCHED_ROWS = 32
 _WATCHED_COEF = 16
 _LAPLACE_TOLERANCE = 1e-3
+_WATCHED_LATENT = {"nuts": 64, "whitened": 6}  # The coordinates that look slowest, by engine.
+_START_MARGIN = 1e-3  # Inside a prior's support, in typical coefficients.
+_NETWORK_START, _NETWORK_ACCEPTANCE = 2.0, 0.99  # Its weights' first prior sd, and NUTS's target.
 
 type Plan = CollapsedPlan | WhitenedPlan
 type Starts = tuple[Array, Array, Array]
@@ -151,7 +154,7 @@ def _starts(
         laplace = Laplace(space, initial, _LAPLACE_TOLERANCE)
         return _planned_starts(model, _plan(laplace, next(iter(weighty_peaks(laplace)), None), run))
     networks = Networks(model)
-    hyperparameters = np.tile(networks.sized(2.0), (run.chains, 1))
+    hyperparameters = np.tile(networks.sized(_NETWORK_START), (run.chains, 1))
     return _inside(
         model,
         np.array([networks.fit(each, run.rng)[1] for each in hyperparameters]),
@@ -166,11 +169,11 @@ def _planned_starts(model: LatentModel, plan: Plan) -> Starts:
 
 def _inside(model: LatentModel, latent: Array, hyperparameters: Array) -> Starts:
     local = np.ones((len(latent), len(model.latent.sparse_coordinates)))
-    return OtherPriors(model).inside(latent, 1e-3), hyperparameters, local
+    return OtherPriors(model).inside(latent, _START_MARGIN), hyperparameters, local
 
 
 def _nuts(model: LatentModel, starts: Starts, draws: int, run: Run) -> Draws:
-    rate = run.target_accept or (0.99 if model.has_network else None)
+    rate = run.target_accept or (_NETWORK_ACCEPTANCE if model.has_network else None)
     return run_nuts(model, starts, draws, run.warmup, rate, run.rng)
 
 
@@ -185,7 +188,7 @@ def _checked(model: LatentModel, draws: Draws) -> tuple[Draws, Mixing]:
         watched |= _predictions(model, draws)
     # The collapsed engine's coefficients are exact given the scales, and mix at least as well.
     elif draws.engine != "collapsed" or not watched:
-        for j in slowest(draws.latent, {"nuts": 64, "whitened": 6}.get(draws.engine, 1)):
+        for j in slowest(draws.latent, _WATCHED_LATENT.get(draws.engine, 1)):
             watched[_coordinate_name(model, j)] = draws.latent[..., j]
     return draws, Mixing.of(draws.statistics["diverging"], watched)
 

@@ -25,6 +25,9 @@ from bayesfound.priors.joint import Precision
 _SPREAD_STEPS = 3
 _MOST_DISTANCES = 32
 _CLEAR = 2.5  # A z-score.
+_WIDEST_WINDOW = 0.8  # Of the way from the quantile to either end.
+_OUTLYING, _LEAST_SPREAD = 4, 0.1  # Of a row's own spread, and of the typical one.
+_TIED = 1e-9  # A window this narrow, in spreads, holds only ties.
 
 
 def adjusted(model: LatentModel, draws: Draws, level: float) -> Draws:
@@ -81,7 +84,7 @@ def _density_at_zero(
     score = special.ndtri(level)
     normal_density = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
     reach = (1.5 * 1.96**2 * normal_density**2 / (2 * score**2 + 1) / counts.sum()) ** (1 / 3)
-    reach = min(reach, 0.8 * level, 0.8 * (1 - level))
+    reach = min(reach, _WIDEST_WINDOW * level, _WIDEST_WINDOW * (1 - level))
     order = np.argsort(scaled := residuals / spread)
     ranks = (np.cumsum(counts[order]) - counts[order] / 2) / counts.sum()
     low, high = np.interp([level - reach, level + reach], ranks, scaled[order])
@@ -89,7 +92,7 @@ def _density_at_zero(
     width = np.ptp(special.ndtri([level - reach, level + reach])) * normal_density
     # Few rows in the window leave the density unsure, which widens intervals as Student's t does.
     width /= 1 + 4 / (2 * reach * counts.sum())
-    return width / (high - low) / spread if high - low > 1e-9 else None
+    return width / (high - low) / spread if high - low > _TIED else None
 
 
 def _spreads(likelihood: Likelihood, prior: Precision, sizes: Array) -> Array:
@@ -107,10 +110,10 @@ def _spreads(likelihood: Likelihood, prior: Precision, sizes: Array) -> Array:
     typical = float(np.quantile(sizes, 0.5, method="inverted_cdf", weights=counts)) or 1.0
     spreads = np.full(len(sizes), typical)
     for _ in range(_SPREAD_STEPS):
-        weights, pulled = counts / spreads**2, np.minimum(sizes, 4 * spreads)
+        weights, pulled = counts / spreads**2, np.minimum(sizes, _OUTLYING * spreads)
         left = _left_over(likelihood, prior, weights, np.vstack([pulled, distances]))
         fitted = pulled - left[0] + _clear_fit(left[1:], left[0], weights, counts)
-        spreads = np.maximum(fitted, np.maximum(spreads / 2, 0.1 * typical))
+        spreads = np.maximum(fitted, np.maximum(spreads / 2, _LEAST_SPREAD * typical))
     return spreads
 
 

@@ -22,29 +22,34 @@ from bayesfound.inference.summaries import efficiency, log_mean_exp, normalised
 from bayesfound.inference.unconstrained import UnconstrainedSpace
 from bayesfound.model.latent_model import LatentModel
 
-_WANTED_EFFICIENCY = 0.7
-_NOISE_RANGE = 0.35
+_WANTED_EFFICIENCY = 0.7  # Less even weights get more proposals for each draw.
+_NOISE_RANGE = 0.35  # Of log σ.
 _VALUES_AT_ONCE = 2**23
 _RIVAL_DRAWS = 256
 _RIVAL_ERROR, _RIVAL_WEIGHT = 0.5, 1.0  # In log density.
+_LEAST_EFFICIENCY, _LEAST_ON_MANY, _MANY_ROWS = 0.45, 0.1, 100_000
+_DIFFERENCE = 0.1  # In a log parameter.
+_FREEDOM_PER_COEFFICIENT = 4  # Of the t that proposes the coefficients.
 
 
 def least_efficiency(model: LatentModel) -> float:
     """Below this, sweeps do better. On many rows a sweep costs as much as ten joint proposals."""
-    return 0.1 if len(model.rows) > 100_000 else 0.45
+    return _LEAST_ON_MANY if len(model.rows) > _MANY_ROWS else _LEAST_EFFICIENCY
 
 
 def noise_direction(
     space: UnconstrainedSpace, passes: RowPass, latent: Array, theta: Array
 ) -> Array:
     """Return d log σ/dθ, for a σ whose square the working weights are inversely proportional to."""
-    direction, steps = np.zeros(len(space)), 0.1 * np.eye(len(space))[space.is_family]
+    direction, steps = np.zeros(len(space)), _DIFFERENCE * np.eye(len(space))[space.is_family]
     sides = space.parameters(theta + np.vstack([steps, -steps]))
     if len(steps):
         totals = passes.fold(
             lambda block: np.array([block.expand(latent, at).working[0, 0].sum() for at in sides])
         )
-        direction[space.is_family] = np.log(totals[len(steps) :] / totals[: len(steps)]) / 0.4
+        direction[space.is_family] = np.log(totals[len(steps) :] / totals[: len(steps)]) / (
+            4 * _DIFFERENCE
+        )
     return direction
 
 
@@ -101,7 +106,7 @@ class Surrogate(MarginalPosterior):
     def at(self, thetas: Array, proposal: Proposal, rng: np.random.Generator) -> Proposed:
         """Draw the coefficients given θ, with a t's tails so that weights stay bounded."""
         count, size = len(thetas), self.model.latent.size
-        freedom = 4 * size + 2
+        freedom = _FREEDOM_PER_COEFFICIENT * size + 2
         noise = rng.standard_normal((count, size))
         noise *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
         radius = np.einsum("ij,ij->i", noise, noise)

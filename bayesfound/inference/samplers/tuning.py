@@ -11,16 +11,28 @@ from bayesfound.inference.samplers.sweeps import Noise, Plan, Record, Reference
 
 SWEEPS = 32  # In a round, which for all but large problems is one compiled call.
 _WHITENED_MOVES = 2
-_PLAIN_MOVES = 6
+_PLAIN_MOVES, _PLAIN_MOVES_WITH_LOCALS = 6, 3
 _LOCAL_REPEATS = 3
 _MOST_KICKS = 32
 _INNER_SCORES = np.linspace(-2.75, 2.75, 23)
 _OUTER_SCORES = np.array([0.5, 1.0, 2.0, 3.0])
+_TAIL_STRETCHES = [1.5, 2.5, 4, 8]  # Of the steps between the outer scores.
+_TAIL_WEIGHT = 0.4  # Of the sinh that shapes a reference with no marginals to follow.
+_INFLATION, _LEAST_VARIANCE, _JITTER = 1.15, 0.5, 1e-4  # Of a refitted reference.
+# Ranges of random multipliers: of a quarter turn, of a thorough sweep's path, and of its steps.
+_TURNS, _LONG_TURNS = (0.85, 1.15), (0.8, 2.5)
+_USUAL_STEPS, _SHORT_STEPS = (0.8, 1.2), (0.2, 6)
+_LOCAL_STEP = 2.5  # The longest, in a log local scale.
+# Each step size's target acceptance rate, how fast its log follows the error, and its limit.
+_ANGLE_TARGET, _ANGLE_SPEED, _WIDEST_ANGLE = 0.8, 2, 2.2
+_FRESH_TARGET, _FRESH_SPEED = 0.3, 4
+_WEAK_TARGET, _WEAK_SPEED = 0.5, 2
+_WALK_TARGET, _WALK_SPEED, _LONGEST_WALK = 0.4, 3, 10
 
 
 def _reference(inner: Array) -> Reference:
     """Complete knots at the inner scores with ever wider steps, which make heavy tails."""
-    reach = np.cumsum(np.diff(_OUTER_SCORES, prepend=0) * [1.5, 2.5, 4, 8]) / 0.5
+    reach = np.cumsum(np.diff(_OUTER_SCORES, prepend=0) * _TAIL_STRETCHES) / 0.5
     below = inner[:, :1] - (inner[:, 2:3] - inner[:, :1]) * reach[::-1]
     above = inner[:, -1:] + (inner[:, -1:] - inner[:, -3:-2]) * reach
     outer = _INNER_SCORES[-1] + _OUTER_SCORES
@@ -36,7 +48,9 @@ def reference_like(thetas: Array) -> Reference:
 
 
 def reference_about(centre: Array, sd: Array) -> Reference:
-    return _reference(centre[:, None] + sd[:, None] * np.sinh(0.4 * _INNER_SCORES) / 0.4)
+    return _reference(
+        centre[:, None] + sd[:, None] * np.sinh(_TAIL_WEIGHT * _INNER_SCORES) / _TAIL_WEIGHT
+    )
 
 
 @dataclass(eq=False)
@@ -67,7 +81,10 @@ class Tuning:
     def plan(self) -> Plan:
         # With local scales each whitened move costs a factorisation that could serve a new sweep.
         whitened = _WHITENED_MOVES if self.is_thorough and not self.locals else 1
-        plain = min(3 if self.locals else _PLAIN_MOVES, 2 * self.walks.shape[1]) * self.is_thorough
+        plain = (
+            min(_PLAIN_MOVES_WITH_LOCALS if self.locals else _PLAIN_MOVES, 2 * self.walks.shape[1])
+            * self.is_thorough
+        )
         persistence = np.sqrt(1 - self.freshness**2)
         return Plan(
             self.reference,
@@ -79,11 +96,13 @@ class Tuning:
         )
 
     def noise(self, rng: np.random.Generator) -> Noise:
-        turn = np.pi / 2 * rng.uniform(0.85, 1.15, SWEEPS)
+        turn = np.pi / 2 * rng.uniform(*_TURNS, SWEEPS)
         if self.is_thorough and not self.locals:
-            turn *= rng.uniform(0.8, 2.5, SWEEPS)
+            turn *= rng.uniform(*_LONG_TURNS, SWEEPS)
         # Some shorter steps free a chain from a place where the usual ones always fail.
-        angle = self.angle * np.minimum(rng.uniform(0.8, 1.2, SWEEPS), rng.uniform(0.2, 6, SWEEPS))
+        angle = self.angle * np.minimum(
+            rng.uniform(*_USUAL_STEPS, SWEEPS), rng.uniform(*_SHORT_STEPS, SWEEPS)
+        )
         kicks = np.ceil(turn / angle).astype(int)
         angle, kicks = turn / kicks, np.minimum(kicks, _MOST_KICKS)
         shifts = self._shifts(rng, [0] * _WHITENED_MOVES)
@@ -96,7 +115,10 @@ class Tuning:
             rng.standard_exponential(SWEEPS),
             shifts,
             self._shifts(rng, [1, 2] * (_PLAIN_MOVES // 2)),
-            np.stack([rng.uniform(-2.5, 2.5, shape), rng.standard_exponential(shape)], axis=3),
+            np.stack(
+                [rng.uniform(-_LOCAL_STEP, _LOCAL_STEP, shape), rng.standard_exponential(shape)],
+                axis=3,
+            ),
             rng.standard_exponential(SWEEPS),
         )
 
@@ -110,18 +132,27 @@ class Tuning:
     def adapt(self, record: Record, noise: Noise, gain: float) -> None:
         """Move each step size toward its acceptance rate, given all chains' sweeps of one round."""
         plan = self.plan
-        self.angle = min(2.2, self.angle * math.exp(2 * gain * (record.acceptance.mean() - 0.8)))
+        self.angle = min(
+            _WIDEST_ANGLE,
+            self.angle * math.exp(_ANGLE_SPEED * gain * (record.acceptance.mean() - _ANGLE_TARGET)),
+        )
         rate = record.whitened_acceptance[..., 0].mean()
-        self.freshness = min(1.0, self.freshness * math.exp(4 * gain * (rate - 0.3)))
-        self.weakness *= math.exp(2 * gain * (record.weak_acceptance.mean() - 0.5))
+        self.freshness = min(
+            1.0, self.freshness * math.exp(_FRESH_SPEED * gain * (rate - _FRESH_TARGET))
+        )
+        self.weakness *= math.exp(
+            _WEAK_SPEED * gain * (record.weak_acceptance.mean() - _WEAK_TARGET)
+        )
         whitened, plain = slice(1, plan.whitened_moves), plan.plain_moves
         moves = [(noise.shifts[..., whitened, :-1], record.whitened_acceptance[..., whitened])]
         for own in (slice(0, plain, 2), slice(1, plain, 2)):
             moves.append((noise.plain_shifts[..., own, :-1], record.plain_acceptance[..., own]))
         for walk, (shifts, rates) in zip(self.walks, moves, strict=True):
             tried = shifts != 0
-            excess = np.einsum("csma,csm->a", tried, rates - 0.4) / (tried.sum(axis=(0, 1, 2)) + 1)
-            walk[:] = np.minimum(walk * np.exp(3 * gain * excess), 10)
+            excess = np.einsum("csma,csm->a", tried, rates - _WALK_TARGET) / (
+                tried.sum(axis=(0, 1, 2)) + 1
+            )
+            walk[:] = np.minimum(walk * np.exp(_WALK_SPEED * gain * excess), _LONGEST_WALK)
 
     def refit(self, thetas: Array, sparse: Array, effective: float) -> None:
         """Fit to warm-up draws of θ and the sparse coefficients with this effective size."""
@@ -133,12 +164,14 @@ class Tuning:
         if not size:
             return
         if not self.is_informed:
-            self.reference = reference_about(thetas.mean(axis=0), thetas.std(axis=0) + 1e-4)
+            self.reference = reference_about(thetas.mean(axis=0), thetas.std(axis=0) + _JITTER)
         knots, scores = self.reference[:2]
         drawn = np.array(
             [np.interp(x, own, scores) for x, own in zip(thetas.T, knots, strict=True)]
         )
         scatter, trust = np.atleast_2d(np.cov(drawn)), effective / (effective + 2 * size + 4)
-        covariance = trust * scatter + (1 - trust) * np.diag(np.maximum(np.diag(scatter), 0.5))
-        root = np.linalg.cholesky(1.15 * covariance + 1e-4 * np.eye(size))
+        covariance = trust * scatter + (1 - trust) * np.diag(
+            np.maximum(np.diag(scatter), _LEAST_VARIANCE)
+        )
+        root = np.linalg.cholesky(_INFLATION * covariance + _JITTER * np.eye(size))
         self.reference = Reference(knots, scores, drawn.mean(axis=1), root, np.linalg.inv(root))

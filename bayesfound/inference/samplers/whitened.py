@@ -26,12 +26,14 @@ from bayesfound.inference.samplers.tuning import SWEEPS, Tuning
 from bayesfound.inference.unconstrained import UnconstrainedSpace
 
 MOST_SWEEPS = 32  # For each draw that is kept.
-_WANTED_EFFICIENCY = 0.2
-_THOROUGH_BELOW = 0.12
-_WEIGHT_DRAWS = 12
-_ROUNDS_PER_TASK = 8
+_WANTED_EFFICIENCY = 0.2  # Effective draws for each one that is kept.
+_THOROUGH_BELOW, _LEAST_EFFICIENCY = 0.12, 1e-3  # Effective draws for each sweep.
+_WATCHED_LATENT = 6  # The coordinates that look slowest.
+_WEIGHT_DRAWS = 12  # The surrogate's weights are a mean over these, and each costs a pass.
+_ROUNDS_PER_TASK = 8  # Between updates of the progress bar.
 # A compiled call would run on after Ctrl-C, so its sweeps pass over at most this many values.
 _VALUES_PER_CALL = 2**24
+_FLAT_RIDGE = 1e-4  # Of a flat coordinate's information.
 
 
 def _gaussian_log_likelihood(
@@ -101,7 +103,7 @@ def relinearised(
     moment = variances @ slopes / len(xs) + gram.times(xs.mean(axis=0))
     if is_wide(model):  # Its factorisation needs a proper prior on every coordinate.
         flat = model.latent.with_prior("flat")
-        gram.ridge[flat] = 1e-4 * np.square(gram.rows[:, flat]).sum(axis=0)
+        gram.ridge[flat] = _FLAT_RIDGE * np.square(gram.rows[:, flat]).sum(axis=0)
     offset = np.append(-direction @ theta, space.offset)
     spread = np.column_stack([direction, space.spread])
     return replace(problem, gram=gram, moment=moment, offset=offset, spread=spread)
@@ -157,9 +159,13 @@ class Chains:
         state, slopes = jax.tree.map(
             lambda *x: np.hstack(x), *((r.state, r.slope) for r in records[1:])
         )
-        series = np.concatenate([state.theta, state.x[..., slowest(state.x, 6)]], axis=2)
+        series = np.concatenate(
+            [state.theta, state.x[..., slowest(state.x, _WATCHED_LATENT)]], axis=2
+        )
         sizes = np.nan_to_num(convergence(np.moveaxis(series, 2, 0))[0])
-        self._efficiency = max(float(np.sort(sizes)[:2].mean()) / series[..., 0].size, 1e-3)
+        self._efficiency = max(
+            float(np.sort(sizes)[:2].mean()) / series[..., 0].size, _LEAST_EFFICIENCY
+        )
         thetas, xs = (np.concatenate(values[:, :-1]) for values in (state.theta, state.x))
         self._tuning.refit(
             thetas,

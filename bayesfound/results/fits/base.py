@@ -48,7 +48,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from arviz_stats.utils import ELPDData
 
-FEW_DRAWS = 64
+FEW_DRAWS = 64  # For residuals and replicates.
+_CONTRAST_ROWS = 256
 
 
 class Fit(Forecaster):
@@ -331,7 +332,7 @@ class Fit(Forecaster):
         with computing(self._model.latent.width):
             parts = [
                 self._summarise_block(columns.take(rows), predictor, prob)
-                for rows in slices(len(columns), 256)
+                for rows in slices(len(columns), _CONTRAST_ROWS)
             ]
         return pd.DataFrame(np.vstack(parts), columns=SUMMARY_COLUMNS)
 

@@ -20,9 +20,14 @@ from bayesfound.terms.dictionary import networks_in
 
 _MOST_VALUES = 2 * 10**8  # Of points × rows × draws that pass through a link.
 _MOST_CROSSED = 10**6  # Of points × rows whose columns are formed.
-_FEWEST_ROWS = 256
-_BLOCK_VALUES = 2**20
-_CODE_BITS = 48
+_FEWEST_ROWS = 256  # That represent all the rows in an average.
+_CENTRING_ROWS = 4 * _FEWEST_ROWS
+_BLOCK_VALUES, _FEWEST_BLOCK_ROWS, _LEAST_ROW_COST = 2**20, 16, 256
+_TASK_VALUES, _FEWEST_TASK_ROWS, _POINTS_AT_ONCE = 2**17, 32, 8
+_NONLINEAR_COST = 16  # Of a value, over one that only passes through a link.
+_SWAY_POINTS, _SWAY_STEP = 3, 0.01
+_EVEN_SWAY = 0.1  # Added to every row's, whose mean is 1, so that any row may be picked.
+_CODE_BITS, _KEY_BITS = 48, 20  # Of a place on the Z-order curve, and of each key in it.
 
 
 class Form(NamedTuple):
@@ -64,7 +69,7 @@ class Evaluator:
                 filter(None, [term])
             ):
                 if is_centred:
-                    some = rows.spaced(4 * _FEWEST_ROWS)
+                    some = rows.spaced(_CENTRING_ROWS)
                     values -= self.mean(some, own, self.model.response.counts(some))[k]
             elif place := design.positions.get(label):
                 level = -predictor.root[0, place] if is_centred else design.origin[place]
@@ -89,7 +94,7 @@ class Evaluator:
         with computing(model.latent.width):
             if is_nonlinear or not quantity.is_linear:
                 average = _Average(points, rows, quantity, moving, still, shared)
-                return average.over(self, 16 if is_nonlinear else 1)
+                return average.over(self, _NONLINEAR_COST if is_nonlinear else 1)
             # A sum's mean needs only each term's own columns, which stand-ins follow closely.
             total = np.zeros(1) if grid.is_difference else self.mean(rows, still, counts)
             for names in dict.fromkeys(others.values() or [()]):
@@ -156,7 +161,10 @@ class Evaluator:
     def block(self) -> int:
         is_by_draw = self.model.nonlinear or len(self.model.groups) < len(self.model.indexed)
         draws = self.latent.shape[1] if is_by_draw else 0
-        return max(16, _BLOCK_VALUES // max(draws, self.model.latent.width, 256))
+        return max(
+            _FEWEST_BLOCK_ROWS,
+            _BLOCK_VALUES // max(draws, self.model.latent.width, _LEAST_ROW_COST),
+        )
 
     def each(self, table: Table, labels: Collection[str]) -> Array:
         """Return the sum of some terms, each about its origin, shape (K, rows, draws).
@@ -246,7 +254,10 @@ class _Average:
         # Under a log link a few rows can carry the mean, so rows are picked by their sway.
         sway = np.hstack([self._sway(one, kinds.take(b), levels[:, b]) for b in blocks])
         with np.errstate(all="ignore"):
-            sway = np.nan_to_num(sway / (sway @ shares)[:, None]).mean(axis=0) + 0.1 / shares.sum()
+            sway = (
+                np.nan_to_num(sway / (sway @ shares)[:, None]).mean(axis=0)
+                + _EVEN_SWAY / shares.sum()
+            )
         picked, times = _even_picks(shares * sway, keys, most)
         some, weights = kinds.take(picked), times / sway[picked]
         # In every draw, they get the same mean predictor as all the rows.
@@ -267,15 +278,15 @@ class _Average:
     def _sway(self, one: Evaluator, rows: Table, levels: Array) -> Array:
         """Return how fast the quantity moves with the predictors, shape (a few points, rows)."""
         found = []
-        for place in np.linspace(0, len(self.points) - 1, 3).astype(int):
+        for place in np.linspace(0, len(self.points) - 1, _SWAY_POINTS).astype(int):
             own = levels + one.each(crossed(self.points.take(np.r_[place]), rows), self.moving)
             found.append(
-                np.abs(self._of(one, rows, own + 0.01) - self._of(one, rows, own)).sum((0, 2))
+                np.abs(self._of(one, rows, own + _SWAY_STEP) - self._of(one, rows, own)).sum((0, 2))
             )
         return np.array(found)
 
     def _weighted(self, at: Evaluator, rows: Table, weights: Array, shift: Array) -> Array:
-        shares, steps = weights / weights.sum(), slices(len(self.points), 8)
+        shares, steps = weights / weights.sum(), slices(len(self.points), _POINTS_AT_ONCE)
         alike = [] if self.shared else [at.each(self.points.take(s), self.moving) for s in steps]
 
         def run(block: slice) -> Array:
@@ -288,7 +299,10 @@ class _Average:
                 means += [shares[block] @ self._of(at, own, base + x) for x in added.swapaxes(0, 1)]
             return np.stack(means, axis=1)
 
-        size = max(32, min(2**17 // at.latent.shape[1], at.block // (1 if alike else 2)))
+        size = max(
+            _FEWEST_TASK_ROWS,
+            min(_TASK_VALUES // at.latent.shape[1], at.block // (1 if alike else 2)),
+        )
         return reduce(np.add, in_parallel(run, slices(len(rows), size), "Averaging"))
 
 
@@ -298,7 +312,7 @@ def _even_picks(weights: Array, keys: list[Array], count: int) -> tuple[Array, A
     Returns the rows that are met, and how often.
     """
     keys, code = keys[:_CODE_BITS], np.zeros(len(weights), np.int64)
-    bits = min(20, _CODE_BITS // len(keys))
+    bits = min(_KEY_BITS, _CODE_BITS // len(keys))
     ranks = [(np.searchsorted(np.sort(key), key) << bits) // len(key) for key in keys]
     for bit in reversed(range(bits)):
         for rank in ranks:

@@ -12,9 +12,10 @@ from bayesfound.results.checks.findings import Finding
 from bayesfound.results.fits.psis import FEWEST_DRAWS, LeftOut
 
 _SENSITIVE = 0.05  # ArviZ's threshold.
-_SWAYED = 0.15
+_SWAYED = 0.15  # The sensitivity at which a check fails.
 _POWERS = 0.99, 1.01
 _TAIL = 0.05  # The quantile whose effective sample size sets how many weights are smoothed.
+_CONSTANT = 1e-9  # A log density with no wider range over the draws moves nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Diagnostics:
         for part, density in zip(table, (self.log_prior, totals), strict=True):
             if density is None:
                 continue
-            if not np.ptp(density) > 1e-9:
+            if not np.ptp(density) > _CONSTANT:
                 table[part] = 0.0
                 continue
             lower, upper = (

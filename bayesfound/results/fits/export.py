@@ -25,7 +25,7 @@ from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.rows import RowBlock, Rows
 
 _SAMPLE = ("chain", "draw")
-_LOADED_VALUES = 2**22
+_LOADED_VALUES = 2**22  # A larger variable is computed only where it is read.
 
 
 def labelled_draws(

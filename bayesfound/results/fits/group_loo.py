@@ -19,14 +19,15 @@ from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.rows import RowBlock, Rows
 
 _FRESH_DRAWS = 3
-_BLOCK_VALUES = 2**20
+_EXPANSION_DRAWS = 32  # The quadratic log likelihood is a mean over these.
+_BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 2**20, 16
 
 
 def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
     """Return for each group (held-out score, fitted score, Pareto k)."""
     model = mixture.model
     rows, counts = Rows(model, model.rows), model.response.counts(model.rows)
-    facts = row_facts(mixture.thinned(32), rows, is_fitted=True)
+    facts = row_facts(mixture.thinned(_EXPANSION_DRAWS), rows, is_fitted=True)
     expansion = counts * np.stack([facts.slopes, facts.information])
     levels = [term.term.independent_sets(model.rows) for term in model.indexed]
     is_own = [pd.Series(codes).groupby(own).transform("nunique").to_numpy() == 1 for own in levels]
@@ -103,7 +104,9 @@ class _Group:
 
     def _blocks(self) -> list[tuple[slice, RowBlock, sparse.csr_array]]:
         model, found = self._mixture.model, []
-        for part in slices(len(self._table), max(16, _BLOCK_VALUES // len(self._mixture))):
+        for part in slices(
+            len(self._table), max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // len(self._mixture))
+        ):
             table = self._table.take(part)
             block = RowBlock.of(model, table, self._positions[part], frozenset(), "fitted")
             found.append((part, block, block.columns.effects(model.latent.size)[:, self._places]))

@@ -21,6 +21,8 @@ from bayesfound.results.fits.observations import Observations, shares_of
 if TYPE_CHECKING:
     import xarray as xr
 
+_WHOLE_LEVERAGE = 1 - 1e-8  # Such a row cannot be predicted from the others.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Loo:
@@ -84,7 +86,7 @@ def held_out_by_laplace(model: LatentModel, mode: Mode) -> Array:
         fitted = _without(0 * share, rows, covariance, hat)[0]
         greatest = hat[:, 0, 0] if hat.shape[1] == 1 else np.linalg.eigvals(hat).real.max(axis=1)
         leverage = share[:, 0, 0] * greatest
-        is_decisive = leverage > 1 - 1e-8
+        is_decisive = leverage > _WHOLE_LEVERAGE
         hat[is_decisive] = 0
         density, predictors = _without(share, rows, covariance, hat)
         density[is_decisive], leverage[is_decisive], predictors[is_decisive] = np.nan, 1, np.nan

@@ -36,8 +36,10 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
 _CHAINS, _DRAWS = 4, 1000
-_STORED_VALUES = 2**20
+_STORED_VALUES, _FEWEST_STORED = 2**20, 10  # A saved fit has draws only for ArviZ to read.
 _DELTA_STEP = 1e-4  # In posterior sds.
+_LEAST_FREEDOM = 1e-6  # With less, the fit passes through every row.
+_WHOLE_LEVERAGE = 1 - 1e-10
 
 
 @record("fit/map", "mode", derived="labels=_labels")
@@ -62,7 +64,7 @@ class MapFit(Fit):
             self._remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
             return
         self._covariance = mode.covariance.scaled(self._widening)
-        if self._freedom < 1e-6:
+        if self._freedom < _LEAST_FREEDOM:
             self._freedom = np.nan
             self._remarks.append("The fit passes through every row, so it has no intervals.")
             if not any(scale.is_learned for scale in model.hyperparameters[1:]):
@@ -132,7 +134,7 @@ class MapFit(Fit):
         precision = response.precisions(block.table)
         share = np.minimum(response.counts(block.table), 1)
         leverage = share * precision * (sd / noise) ** 2
-        leverage[leverage > 1 - 1e-10] = 1
+        leverage[leverage > _WHOLE_LEVERAGE] = 1
         with np.errstate(divide="ignore", invalid="ignore"):
             residual = (response.transformed(block.table) - estimate) / (1 - leverage)
             variance = 1 / precision + (sd / noise) ** 2 / (1 - leverage)
@@ -195,7 +197,11 @@ class MapFit(Fit):
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         from bayesfound.results.fits.export import plain_groups
 
-        length = int(np.clip(_STORED_VALUES // (_CHAINS * self._model.latent.size + 1), 10, _DRAWS))
+        length = int(
+            np.clip(
+                _STORED_VALUES // (_CHAINS * self._model.latent.size + 1), _FEWEST_STORED, _DRAWS
+            )
+        )
         return plain_groups(self._model, self._drawn(length), has_rows)
 
     def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
@@ -367,4 +373,4 @@ def _students_t(model: LatentModel, mode: Mode) -> tuple[float, float]:
         0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else spare + (prior.kind == "jeffreys")
     )
     freedom = float(np.fmax(spare, power - 1))
-    return freedom, float(np.sqrt(power / freedom)) if power > freedom > 1e-6 else 1.0
+    return freedom, float(np.sqrt(power / freedom)) if power > freedom > _LEAST_FREEDOM else 1.0

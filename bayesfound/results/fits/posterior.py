@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
 _WILD = 10  # sd over mean, at which the mean of 4,000 draws is uncertain by a sixth.
-_ROUGH_EVIDENCE = 0.3
+_ROUGH_EVIDENCE = 0.3  # A standard error of its log that earns a warning.
 
 
 class Estimate(float):

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 FEWEST_DRAWS = 100
 SAMPLED_ROWS = 10_000  # Checks and reports score no more than these.
-_MOST_EFFECTS = 1000
-_RESAMPLED = 64
+_MOST_EFFECTS = 1000  # About so many enter the mean effective sample size.
+_RESAMPLED = 64  # Draws, picked by their weights, that rank a row's response.
+_TIE_BREAK = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,9 @@ def smooth_weights(values: Array, efficiency: float) -> tuple[Array, Array]:
     from arviz_stats.base import array_stats
 
     # Where draws tie, as beyond a hinge's margin, no Pareto tail can be fitted.
-    untied = values + 1e-11 * np.linspace(0, 1, values.shape[1])[None] * (1 + abs(values[:, :1]))
+    untied = values + _TIE_BREAK * np.linspace(0, 1, values.shape[1])[None] * (
+        1 + abs(values[:, :1])
+    )
     try:
         with np.errstate(all="ignore"):
             log_weights, pareto_k = array_stats.psislw(untied, r_eff=efficiency)

@@ -26,8 +26,8 @@ from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock, Rows
 
-_TILE_ROWS = 1024
-_SIMULATED = 10**6
+_TILE_ROWS = 1024  # Rows are padded to this, since each shape compiles.
+_SIMULATED, _FEWEST_REPEATS, _MOST_REPEATS = 10**6, 4, 200  # Counts in all, and for each row.
 
 
 class RowFacts(NamedTuple):
@@ -48,7 +48,7 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
     has_counts = family.is_counted and not response.var_weights
     classes = 1 if quantity.classes is None else len(quantity.classes)
     sizes = [classes, count, count, count, 2, 4 * has_counts]
-    repeats = int(np.clip(_SIMULATED // len(rows.table), 4, 200))
+    repeats = int(np.clip(_SIMULATED // len(rows.table), _FEWEST_REPEATS, _MOST_REPEATS))
     typical = np.median(mixture.parameters, axis=1, keepdims=True)
 
     def run(block: RowBlock) -> Array:

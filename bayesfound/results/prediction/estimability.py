@@ -11,6 +11,9 @@ from bayesfound.data.table import Table, name_rows
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.terms.base import Term
 
+_TOLERANCE, _ORIGIN_ROUNDING = 1e-6, 1e-12  # Of a column's size, and of its origin's.
+_INVOLVED = 1e-9  # A column with a smaller share of a dependence is no part of it.
+
 
 def find_breaches(model: LatentModel, table: Table, exclude: Collection[str] = ()) -> Array:
     """Mark, in shape (2, rows), the rows that vary a constant column, and that break any other.
@@ -23,11 +26,13 @@ def find_breaches(model: LatentModel, table: Table, exclude: Collection[str] = (
         design, null = predictor.design, layout.unidentified
         if layout.aliased and set(exclude).isdisjoint(map(predictor.named, design.labels)):
             columns, typical = design.columns(table), np.linalg.norm(predictor.root, axis=0)
-            sizes = 1e-6 * (np.abs(columns) + typical) + 1e-12 * np.abs(design.origin)
+            sizes = _TOLERANCE * (np.abs(columns) + typical) + _ORIGIN_ROUNDING * np.abs(
+                design.origin
+            )
             is_broken = np.abs(columns @ null) > sizes @ np.abs(null)
             levelled = [name for term in design.terms for name in _of_levels(model, term)]
             shares = np.abs(null) * np.linalg.norm(predictor.root[1:], axis=0)[:, None]
-            is_joint = (shares > 1e-9 * typical @ np.abs(null)).sum(axis=0) > 1
+            is_joint = (shares > _INVOLVED * typical @ np.abs(null)).sum(axis=0) > 1
             is_lost = np.isin(layout.aliased, levelled) | is_joint
             breaches |= [is_broken[:, side].any(axis=1) for side in (~is_lost, is_lost)]
     return breaches

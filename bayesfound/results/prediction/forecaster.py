@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SUMMARY_COLUMNS = pd.Index(["estimate", "sd", "lower", "upper"])
-_SAVED_VALUES = 2**25
+_SAVED_VALUES = 2**25  # Streamed rows with more values are left out of a saved fit.
 
 
 class Forecaster(ABC):

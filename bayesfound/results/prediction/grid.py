@@ -17,6 +17,9 @@ from bayesfound.data.sources import open_source
 from bayesfound.data.table import Table, Values, Withheld, as_given, joined
 
 _ALONG, _ACROSS = 100, 40  # Default points on a curve, and on each side of a surface.
+_FEWEST_POINTS = 5
+_STEP_BITS = 14, 11  # A first and a second derivative's step is 2⁻ᵇⁱᵗˢ of the size of x.
+_LEAST_SIZE = 0.01  # Of x, in interquartile ranges.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +104,7 @@ class Grid:
             lines[name] = domain.line(name, 3 if name in by else 1)
         room = limits.EFFECT_POINTS // math.prod(map(len, lines.values()))
         count = min(_ALONG, room) if len(swept) < 2 else min(_ACROSS, math.isqrt(room))
-        lines |= {name: domain.line(name, max(count, 5)) for name in swept}
+        lines |= {name: domain.line(name, max(count, _FEWEST_POINTS)) for name in swept}
         shown.reverse()
         shape = [len(lines[name]) for name in shown]
         if (size := math.prod(shape)) > limits.EFFECT_POINTS:
@@ -141,10 +144,10 @@ class Grid:
             np.quantile(seen, [0, 0.25, 0.75, 1]),
         )
         span = (high - low) or max(abs(high), 1.0)
-        size = np.clip(np.abs(x), 0.01 * ((third - first) or span), span)
+        size = np.clip(np.abs(x), _LEAST_SIZE * ((third - first) or span), span)
         # A power of two is added to x without rounding.
         step = np.maximum(
-            2 ** np.floor(np.log2(size) - (14, 11)[order - 1]), 4 * np.spacing(abs(x))
+            2 ** np.floor(np.log2(size) - _STEP_BITS[order - 1]), 4 * np.spacing(abs(x))
         )
         is_inside = (x >= low) & (x <= high) & (high > low)
         centre = np.where(is_inside, np.clip(x, low + step, high - step), x)

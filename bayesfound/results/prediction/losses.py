@@ -20,6 +20,10 @@ NAMED: dict[str, Function] = {
 }
 _GOLDEN = (5**0.5 - 1) / 2
 _SCAN = np.array([1e-9, 0.005, 0.02, *np.arange(0.05, 0.96, 0.05), 0.98, 0.995, 1 - 1e-9])
+_BEYOND_SCAN = 4.0 ** np.arange(-1, 7)[:, None]
+_GOLDEN_STEPS = 30
+_COUNT_STARTS = np.arange(0.001, 0.9, 0.125)  # Quantiles.
+_TIED_ACTIONS, _TIED_NUMBERS = 1e-12, 1e-13  # Relative gaps in expected loss that are rounding.
 
 
 def kind_of(loss: object) -> str:
@@ -128,7 +132,7 @@ def _matched(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
 def cheapest(expected: Array, actions: pd.Index, index: pd.Index) -> pd.DataFrame:
     """Pick from expected losses of shape (rows, actions). Of those that tie, the first wins."""
     least = expected.min(axis=1)
-    margin = 1e-12 * np.abs(expected).min(axis=1)
+    margin = _TIED_ACTIONS * np.abs(expected).min(axis=1)
     chosen = pd.Series(actions[(expected <= (least + margin)[:, None]).argmax(axis=1)], index)
     return decisions(chosen.where(~np.isnan(least)).array, least, index)
 
@@ -153,7 +157,7 @@ def best_number(loss: Function, discrete: Discrete) -> Array:
 
     inner = discrete.quantiles(_SCAN.tolist())[0].T
     # The best action may lie outside the truth's range, as a price does that of a cost.
-    reach = (inner[-1] - inner[0] + np.abs(inner).max(axis=0)) * 4.0 ** np.arange(-1, 7)[:, None]
+    reach = (inner[-1] - inner[0] + np.abs(inner).max(axis=0)) * _BEYOND_SCAN
     scan = np.vstack([inner[0] - reach[::-1], inner, inner[-1] + reach])
     rows, costs = np.arange(scan.shape[1]), np.array([cost(actions) for actions in scan])
     # Among equal costs, the most central.
@@ -163,7 +167,7 @@ def best_number(loss: Function, discrete: Discrete) -> Array:
     high = np.where(scan > best, scan, scan[-1]).min(axis=0)
     point = low + _GOLDEN * (high - low)
     here = cost(point)
-    for _ in range(30):
+    for _ in range(_GOLDEN_STEPS):
         mirrored = low + high - point
         there = cost(mirrored)
         worse = np.where(there < here, point, mirrored)
@@ -172,14 +176,14 @@ def best_number(loss: Function, discrete: Discrete) -> Array:
     # Under a loss with corners, a count's best action is a whole number.
     options = np.array([np.round(point), best, point])
     costs = np.array([cost(options[0]), costs.min(axis=0), here])
-    chosen = (costs <= costs.min(axis=0) + 1e-13 * np.abs(costs).min(axis=0)).argmax(axis=0)
+    chosen = (costs <= costs.min(axis=0) + _TIED_NUMBERS * np.abs(costs).min(axis=0)).argmax(axis=0)
     result = np.column_stack([options[chosen, rows], costs[chosen, rows]])
     return np.where(np.isfinite(result).all(axis=1, keepdims=True), result, np.nan)
 
 
 def likeliest_count(mass: Callable[[Array], Array], discrete: Discrete) -> Array:
     """Return rows (the most probable count, 1 − its probability), climbing from the best decile."""
-    starts = np.round(discrete.quantiles(np.arange(0.001, 0.9, 0.125).tolist())[0].T)
+    starts = np.round(discrete.quantiles(_COUNT_STARTS.tolist())[0].T)
     is_known, starts = ~np.isnan(starts[0]), np.nan_to_num(starts)
     heights = np.nan_to_num([mass(start) for start in starts])
     best, height = starts[heights.argmax(axis=0), np.arange(len(is_known))], heights.max(axis=0)

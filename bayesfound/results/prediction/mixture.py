@@ -19,7 +19,8 @@ from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock
 from bayesfound.results.prediction.weighted import EvenGenerator
 
-_KERNEL_ROWS = 16
+_KERNEL_ROWS = 16  # Rows are padded to this, since each shape compiles.
+_QUANTILE_TOLERANCE, _QUANTILE_STEPS = 1e-3, 100  # The first is a share of the tail's probability.
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +169,9 @@ def _observation_summary(
             reach = sd / jnp.sqrt(tail)  # Chebyshev's inequality.
             start = mean + sd * ndtri(level), mean - reach, mean + reach, 1.0, 0
             return jax.lax.while_loop(
-                lambda s: (s[3] > 1e-3 * tail) & (s[4] < 100), improve, start
+                lambda s: (s[3] > _QUANTILE_TOLERANCE * tail) & (s[4] < _QUANTILE_STEPS),
+                improve,
+                start,
             )[0]
 
         return jnp.stack([mean, sd, quantile(tail), quantile(1 - tail)])

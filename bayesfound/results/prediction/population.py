@@ -14,11 +14,13 @@ _STEP_TIMES_SD, _STEPS, _REACH = 1.2, (0.1, 0.9), 5.4
 _POINTS = 1024
 _POINTS_IN_MANY_DRAWS = 256
 _GREATEST_LOG = 200.0  # Keeps a wild draw's mean finite, so that differences are numbers.
+_WIDE_SD = 0.95  # The quantile of the draws' sds that sets the step.
+_USUAL_NODES = 12
 
 
 def cost_of_integrating(quantity: Quantity) -> int:
     """Return about how many times `population_mean` applies the inverse link to each value."""
-    return 1 if quantity.is_logarithmic else 12
+    return 1 if quantity.is_logarithmic else _USUAL_NODES
 
 
 def population_mean(quantity: Quantity, means: Array, variances: Array) -> Array:
@@ -30,7 +32,7 @@ def population_mean(quantity: Quantity, means: Array, variances: Array) -> Array
         return quantity.of(means + np.minimum(variances / 2, _GREATEST_LOG))
     sds, (count, rows, draws) = np.sqrt(variances), means.shape
     if quantity.classes is None:
-        wide = np.quantile(sds[quantity.predictor, 0], 0.95)
+        wide = np.quantile(sds[quantity.predictor, 0], _WIDE_SD)
         step = np.clip(_STEP_TIMES_SD / max(wide, 1e-9), *_STEPS)
         nodes = step * np.arange(-(side := np.ceil(_REACH / step)), side + 1)
         weights = special.softmax(-(nodes**2) / 2)

@@ -11,7 +11,7 @@ from bayesfound.data.table import Table
 from bayesfound.families.links import LINKS, Link
 from bayesfound.model.latent_model import LatentModel
 
-_DIFFERENCE = 1e-5
+_DIFFERENCE = 1e-5  # In the predictor's units.
 
 
 @dataclass(frozen=True, eq=False)

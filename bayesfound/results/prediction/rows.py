@@ -18,7 +18,7 @@ from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.runs import IndexedRun, NonlinearRun
 from bayesfound.results.prediction.estimability import find_breaches, warn_of_breaches
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES, _FEWEST_BLOCK_ROWS = 2**20, 16
 
 
 class Fresh(NamedTuple):
@@ -165,7 +165,8 @@ class Rows:
                 breaches[:, wanted[places]] = find_breaches(model, table, self.exclude)
 
         size = max(
-            16, _BLOCK_VALUES // max(draws * len(model.parts), 4 * model.latent.dense_size + 4)
+            _FEWEST_BLOCK_ROWS,
+            _BLOCK_VALUES // max(draws * len(model.parts), 4 * model.latent.dense_size + 4),
         )
         if is_joint and len(model.groups) < len(model.indexed):
             size = max(size, len(wanted))

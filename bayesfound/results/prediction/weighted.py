@@ -11,7 +11,7 @@ from scipy import special
 from bayesfound.base.arrays import Array
 from bayesfound.base.runtime import in_parallel, slices
 
-_GRID = 2000
+_GRID = 2000  # Quantiles that stand for Student's t.
 _ROWS_AT_ONCE = 64
 
 
