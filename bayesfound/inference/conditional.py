@@ -1,8 +1,8 @@
 """A Gaussian linear model with its coefficients integrated out.
 
 The log likelihood is −n log σ − RSS(β)/2σ², and β ~ N(0, P⁻¹). One factorisation of
-ZᵀZ + σ²P gives both p(y | σ, scales) and the Gaussian β | y, σ, scales, at a cost that is free
-of n. A *point* is log σ followed by the scales as `JointPrior` takes them.
+ZᵀZ + σ²P gives both p(y | θ) and the Gaussian β | y, θ, at a cost that is free
+of n. A *point* is log σ followed by the hyperparameters as `JointPrior` takes them.
 """
 
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Quadratic(NamedTuple):
 class Conditional:
     """The Gaussian distribution of β at one point, or at each of a batch on the first axis."""
 
-    log_density: AnyArray  # log p(y | σ, scales), up to a constant
+    log_density: AnyArray  # log p(y | θ), up to a constant
     misfit: AnyArray  # RSS/σ² + βᵀPβ at the mean
     mean: Array
     noise: AnyArray

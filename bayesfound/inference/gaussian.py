@@ -1,4 +1,4 @@
-"""The exact target under Gaussian noise, from the triangular factor or from indexed groups."""
+"""The exact marginal posterior under Gaussian noise, from the triangular factor or a row pass."""
 
 from functools import partial
 from weakref import WeakKeyDictionary

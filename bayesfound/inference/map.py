@@ -1,4 +1,4 @@
-"""MAP: the scales at the mode of their marginal posterior, and the coefficients' mode there."""
+"""MAP: the mode of the hyperparameters' marginal posterior, and the coefficients' mode there."""
 
 from dataclasses import dataclass, replace
 
@@ -40,7 +40,7 @@ _TAMING_ROUNDS = 3  # Of pulling outliers in and fitting again.
 @record("mode", "model latent covariance edf hyperparameters free_sd cornered")
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """Given the scales, the latent vector is about normal, with this `covariance`.
+    """Given the hyperparameters, the latent vector is about normal, with this `covariance`.
 
     `model` is the model with its widths held and its networks as their tangents here.
     """
@@ -50,7 +50,7 @@ class Mode:
     covariance: Covariance | None  # None where the density has a corner at the mode.
     edf: Array
     hyperparameters: Array
-    # Of each shown scale's log or atanh, from the curvature; NaN if fixed or on a boundary.
+    # Of each shown hyperparameter's log or atanh, from the curvature; NaN if fixed or at a bound.
     free_sd: Array
     cornered: list[int]  # Latent coordinates at a kink or an end of their prior.
 
@@ -62,7 +62,7 @@ class Mode:
 
 
 def find_map(model: LatentModel, initial: Array | None) -> Mode:
-    """Maximise over the scales with no Jacobian, so that flat priors give REML."""
+    """Maximise over the hyperparameters with no Jacobian, so that flat priors give REML."""
     if model.sparse or model.family.has_corner:
         return _nonsmooth_mode(held(model), initial)
     require_repeated_groups(model)
@@ -81,8 +81,10 @@ def find_map(model: LatentModel, initial: Array | None) -> Mode:
     at_zero = near_zero(mode) & (mode.gradient < RISING_SLOPE) & ~space.is_bounded
     hyperparameters[space.learned[at_zero & ~space.is_family & (space.prior.lower == 0)]] = 0
     lower, upper = space.bounds
-    free_sd = _scale_errors(space, mode, ~at_zero & (mode.point > lower) & (mode.point < upper))
-    free_sd[model.width_places] = [survey.sd for survey in model.width_profiles]
+    free_sd = _hyperparameter_errors(
+        space, mode, ~at_zero & (mode.point > lower) & (mode.point < upper)
+    )
+    free_sd[model.width_places] = [profile.sd for profile in model.width_profiles]
     edf, covariance = marginal.degrees_of_freedom(fit), marginal.covariance(fit)
     return Mode(space.model, best.latent, covariance, edf, hyperparameters, free_sd, best.cornered)
 
@@ -149,8 +151,8 @@ def _without_outliers(model: LatentModel, latent: Array) -> LatentModel | None:
     return replace(model, response=response, rows=replace(model.rows, columns=values, types=types))
 
 
-def _scale_errors(space: UnconstrainedSpace, mode: Expansion, inner: Array) -> Array:
-    """Carry the curvature in the `inner` axes over to the scales as a summary shows them."""
+def _hyperparameter_errors(space: UnconstrainedSpace, mode: Expansion, inner: Array) -> Array:
+    """Carry the curvature in the `inner` axes over to the hyperparameters as they are shown."""
     covariance = np.linalg.pinv(-mode.hessian[np.ix_(inner, inner)], hermitian=True)
     thetas = mode.point + _DIFFERENCE * np.vstack([np.zeros(len(space)), np.eye(len(space))[inner]])
     shown = space.model.shown(space.hyperparameters(thetas))

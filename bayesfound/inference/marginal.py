@@ -25,7 +25,7 @@ _WIDE_RATIO, _WIDE_COLUMNS = 2, 60  # A wide model has more columns than this fo
 
 
 class MarginalPosterior:
-    """p(θ | y) and p(latent | θ, y), when what no scale governs is N(`mean`, 1/`precision`).
+    """p(θ | y) and p(latent | θ, y), where what θ does not govern is N(`mean`, 1/`precision`).
 
     The quadratic is the likelihood itself for Gaussian noise. For another family it is a
     surrogate, whose σ is 1 unless `with_noise` lets it follow the family's parameters.

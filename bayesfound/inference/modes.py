@@ -1,4 +1,4 @@
-"""The maxima of the scales' marginal posterior, which may be several."""
+"""The maxima of the hyperparameters' marginal posterior, which may be several."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -37,7 +37,7 @@ def find_modes(marginal: MarginalPosterior, tolerance: float) -> list[Expansion]
     from stiff, middling and supple curves. Terms that can stand in for each other have a maximum
     for each choice, so it also starts with each such term held near zero.
     """
-    # The scan needs the sampler's kernel, which map() would have to compile for it alone.
+    # The scan's densities include the Jacobian, which map()'s do not.
     can_scan = marginal.space.sampling and len(marginal.spectra) == 1
     starts: list[Start] = []
     for i, noise in enumerate(_noise_guesses(marginal)):
@@ -149,7 +149,7 @@ def _noise_guesses(marginal: MarginalPosterior) -> list[float]:
     if not marginal.learns_noise:
         return [1.0]
     priors: list[Prior | None] = [c.prior for layout in model.layouts for c in layout.unpenalised]
-    priors += [scale.prior for scale in model.hyperparameters[1:]]
+    priors += [hyper.prior for hyper in model.hyperparameters[1:]]
     if any(prior and prior.kind in ("given", "fixed") for prior in priors):
         return [model.hyperparameters[0].typical, model.least_squares.rough_noise]
     return [model.hyperparameters[0].typical]

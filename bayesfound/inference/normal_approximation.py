@@ -1,6 +1,6 @@
-"""Normal stand-ins for coefficient priors that are not normal (Laplace's method).
+"""Normal approximations to coefficient priors that are not normal (Laplace's method).
 
-Each stand-in gives the same mode and curvature as its prior. A coefficient at a corner of its
+Each one gives the same mode and curvature as its prior. A coefficient at a corner of its
 prior, such as a bound or the tip of a Laplace density, is held there.
 """
 
@@ -29,7 +29,7 @@ _TOLERANCE, _DIFFERENCE, _INSET = 1e-6, 1e-6, 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Approximation:
-    """A Gaussian target and its maxima. `cornered` lists the latent coordinates that are held."""
+    """A marginal under normal priors, and its maxima. `cornered` lists the coordinates held."""
 
     marginal: MarginalPosterior
     modes: list[Expansion]
@@ -73,7 +73,7 @@ class OtherPriors:
         )
 
     def excess(self, marginal: MarginalPosterior, latent: Array) -> float:
-        """Return the log of the priors' density over that of a target's stand-ins."""
+        """Return the log of the priors' density over that of the normal ones in `marginal`."""
         precision, gap = (
             marginal.precision[self.coordinates],
             (latent - marginal.mean)[self.coordinates],
@@ -96,7 +96,7 @@ class OtherPriors:
 
 
 def approximate(vague: MarginalPosterior, tolerance: float) -> list[Approximation]:
-    """Return the exact target if there is one, else an approximation at each mode, best first.
+    """Return the exact marginal if there is one, else an approximation at each mode, best first.
 
     Where a prior and the data conflict, either may win, so the search starts from both.
     """
@@ -188,7 +188,7 @@ class _Slice:
         return values
 
     def matching_normal(self, values: Array) -> tuple[MarginalPosterior, list[int], float]:
-        """Return the matching target, the held coordinates, and the mode's relative log mass."""
+        """Return the matching marginal, the held coordinates, and the mode's relative log mass."""
         _, curvature, held = self._expand(values)
         precisions = 1 / np.square(invert(self.whitening)).sum(axis=0)
         precision = np.where(

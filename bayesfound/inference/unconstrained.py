@@ -19,9 +19,9 @@ _START_MARGIN = 0.01  # In θ, from its bounds.
 
 
 class UnconstrainedSpace:
-    """All the unconstrained scales are `offset` + θ·`spread`, fixed and tied ones included.
+    """All the unconstrained hyperparameters, fixed and tied ones too, are `offset` + θ·`spread`.
 
-    For `sampling`, densities are of θ. Otherwise they are of the scales themselves.
+    For `sampling`, densities are of θ. Otherwise they are of the hyperparameters themselves.
     """
 
     def __init__(self, model: LatentModel, sampling: bool) -> None:
@@ -39,7 +39,7 @@ class UnconstrainedSpace:
             self.learned, [i for own in self._structured for i in own.hyperparameters]
         )
         self.prior = PriorDensity(
-            [FLAT_SCALE if s.is_flat_at_mode and not sampling else s.prior for s in own if s.prior]
+            [FLAT_SCALE if h.is_flat_at_mode and not sampling else h.prior for h in own if h.prior]
         )
         values = np.array(
             [hyper.prior.value if hyper.prior else 1.0 for hyper in model.hyperparameters]
@@ -88,7 +88,7 @@ class UnconstrainedSpace:
 
     @cached_property
     def members(self) -> Array:
-        """Shape (scales, latent): the weight of 1/τ² in each coordinate's prior precision."""
+        """Shape (hyperparameters, latent): the weight of 1/τ² in each coordinate's precision."""
         members = np.zeros((len(self.model.hyperparameters), self.model.latent.size))
         for run in self.model.gaussian_runs:
             penalties = run.prior.penalties
@@ -111,7 +111,7 @@ class UnconstrainedSpace:
 
     @cached_property
     def normal_priors(self) -> tuple[Array, Array]:
-        """The means and precisions that no scale governs. Other priors are left nearly flat."""
+        """The means and precisions that no hyperparameter governs. Other priors are nearly flat."""
         model = self.model
         mean, precision = np.zeros(model.latent.size), model.latent.default_sd**-2
         for j in model.latent.with_prior("given"):

@@ -131,7 +131,7 @@ class LatentModel:
         return [block for block in self.penalised if block.sparsity]
 
     def dispersion(self, hyperparameters: AnyArray) -> AnyArray:
-        """Return the φ that λ is relative to, from the scales along the first axis."""
+        """Return the φ that λ is relative to, from the hyperparameters along the first axis."""
         return hyperparameters[0] ** self.family.noise_power if self.family.noise_power else 1.0
 
     @cached_property
@@ -155,7 +155,7 @@ class LatentModel:
 
     @property
     def is_collapsible(self) -> bool:
-        """Whether, under normal priors, the coefficients are Gaussian given the scales."""
+        """Whether, under normal priors, the coefficients are Gaussian given θ."""
         return self.family.is_quadratic and not self.sparse
 
     @property

@@ -59,7 +59,7 @@ def anchored(model: LatentModel, latent: Array) -> LatentModel:
 
 
 def restated(latent: Array, source: LatentModel, model: LatentModel) -> Array:
-    """Return latent vectors, on the last axis, as `model` has them. One spec is the other held."""
+    """Return latent vectors, on the last axis, as `model` has them. One model is the other held."""
     latent = latent.copy()
     for each in source.nonlinear or model.nonlinear:
         first, second = (

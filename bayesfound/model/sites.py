@@ -70,7 +70,7 @@ class InDataUnits(dist.Distribution):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class _Single:
-    """A scale or coefficient with a prior of its own."""
+    """A hyperparameter or coefficient with a prior of its own."""
 
     name: str = field(metadata=_STATIC)
     build: Any
@@ -91,7 +91,7 @@ class _Single:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class _Fixed:
-    """A scale that is `value`·(the first scale)^`power`. One that λ gives has no site."""
+    """A hyperparameter that is `value`·(the first one)^`power`. One that λ gives has no site."""
 
     name: str | None = field(metadata=_STATIC)
     power: float = field(metadata=_STATIC)
@@ -214,7 +214,7 @@ class Sites:
             )
             unpenalised[j] = _Single.of(name, prior, model.typical_coefficient(j))
         hyperparameters = [
-            _scale_site(hyper, model.family.noise_power) for hyper in model.hyperparameters
+            _hyperparameter_site(hyper, model.family.noise_power) for hyper in model.hyperparameters
         ]
         return cls(hyperparameters, unpenalised, _latent_sites(model), model.coef.affine_map)
 
@@ -229,7 +229,7 @@ class Sites:
         ]
 
     def __call__(self) -> tuple[AnyArray, AnyArray, AnyArray]:
-        """Sample them. Returns the latent vector, the scales and the local scales."""
+        """Sample them. Returns the latent vector, the hyperparameters and the local scales."""
         hyperparameters: list[AnyArray] = []
         for hyper in self.hyperparameters:
             hyperparameters.append(hyper.sample(hyperparameters))
@@ -268,7 +268,7 @@ def _joined(parts: list[AnyArray]) -> AnyArray:
     return jnp.hstack([jnp.zeros(0), *parts])
 
 
-def _scale_site(hyper: Hyperparameter, noise_power: float) -> _Single | _Fixed:
+def _hyperparameter_site(hyper: Hyperparameter, noise_power: float) -> _Single | _Fixed:
     if hyper.prior is None:
         return _Fixed(None, hyper.power * noise_power, float(hyper.at(hyper.lam, 1.0)))
     if hyper.is_learned:

@@ -42,13 +42,13 @@ def build_model(assembled: Assembled, priors: object) -> LatentModel:
             "weights, pass them as var_weights."
         )
 
-    hyperparameters = list(_family_scales(response.family, choices, noise))
+    hyperparameters = list(_family_hyperparameters(response.family, choices, noise))
     penalised, indexed, nonlinear, start = [], [], [], 0
     widths: dict[Term, int] = {}  # The classes of a categorical response share them.
     runs = _indexed_runs(predictors, sum(layout.size for layout in layouts))
     for k, (predictor, layout, view) in enumerate(zip(predictors, layouts, views, strict=True)):
         for block in layout.penalised:
-            own = list(_block_scales(predictor, block, view, count))
+            own = list(_block_hyperparameters(predictor, block, view, count))
             latent = slice(start + block.latent.start, start + block.latent.stop)
             indices = tuple(range(len(hyperparameters), len(hyperparameters) + len(own)))
             label = predictor.named(block.label)
@@ -58,7 +58,9 @@ def build_model(assembled: Assembled, priors: object) -> LatentModel:
             for radial in radials_in([shaped]):
                 if radial.typical and radial not in widths:
                     widths[radial] = len(hyperparameters)
-                    hyperparameters.append(_width_scale(predictor, radial, radial.typical, choices))
+                    hyperparameters.append(
+                        _width_hyperparameter(predictor, radial, radial.typical, choices)
+                    )
             if shaped in widths or not shaped.is_linear:
                 rotation = layout.rotation(block.term)
                 nonlinear.append(
@@ -117,7 +119,9 @@ def _lay_out(predictor: Predictor, choices: PriorChoices) -> Layout:
     return layout
 
 
-def _family_scales(family: Family, choices: PriorChoices, noise: float) -> Iterator[Hyperparameter]:
+def _family_hyperparameters(
+    family: Family, choices: PriorChoices, noise: float
+) -> Iterator[Hyperparameter]:
     for parameter in family.free:
         default = parameter.prior or half_t(noise)
         choose = choices.for_scale if parameter.support == POSITIVE else choices.for_bounded
@@ -133,7 +137,7 @@ def _family_scales(family: Family, choices: PriorChoices, noise: float) -> Itera
         )
 
 
-def _block_scales(
+def _block_hyperparameters(
     predictor: Predictor, block: Penalised, choices: PriorChoices, observations: float
 ) -> Iterator[Hyperparameter]:
     defaults = {"tau": half_t(predictor.spread)}
@@ -157,7 +161,7 @@ def _width_label(predictor: Predictor, term: Radial) -> str:
     return term.label if predictor.label is not None else predictor.named(term.label)
 
 
-def _width_scale(
+def _width_hyperparameter(
     predictor: Predictor, term: Radial, typical: float, choices: PriorChoices
 ) -> Hyperparameter:
     """The likelihood levels off at both ends of a width, so only `map()` can take it as flat."""

@@ -168,7 +168,7 @@ def _with_parameters_fitted(
     """Maximise the likelihood in the family's free parameters, with the coefficients held."""
     to_theta = space.spread[:, : len(space.model.family.free)]
 
-    def local(point: Array) -> Expansion:
+    def expand(point: Array) -> Expansion:
         rows = passes.expand(latent, space.parameters(point), None)
         if not np.isfinite(rows.value):
             return Expansion.impossible(point)
@@ -179,4 +179,4 @@ def _with_parameters_fitted(
     if not space.is_family.any():
         return theta
     lower, upper = space.family_bounds(theta)
-    return maximise(local, theta, (lower, np.minimum(upper, theta + 1)), _PARAMETER_GAIN).point
+    return maximise(expand, theta, (lower, np.minimum(upper, theta + 1)), _PARAMETER_GAIN).point

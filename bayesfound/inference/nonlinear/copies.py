@@ -40,8 +40,8 @@ def specify_despite_copies(assembled: Assembled, priors: object) -> LatentModel:
         return model
     rows, unweighted = assembled.rows.take(is_first), replace(response, freq_weights=None)
     once = specify(replace(assembled, response=unweighted, rows=rows), priors)
-    hyperparameters = _scales_at_mode(once)
-    if abs(np.log(_scales_at_mode(model)[0] / hyperparameters[0])) < _SWAY:
+    hyperparameters = _hyperparameters_at_mode(once)
+    if abs(np.log(_hyperparameters_at_mode(model)[0] / hyperparameters[0])) < _SWAY:
         return model
 
     terms = []
@@ -76,7 +76,7 @@ def _originals(model: LatentModel) -> Array | None:
     return is_first if places.nunique() == is_first.sum() < model.count else None
 
 
-def _scales_at_mode(model: LatentModel) -> Array:
+def _hyperparameters_at_mode(model: LatentModel) -> Array:
     space = UnconstrainedSpace(held(model), sampling=False)
     with computing(model.latent.dense_size):
         return space.hyperparameters(smooth_mode(space, None, exact=False).expansion.point)

@@ -67,7 +67,7 @@ class Networks:
             hyperparameters[i] = replace(hyperparameters[i], prior=None, lam=lam)
         model = replace(model, hyperparameters=tuple(hyperparameters), lams=lams)
         latent = max((self.fit(sized, rng) for _ in range(_STARTS)), key=lambda fit: fit[0])[1]
-        for _ in range(_ALTERNATIONS):  # The other scales and the weights depend on each other.
+        for _ in range(_ALTERNATIONS):  # The hyperparameters and the weights depend on each other.
             space = UnconstrainedSpace(held(anchored(model, latent)), sampling=False)
             sized = space.hyperparameters(smooth_mode(space, latent, exact=False).expansion.point)
             latent = self._descend(self._likelihood, sized, latent, _FINAL_STEPS, _FINAL_RISE)[1]
@@ -84,7 +84,7 @@ class Networks:
         return self._descend(self._likelihood, hyperparameters, latent, _START_STEPS, _START_RISE)
 
     def sized(self, size: float) -> Array:
-        """Return the scales with each τ that is to be cross-validated at this many of its units."""
+        """Return the hyperparameters, with each τ to be cross-validated at this many units."""
         hyperparameters = self.hyperparameters.copy()
         hyperparameters[self._open] = [
             size * self._model.hyperparameters[i].typical for i in self._open

@@ -1,7 +1,7 @@
 """Placing the kernels' centres, and searching for the widths that were not given.
 
 At given widths a model is linear in fixed columns, so each trial is an ordinary fit. The search
-maximises that fit's marginal density, as `map()` does for the other scales.
+maximises that fit's marginal density, as `map()` does for the other hyperparameters.
 """
 
 import math
@@ -56,9 +56,9 @@ def specify(assembled: Assembled, priors: object) -> LatentModel:
     search = _Search(build(learned), learned, build)
     peak, width_profiles = search.run()
     terms = []
-    for j, (term, survey) in enumerate(zip(learned, width_profiles, strict=True)):
+    for j, (term, profile) in enumerate(zip(learned, width_profiles, strict=True)):
         # One set of centres must serve every width that the posterior allows.
-        narrow = min(peak[j] - min(2 * survey.sd, _RUNG), min(survey.plausible) + _RUNG / 2)
+        narrow = min(peak[j] - min(2 * profile.sd, _RUNG), min(profile.plausible) + _RUNG / 2)
         covering = term.placed(rows, math.exp(narrow), search.centres_needed(peak, j, narrow))
         terms.append(covering.at(math.exp(peak[j])))
     return replace(build(terms), width_profiles=width_profiles)

@@ -77,7 +77,7 @@ class NonsmoothMode:
         ):
             tolerance = _UNITS_CHANGE
         for _ in range(_ALTERNATIONS):
-            self.hyperparameters = self._scales(theta, self._lam)
+            self.hyperparameters = self._hyperparameters(theta, self._lam)
             solver = _Solver(space, self._likelihood, theta)
             self.latent = solver.solve(
                 _costs(self._space.model, self.hyperparameters), self.latent, _TOLERANCE
@@ -86,7 +86,7 @@ class NonsmoothMode:
             previous, theta = theta, self._fit_parameters(theta) if space.is_family.any() else theta
             if np.abs(theta - previous).max(initial=0) < tolerance:
                 break
-        self.hyperparameters = self._scales(theta, self._lam)
+        self.hyperparameters = self._hyperparameters(theta, self._lam)
         return theta
 
     def _greatest_lam(self, theta: Array) -> float:
@@ -94,11 +94,11 @@ class NonsmoothMode:
         pulls = np.abs(
             self._likelihood.expand(self.latent, self._space.parameters(theta), None).gradient
         )
-        unit = _costs(self._space.model, self._scales(theta, 1.0))
+        unit = _costs(self._space.model, self._hyperparameters(theta, 1.0))
         is_open = self._space.members[self._open].any(axis=0)
         return float((pulls[is_open] / unit[is_open]).max()) or 1.0
 
-    def _scales(self, theta: Array, lam: float) -> Array:
+    def _hyperparameters(self, theta: Array, lam: float) -> Array:
         hyperparameters, model = self._space.hyperparameters(theta), self._space.model
         for i in self._open:
             hyperparameters[i] = model.hyperparameters[i].at(lam, model.dispersion(hyperparameters))
@@ -114,7 +114,7 @@ class NonsmoothMode:
         lams, scores, waited = _PATH_START * self._greatest_lam(theta) * _PATH, [], 0
         with progress_bar(len(lams), "Choosing lam") as bar:
             for lam in lams:
-                costs = _costs(self._space.model, self._scales(theta, lam))
+                costs = _costs(self._space.model, self._hyperparameters(theta, lam))
                 fits = fits if self._start is None else [self._start] * len(fits)
                 fits = [
                     s.solve(costs, fit, _PATH_TOLERANCE)
@@ -165,7 +165,7 @@ class NonsmoothMode:
 
 
 def nonsmooth_held_out(model: LatentModel, hyperparameters: Array, latent: Array) -> Array:
-    """Return each training row's predictors from the other folds, at these scales: (K, rows)."""
+    """Return each training row's predictors from the other folds, with θ held: (K, rows)."""
     space, result = (
         UnconstrainedSpace(model, sampling=False),
         np.empty((len(model.predictors), len(model.rows))),

@@ -39,7 +39,7 @@ class Totals(NamedTuple):
 
     value: float
     gradient: Array  # (size,)
-    gram: Any  # ZᵀWZ, a `Arrowhead`
+    gram: Any  # ZᵀWZ, an `Arrowhead`
     slope: Array  # (F,)
     curvature: Array  # (F, F)
     mixed: Array  # (F, size)

@@ -1,4 +1,4 @@
-"""The collapsed engine: Metropolis on the scales' marginal, then exact draws of the coefficients.
+"""The collapsed engine: Metropolis on θ's marginal, then exact draws of the coefficients.
 
 Proposals do not depend on the chain's state, so all of them are evaluated in batches first,
 and the accept–reject pass is a scan over numbers.
@@ -146,7 +146,7 @@ def run_collapsed(
 def run_exact(
     marginal: MarginalPosterior, draws: int, chains: int, rng: np.random.Generator
 ) -> Draws:
-    """Draw independently from the Gaussian posterior of a model whose scales are all fixed."""
+    """Draw independently from the Gaussian posterior where all hyperparameters are fixed."""
     thetas = np.empty((chains * draws, 0))
     noise = rng.standard_normal((len(thetas), marginal.model.latent.size))
     density, _, latent = marginal.evaluate(thetas, noise)

@@ -1,4 +1,4 @@
-"""A posterior's effective degrees of freedom: those given the scales, averaged over draws."""
+"""A posterior's effective degrees of freedom: those given θ, averaged over draws."""
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.linearisation import anchored, held, restated
 
 _DRAWS, _CHEAP_VALUES = 250, 300**2  # A larger factorisation gets a tenth of the draws.
-_FLEXIBLE_DRAWS = 12  # Each needs a linear model of its own.
+_NONLINEAR_DRAWS = 12  # Each needs a linear model of its own.
 _TOLERANCE = 1e-3
 
 
 def mean_edf(model: LatentModel, draws: Draws) -> Array:
     """Return each latent coordinate's. Working weights are those at the posterior mean."""
     if model.nonlinear:
-        return _flexible_edf(model, draws)
+        return _nonlinear_edf(model, draws)
     space = UnconstrainedSpace(model, sampling=True)
     hyperparameters, local = np.concatenate(draws.hyperparameters), np.concatenate(draws.local)
     thetas = space.theta(hyperparameters)
@@ -57,11 +57,13 @@ def mean_edf(model: LatentModel, draws: Draws) -> Array:
     return np.nanmean([at(i) for i in (picks if len(order) > 1 else [0])], axis=0)
 
 
-def _flexible_edf(model: LatentModel, draws: Draws) -> Array:
+def _nonlinear_edf(model: LatentModel, draws: Draws) -> Array:
     """Average the edf of the linear models that a few draws give, evenly through the widths."""
     arrays = [np.concatenate(each) for each in (draws.latent, draws.hyperparameters, draws.local)]
     order, results = np.argsort(arrays[1][:, model.width_places].sum(axis=1), kind="stable"), []
-    for i in order[((np.arange(_FLEXIBLE_DRAWS) + 0.5) * len(order) / _FLEXIBLE_DRAWS).astype(int)]:
+    for i in order[
+        ((np.arange(_NONLINEAR_DRAWS) + 0.5) * len(order) / _NONLINEAR_DRAWS).astype(int)
+    ]:
         latent, hyperparameters, local = (each[i] for each in arrays)
         linear = held(anchored(model, latent), hyperparameters[model.width_places])
         latent = restated(latent, model, linear)

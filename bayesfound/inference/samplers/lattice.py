@@ -55,7 +55,7 @@ def run_lattice(
     """
     spacing = _SPACINGS[len(model.width_profiles) - 1]
     steps = spacing * np.minimum(
-        [survey.sd for survey in model.width_profiles], _WIDEST_SPACING / _SPACINGS[0]
+        [profile.sd for profile in model.width_profiles], _WIDEST_SPACING / _SPACINGS[0]
     )
 
     def run(log_widths: Array, count: int) -> _Node:
@@ -89,12 +89,12 @@ def run_lattice(
 
 def _flood(model: LatentModel, steps: Array) -> tuple[list[Array], Array] | None:
     """Return the points that matter and their heights, spreading from the plausible ones."""
-    centre = np.array([survey.plausible[0] for survey in model.width_profiles])
+    centre = np.array([profile.plausible[0] for profile in model.width_profiles])
     axes, heights = np.eye(len(steps), dtype=int), dict[tuple[int, ...], float]()
     waiting = [
         tuple(axes[j] * round((seen - centre[j]) / steps[j]))
-        for j, survey in enumerate(model.width_profiles)
-        for seen in survey.plausible
+        for j, profile in enumerate(model.width_profiles)
+        for seen in profile.plausible
     ]
     with progress_bar(None, "Exploring widths") as bar:
         for cell in waiting:

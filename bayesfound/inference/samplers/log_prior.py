@@ -11,13 +11,13 @@ from bayesfound.model.latent_model import LatentModel
 def log_prior(model: LatentModel, draws: Draws) -> Array:
     """Return it for each (chain, draw), up to a constant.
 
-    It covers the scales and the unpenalised coefficients. The distribution of a smooth or of
-    group effects, given their scale, is part of the model (Kallioinen et al. 2024).
+    It covers the hyperparameters and the unpenalised coefficients. The distribution of a smooth or
+    of group effects, given their scale, is part of the model (Kallioinen et al. 2024).
     """
     latent, hyperparameters = (
         np.concatenate(each) for each in (draws.latent, draws.hyperparameters)
     )
-    learned = {i: s.prior for i, s in enumerate(model.hyperparameters) if s.prior and s.is_learned}
+    learned = {i: h.prior for i, h in enumerate(model.hyperparameters) if h.prior and h.is_learned}
     given = {j: model.latent.unpenalised[j].prior for j in model.latent.with_prior("given")}
     density = PriorDensity([*learned.values(), *given.values()])
     total = density(np.hstack([hyperparameters[:, list(learned)], latent[:, list(given)]]))[0].sum(

@@ -50,7 +50,7 @@ def run_nuts(
     target_accept: float | None,
     rng: np.random.Generator,
 ) -> Draws:
-    """Run one chain from each row of `start`, the latent vectors, scales and local scales."""
+    """Run one chain from each row of `start`: latent vectors, hyperparameters and local scales."""
     program, sites = to_device(Conditioned.of(model)), site_values(model, *start)
     # Coefficients in the data's units can be almost perfectly correlated.
     is_dense = model.latent.with_prior("given") and len(model.latent.unpenalised) <= _MOST_DENSE

@@ -52,7 +52,7 @@ class Mixture:
         return np.logaddexp.reduce(self.log_joint(thetas), axis=0)
 
 
-class _NoScales:
+class _NoAxes:
     def sample(self, rng: np.random.Generator, count: int) -> Array:
         return np.empty((count, 0))
 
@@ -155,7 +155,7 @@ def _with_safe_tails(heights: Array, distances: Array) -> Array:
 def profile_mixture(marginal: MarginalPosterior, modes: Sequence[Expansion]) -> Proposal:
     """Mix the modes' profiles by their mass, but so that each is still tried often."""
     if not len(marginal.space):
-        return _NoScales()
+        return _NoAxes()
     parts = [Profiles(marginal, mode) for mode in modes]
     if len(parts) == 1:
         return parts[0]

@@ -33,7 +33,7 @@ _NETWORK_START, _NETWORK_ACCEPTANCE = 2.0, 0.99  # Its weights' first prior sd, 
 
 type Plan = CollapsedPlan | WhitenedPlan
 type Starts = tuple[Array, Array, Array]
-"""Each chain's latent vector, scales and local scales."""
+"""Each chain's latent vector, hyperparameters and local scales."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def sample_posterior(model: LatentModel, initial: Array | None, draws: int, run:
             )
         else:
             result = adjusted(model, result, level)
-    # The collapsed engine's coefficients are exact given the scales. A network's can swap places.
+    # The collapsed engine's coefficients are exact given θ. A network's can swap places.
     if result.engine == "collapsed" or model.has_network:
         return result, mixing, notes
     # Engines watch their own coordinates, and a reader sees the coefficients.
@@ -186,7 +186,7 @@ def _checked(model: LatentModel, draws: Draws) -> tuple[Draws, Mixing]:
     }
     if model.network_places:  # Its units can swap places or signs, so only their sum can converge.
         watched |= _predictions(model, draws)
-    # The collapsed engine's coefficients are exact given the scales, and mix at least as well.
+    # The collapsed engine's coefficients are exact given θ, and mix at least as well.
     elif draws.engine != "collapsed" or not watched:
         for j in slowest(draws.latent, _WATCHED_LATENT.get(draws.engine, 1)):
             watched[_coordinate_name(model, j)] = draws.latent[..., j]

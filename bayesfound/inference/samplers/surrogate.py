@@ -1,4 +1,4 @@
-"""A Gaussian stand-in for another likelihood, and proposals of all parameters at once from it.
+"""A Gaussian surrogate for another likelihood, and proposals of all parameters at once from it.
 
 The surrogate only proposes: each proposal is weighed by the true posterior density.
 """
@@ -60,15 +60,13 @@ class Surrogate(MarginalPosterior):
     of Laplace's.
     """
 
-    def __init__(self, settled: ConditionalMode) -> None:
-        space, expansion = settled.marginal.space, settled.positive_marginal().quadratic
+    def __init__(self, mode: ConditionalMode) -> None:
+        space, expansion = mode.marginal.space, mode.positive_marginal().quadratic
         self._exact, slope = RowPass(space.model, space.model.family), expansion.slope
-        super().__init__(
-            space, Quadratic.at(settled.latent, expansion.gram, slope + settled.skew[0])
-        )
-        direction = noise_direction(space, settled.passes, self.anchor, settled.theta)
-        self.offset[0], self.spread[:, 0] = -direction @ settled.theta, direction
-        self._smoothed = settled.passes
+        super().__init__(space, Quadratic.at(mode.latent, expansion.gram, slope + mode.skew[0]))
+        direction = noise_direction(space, mode.passes, self.anchor, mode.theta)
+        self.offset[0], self.spread[:, 0] = -direction @ mode.theta, direction
+        self._smoothed = mode.passes
 
     def point(self, theta: Array) -> Array:
         """Keep σ near 1: true weights level off, and a sharp quadratic would make a false mode."""

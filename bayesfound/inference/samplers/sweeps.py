@@ -31,12 +31,12 @@ class Problem:
     """The posterior, and its surrogate. Coefficients are measured from their prior `mean`."""
 
     log_likelihood: Any  # A pytree function of the latent vector and the log parameters.
-    log_prior: Any  # One of the learned scales.
+    log_prior: Any  # One of the learned hyperparameters.
     mean: AnyArray
     joint_prior: JointPrior
     supports: Supports  # Of θ.
     members: AnyArray  # (axes, p) 1 where a coordinate's prior sd goes with an axis
-    offset: AnyArray  # (log σ, unconstrained scales) = offset + θ·spread
+    offset: AnyArray  # (log σ, unconstrained hyperparameters) = offset + θ·spread
     spread: AnyArray
     gram: Any
     moment: AnyArray

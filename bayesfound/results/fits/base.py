@@ -61,7 +61,7 @@ class Fit(Forecaster):
     _sampled_from: "Fit | None" = None  # The fit with all the rows, if this has a sample of them.
     _latent: Array  # The estimate.
     _remarks: list[str]
-    _hyper_draws: Array  # (any, scales)
+    _hyper_draws: Array  # (any, hyperparameters)
 
     def __init__(self, model: LatentModel, seed: int) -> None:
         self._model, self._response, self._rows = model, model.response, model.rows
@@ -96,7 +96,7 @@ class Fit(Forecaster):
         return pd.Series(lam, dtype=float, name="lam")
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """Return each coefficient's and scale's estimate, sd and central `prob` interval."""
+        """Return each coefficient's and hyperparameter's estimate, sd and `prob` interval."""
         shown = self._shown_places
         names = [*self._model.coef.names, *(self._model.hyperparameters[i].shown for i in shown)]
         return self._summary(require_share("prob", prob), shown).set_axis(names)

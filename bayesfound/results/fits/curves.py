@@ -41,7 +41,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """Sums of terms at some latent vectors and scales, which are the columns of these arrays.
+    """Sums of terms at some latent vectors and hyperparameters, the columns of these arrays.
 
     The `integrated` group terms add their variance over the population, and no fitted effect.
     """
@@ -95,7 +95,7 @@ class Evaluator:
             if is_nonlinear or not quantity.is_linear:
                 average = _Average(points, rows, quantity, moving, still, shared)
                 return average.over(self, _NONLINEAR_COST if is_nonlinear else 1)
-            # A sum's mean needs only each term's own columns, which stand-ins follow closely.
+            # A sum's mean needs only each term's own columns, which a few rows follow closely.
             total = np.zeros(1) if grid.is_difference else self.mean(rows, still, counts)
             for names in dict.fromkeys(others.values() or [()]):
                 labels = [label for label in moving if others[label] == names]
@@ -234,7 +234,7 @@ class _Average:
     shared: list[str]
 
     def over(self, at: Evaluator, cost: int) -> Array:
-        """Where rows × draws are too many, use stand-ins, corrected by all rows in one draw."""
+        """Where rows × draws are too many, use some rows, corrected by all in one draw."""
         model, counts = at.model, at.model.response.sizes(self.rows)
         read = {name for label in self.still for name in at.reads[label]}
         if self.quantity.needs_noise and model.response.precision_column:

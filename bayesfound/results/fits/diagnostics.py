@@ -20,7 +20,7 @@ _CONSTANT = 1e-9  # A log density with no wider range over the draws moves nothi
 
 @dataclass(frozen=True, eq=False)
 class Diagnostics:
-    """`series` has the (chain, draw) values of the summary's rows, of which some are `scales`."""
+    """`series` has the summary's rows by (chain, draw). `scales` names the hyperparameters."""
 
     series: Mapping[str, Array]
     scales: Collection[str]
@@ -60,7 +60,7 @@ class Diagnostics:
         return table.assign(reading=np.select(readings, texts, ""))
 
     def check_sensitivity(self, table: pd.DataFrame) -> Finding:
-        """A scale that the data say little about always follows its prior, and does no harm."""
+        """A hyperparameter that the data say little about follows its prior, and does no harm."""
         own = table["prior"].drop(list(self.scales), errors="ignore")
         swayed = own.index[own > _SWAYED]
         return Finding("prior sensitivity", f"at most {max(own, default=0):.2f}").failing(

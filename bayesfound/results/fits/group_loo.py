@@ -67,13 +67,13 @@ class _Group:
         mixture, size = self._mixture, len(self._places)
         fitted, curvature = np.zeros(len(mixture)), np.zeros((size, size))
         slope = np.zeros((size, len(mixture)))
-        for part, block, loadings in (blocks := self._blocks()):
+        for part, block, effects in (blocks := self._blocks()):
             predictors = mixture.predictors(block)
             fitted += self._total(block, predictors)
             score, weight = (values[:, part].reshape(-1, 1) for values in self._expansion)
             gaps = predictors.reshape(len(weight), -1)
-            slope += loadings.T @ (score - weight * (gaps - gaps.mean(axis=1, keepdims=True)))
-            curvature += (loadings.T @ loadings.multiply(weight)).toarray()
+            slope += effects.T @ (score - weight * (gaps - gaps.mean(axis=1, keepdims=True)))
+            curvature += (effects.T @ effects.multiply(weight)).toarray()
         if not size:
             return fitted, fitted
 
@@ -95,10 +95,10 @@ class _Group:
                 noise[part],
             )
         ratios[:, 0] += fitted
-        for _, block, loadings in blocks if count else ():
+        for _, block, effects in blocks if count else ():
             predictors = mixture.predictors(block)
             for j in range(count):
-                moved = (loadings @ (fresh[..., j] - drawn).T).reshape(predictors.shape)
+                moved = (effects @ (fresh[..., j] - drawn).T).reshape(predictors.shape)
                 ratios[:, 1 + j] += self._total(block, predictors + moved)
         return log_mean_exp(np.nan_to_num(ratios, nan=-np.inf)), fitted
 

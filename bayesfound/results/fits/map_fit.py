@@ -44,9 +44,9 @@ _WHOLE_LEVERAGE = 1 - 1e-10
 
 @record("fit/map", "mode", derived="labels=_labels")
 class MapFit(Fit):
-    """The coefficients' mode, with the scales at the mode of their marginal posterior.
+    """The coefficients' mode, with the hyperparameters at the mode of their marginal posterior.
 
-    Intervals condition on the fitted scales. Under Gaussian noise they are Student-t with n − edf
+    Intervals condition on the hyperparameters. Under Gaussian noise they are Student-t with n − edf
     degrees of freedom, as in least squares; otherwise they are normal on the link's scale.
     `predict_draws` and `to_arviz` hold independent draws from that same approximation.
     """
@@ -67,7 +67,7 @@ class MapFit(Fit):
         if self._freedom < _LEAST_FREEDOM:
             self._freedom = np.nan
             self._remarks.append("The fit passes through every row, so it has no intervals.")
-            if not any(scale.is_learned for scale in model.hyperparameters[1:]):
+            if not any(hyper.is_learned for hyper in model.hyperparameters[1:]):
                 self._hyper_draws[0, 0] = np.nan
 
     def _stored(self) -> dict[str, object]:
@@ -238,7 +238,10 @@ class MapFit(Fit):
         cornered = [model.latent.unpenalised[j].name for j in self._mode.cornered]
         sd[np.isnan(estimate) | model.coef.names.isin(cornered)] = np.nan
         values = np.vstack(
-            [self._interval(estimate, sd, prob), self._scale_summary(prob)[hyperparameters]]
+            [
+                self._interval(estimate, sd, prob),
+                self._hyperparameter_summary(prob)[hyperparameters],
+            ]
         )
         priors = {column.name: column.prior for column in model.latent.unpenalised.values()}
         shown = [
@@ -250,11 +253,11 @@ class MapFit(Fit):
                 row[2:] = np.clip(row[2:], *prior.bounds)
         return pd.DataFrame(values, columns=SUMMARY_COLUMNS)
 
-    def _scale_summary(self, prob: float) -> Array:
+    def _hyperparameter_summary(self, prob: float) -> Array:
         """Gaussian σ has its chi-squared interval. The rest are normal in their log or atanh."""
         model, tail = self._model, (1 - prob) / 2
         value, supports = model.shown(self._hyper_draws[0]), model.supports
-        varies = [scale.is_learned or scale.kind == "width" for scale in model.hyperparameters]
+        varies = [hyper.is_learned or hyper.kind == "width" for hyper in model.hyperparameters]
         free_sd = np.where(varies, self._mode.free_sd, 0)
         ends = supports.unconstrained(value) + np.outer(special.ndtri([tail, 1 - tail]), free_sd)
         ends = np.array(np.where(free_sd == 0, value, supports.constrained(ends)))

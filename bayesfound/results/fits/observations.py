@@ -16,7 +16,7 @@ class Observations:
     """`rows` gives each observation's training row.
 
     A fractional weight is split evenly among its ceiling's worth of observations, each of which
-    counts for its `share`. Whole weights have shares of 1.
+    counts for its entry of `shares`. Whole weights have shares of 1.
     """
 
     rows: Array

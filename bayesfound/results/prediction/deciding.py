@@ -20,7 +20,7 @@ _FEW_OUTCOMES = 200  # For a loss that must be called on one value at a time.
 def decide_numbers(
     request: Request, loss: Loss, actions: Iterable[Any] | None, known: Array | None
 ) -> pd.DataFrame:
-    """`known` holds the decisions, if they are known better than from the request's atoms."""
+    """`known` holds the decisions, if they are known better than from the request's values."""
     kind = losses.kind_of(loss)
     function, is_slow = losses.on_arrays(loss), not losses.takes_arrays(loss)
     choices = None if actions is None else losses.listed(actions)

@@ -36,7 +36,7 @@ _SAVED_VALUES = 2**25  # Streamed rows with more values are left out of a saved 
 
 
 class Forecaster(ABC):
-    """`rows` are the training rows. `options` are `predict`'s, such as ``groups``."""
+    """`_rows` are the training rows. `options` are `predict`'s, such as ``groups``."""
 
     _response: Response
     _rows: Table
@@ -88,7 +88,7 @@ class Forecaster(ABC):
 
     @property
     def _all_rows(self) -> Table:
-        """The training rows, with every one of `variables`."""
+        """The training rows, with every one of `_variables`."""
         return self._rows
 
     @property
@@ -224,12 +224,12 @@ class Forecaster(ABC):
         return xr.DataTree.from_dict(self._stored_groups(not isinstance(self._rows, Withheld)))
 
     def _needed(self, kind: str, groups: str) -> tuple[str, ...]:
-        """Return those of `variables` that such a prediction cannot do without."""
+        """Return those of `_variables` that such a prediction cannot do without."""
         return self._variables
 
     @property
     def _group_columns(self) -> frozenset[str]:
-        """Those of `variables` that only name groups."""
+        """Those of `_variables` that only name groups."""
         return frozenset()
 
     def _sampling_checks(self) -> list[Finding]:
@@ -240,18 +240,18 @@ class Forecaster(ABC):
         return None
 
     def _classifies(self, loss: Loss) -> bool:
-        """Whether this loss takes the response as one of `labels`, rather than as a number."""
+        """Whether this loss takes the response as one of `_labels`, rather than as a number."""
         is_about_labels = losses.kind_of(loss) in ("zero_one", "table")
         return bool(self._response.classes) or (is_about_labels and self._labels is not None)
 
     def _chances(self, data: object = None, **options: Any) -> pd.DataFrame:
-        """Return the probability of each of `labels`, as `decide` takes it."""
+        """Return the probability of each of `_labels`, as `decide` takes it."""
         estimates = self.predict(data, **options)["estimate"]
         values = np.atleast_2d(estimates.to_numpy().T)
         return pd.DataFrame(self._as_chances(values).T, estimates.index, self._labels)
 
     def _codes(self, table: Table) -> Array:
-        """Return the place of each row's response among `labels`, or −1."""
+        """Return the place of each row's response among `_labels`, or −1."""
         assert self._labels is not None
         observed = self._response.observed(table)
         return (
@@ -292,7 +292,7 @@ class Forecaster(ABC):
         }
 
     def _medians(self, data: object, options: dict[str, Any]) -> Array | None:
-        """Return the predictive medians, if they are known better than from the atoms."""
+        """Return the predictive medians, if they are known better than from a `Request`."""
         return None
 
     def _decide_number(
