@@ -10,8 +10,10 @@ import pandas as pd
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, require_integer
 from bayesfound.base.runtime import progress_bar
+from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.fits.base import Fit
 from bayesfound.results.prediction.forecaster import Forecaster
+from bayesfound.results.prediction.rows import Rows
 
 Learner = Callable[[pd.DataFrame], Any]
 _EDF_REPEATS = 10  # The edf varies little between repeats.
@@ -145,9 +147,21 @@ def _estimates(name: object, fit: Any, tests: pd.DataFrame) -> Array:
 
 def _least_error(fit: Any, tests: pd.DataFrame, wanted: Array) -> float | None:
     """Return the mean squared distance from the truth to a fit's class, if it has one."""
-    if not isinstance(fit, Fit) or not (span := fit._span(tests)):
+    if not isinstance(fit, Fit) or not (span := _span(fit._model, tests)):
         return None
     offset, columns = span
     columns = columns / np.maximum(np.linalg.norm(columns, axis=0, keepdims=True), 1e-300)
     rest = wanted - offset
     return float(np.mean((rest - columns @ np.linalg.lstsq(columns, rest)[0]) ** 2))
+
+
+def _span(model: LatentModel, data: object) -> tuple[Array, Array] | None:
+    """Return an offset and columns whose combinations are all the means a model could fit.
+
+    None if those are not a linear space of fixed columns.
+    """
+    is_fixed = not (model.indexed or model.has_network or model.width_places)
+    if not is_fixed or model.family.scale_name != "identity":
+        return None
+    columns = model.matrix.columns(Rows.read(model, data).table)
+    return columns.offset[:, 0], columns.dense[0]

@@ -1,15 +1,15 @@
 """Laplace's method: the coefficients' mode at θ by penalised Newton steps, and θ's marginal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.inference.conditional import Conditional
 from bayesfound.inference.laplace.adjusted_profile import AdjustedMode, adjusted_mode
+from bayesfound.inference.laplace.conditional_mode import ConditionalMode
 from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.modes import climb_from, find_modes, require_modes, spread_starts
 from bayesfound.inference.newton import Evaluated, Progress, Trials, backtracking, newton
@@ -29,61 +29,11 @@ _STALE_SKEW = 1e-4  # In posterior sds.
 _SAMPLED_ROWS, _MOST_SAMPLED = 8192, 2**18
 _ROWS_PER_COLUMN, _ROWS_PER_SAMPLED, _MANY_SAMPLES = 20, 32, 4
 _DIFFERENCE = 2e-3  # In a log parameter: well above the noise of a gradient.
-_STRICT_ROWS, _MOST_ALLOWANCE = 10, 1e3  # A tolerance grows past so many rows a coefficient.
-# In a predictor's units: a step that need not be taken, a start that is near, a move that can be
-# predicted, and a start that has run away.
-_SLIGHT_SHIFT, _NEAR_SHIFT, _PREDICTABLE_SHIFT, _WILD_START = 0.02, 0.2, 0.3, 1e3
+# In a predictor's units: a start that is near, a move that can be predicted, and a wild start.
+_NEAR_SHIFT, _PREDICTABLE_SHIFT, _WILD_START = 0.2, 0.3, 1e3
 _NEAR_THETA = 2.01  # Just over `maximise`'s longest Newton step.
 _SHORTEST_SECANT, _LONGEST_SECANT = 1e-5, 0.5
 _SPREAD_STARTS = 3  # Those tried besides the adjusted mode.
-
-
-@dataclass(frozen=True, eq=False)
-class ConditionalMode:
-    """The mode at θ, to within `step`. `marginal` is the quadratic expansion about `latent`."""
-
-    theta: Array
-    latent: Array
-    step: Array
-    gain: float  # About twice what the step would add to the log density.
-    totals: Totals
-    is_observed: bool  # Whether the weights are the observed ones, or else the working ones.
-    marginal: MarginalPosterior
-    fit: Conditional
-    cornered: list[int]
-    passes: RowPass
-
-    @property
-    def parameters(self) -> Array:
-        return self.marginal.space.parameters(self.theta)
-
-    def positive_marginal(self) -> MarginalPosterior:
-        """Return the expansion with positive weights, which can be factorised at any θ."""
-        return self._working if self.is_observed and self.totals.indefinite else self.marginal
-
-    @cached_property
-    def _working(self) -> MarginalPosterior:
-        working = self.passes.working_marginal(self.marginal.space, self.latent, self.theta)
-        return working.with_priors(self.marginal.mean, self.marginal.precision)
-
-    @cached_property
-    def skew(self) -> tuple[Array, Array]:
-        """The gradient of −½ log|ZᵀWZ + P| in the latent vector and in the family's parameters."""
-        return self.passes.skew(self.latent, self.parameters, self.fit.covariance)
-
-    def is_within(self, tolerance: float) -> bool:
-        """Among many rows the expansion is so good that more can be left to `step`."""
-        allowance = np.clip(
-            len(self.marginal.model.rows) / (_STRICT_ROWS * len(self.step) + 1), 1, _MOST_ALLOWANCE
-        )
-        return self.gain < tolerance or (
-            self.gain < allowance * tolerance and self.shift(self.step) < _SLIGHT_SHIFT
-        )
-
-    def shift(self, step: Array) -> float:
-        """Return about how far a step moves a typical row's predictors, in their units."""
-        squares = max(step @ self.totals.gram.times(step), 0) / max(self.totals.weight, 1e-300)
-        return float(np.sqrt(squares)) / self.marginal.model.predictors[0].spread
 
 
 class Laplace:

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.inference.laplace.method import ROUGH_GAIN, ConditionalMode, Laplace
+from bayesfound.inference.laplace.conditional_mode import ConditionalMode
+from bayesfound.inference.laplace.method import ROUGH_GAIN, Laplace
 from bayesfound.inference.laplace.starts import other_starts, start_without_far_rows
 from bayesfound.inference.optimise import Expansion
 

@@ -12,7 +12,7 @@ import numpy as np
 from bayesfound.base.arrays import Array
 from bayesfound.base.runtime import slices
 from bayesfound.inference.conditional import Quadratic
-from bayesfound.inference.laplace.method import ConditionalMode
+from bayesfound.inference.laplace.conditional_mode import ConditionalMode
 from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.optimise import Expansion
 from bayesfound.inference.rows.passes import RowPass

@@ -9,15 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesfound.base import limits
 from bayesfound.base.arrays import Array
-from bayesfound.base.errors import (
-    BayesfoundError,
-    require_choice,
-    require_integer,
-    require_share,
-)
-from bayesfound.base.runtime import computing, slices
+from bayesfound.base.errors import require_choice, require_integer, require_share
 from bayesfound.data.streamed import SAMPLED_ROWS, is_far
 from bayesfound.data.table import Table
 from bayesfound.inference.samplers.draws import Draws
@@ -27,6 +20,7 @@ from bayesfound.results.checks.residuals import Residuals, observations
 from bayesfound.results.fits.curves import Evaluator, Form
 from bayesfound.results.fits.disclosure import require_rows_hidden
 from bayesfound.results.fits.estimands import column_estimand, find_estimand
+from bayesfound.results.fits.group_effects import group_effects
 from bayesfound.results.fits.group_loo import left_out_groups
 from bayesfound.results.fits.loo import by_group, group_codes
 from bayesfound.results.fits.printing import describe_fit
@@ -34,22 +28,21 @@ from bayesfound.results.fits.psis import efficiency_of, psis_result
 from bayesfound.results.fits.residuals import residuals_of, working_residuals
 from bayesfound.results.prediction.effects import Curves, Estimand
 from bayesfound.results.prediction.forecaster import (
-    SUMMARY_COLUMNS,
     Forecaster,
     indicator_summary,
     summary_frame,
 )
 from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
+from bayesfound.results.prediction.requests import request_of
 from bayesfound.results.prediction.rows import RowBlock, Rows
-from bayesfound.results.prediction.weighted import Discrete, Request
+from bayesfound.results.prediction.weighted import Request
 
 if TYPE_CHECKING:
     import xarray as xr
     from arviz_stats.utils import ELPDData
 
 FEW_DRAWS = 64  # For residuals and replicates.
-_CONTRAST_ROWS = 256
 
 
 class Fit(Forecaster):
@@ -165,26 +158,11 @@ class Fit(Forecaster):
         Rows have independent noise, which repeats from call to call unless `seed` changes.
         For the categorical family, observations are labels, and the rest gain a `class` dimension.
         """
-        from bayesfound.results.fits.export import labelled_draws
+        from bayesfound.results.fits.export import predicted_draws
 
         quantity = Quantity(self._model, kind, parameter)
-        rows, mixture = (
-            self._read_rows(data, quantity, groups, exclude),
-            self._mixture(self._seed(seed)),
-        )
-        keys, classes = rows.noise_keys if kind == "observation" else None, quantity.classes
-        width = len(mixture) * (1 if classes is None or keys is not None else len(classes))
-        limits.check_array(
-            len(rows.table) * width, "These draws", "Ask for fewer rows, or use predict()."
-        )
-
-        def draw(block: RowBlock) -> Array:
-            if keys is not None:
-                return mixture.observations(block, keys[block.positions])
-            return mixture.outcomes(block, quantity).swapaxes(0, 1).reshape(-1, width)
-
-        values = rows.map(draw, width, len(mixture), is_joint=True)
-        return labelled_draws(values, self._draws, rows.table.index, classes).rename(kind)
+        rows = self._read_rows(data, quantity, groups, exclude)
+        return predicted_draws(self._mixture(self._seed(seed)), self._draws, rows, quantity)
 
     def log_density(self, data: object = None) -> pd.Series:
         """Return the log predictive density of each row's response; NaN if a value is missing."""
@@ -196,18 +174,7 @@ class Fit(Forecaster):
 
     def group_effects(self, prob: float = 0.95) -> pd.DataFrame:
         """Return each group's deviations on the link scale, by (effect, group) as in ``1|g``."""
-        if not self._model.groups:
-            raise BayesfoundError("The model has no group effects. Add a term such as (1|g).")
-        tables, prob = {}, require_share("prob", prob)
-        for each in self._model.groups:
-            term, k = each.term, each.predictor
-            places = np.r_[each.latent].reshape(term.prior.shape).T
-            for label, values in zip(term.effect_labels, term.to_data, strict=True):
-                weights = np.broadcast_to(values, places.shape)
-                columns = self._model.matrix.blank(len(places)).with_effects(k, places, weights)
-                table = self._contrast(columns, k, prob).set_axis(term.levels)
-                tables[self._model.predictors[k].named(label)] = table
-        return pd.concat(tables, names=["effect", "group"])
+        return group_effects(self._model, self._summarise_block, prob)
 
     def to_arviz(self) -> "xr.DataTree":
         """Return the draws, sample statistics, data, log likelihood and predictive draws.
@@ -268,73 +235,25 @@ class Fit(Forecaster):
         if not self._has_probabilities:
             return None
         mixture = self._few_draws().thinned(count)
-        return (
-            Rows(self._model, self._rows)
-            .map(
-                lambda block: mixture.observations(block, block.positions),
-                len(mixture),
-                0,
-                positions,
-            )
-            .T
-        )
+
+        def simulate(block: RowBlock) -> Array:
+            return mixture.observations(block, block.positions)
+
+        return Rows(self._model, self._rows).map(simulate, len(mixture), 0, positions).T
 
     def _require_rows_removable(self) -> None:
         require_rows_hidden(self._model, has_covariance=False)
 
     def _request(self, data: object, kind: str, **options: Any) -> Request:
         quantity, rows, seed = self._asked(data, kind, **options)
-        count = 1 if quantity.classes is None or kind == "observation" else len(quantity.classes)
-        size = self._outcome_count(quantity)
-
-        def discrete(part: slice) -> Discrete:
-            def flat(block: RowBlock) -> Array:
-                return (
-                    self._outcomes(block, quantity, seed).swapaxes(0, 1).reshape(-1, count * size)
-                )
-
-            values = rows.map(flat, count * size, size, np.r_[part])
-            return Discrete.even(values.reshape(-1, count, size).swapaxes(0, 1))
-
-        def masses(part: slice, values: Array) -> Array:
-            def mass(block: RowBlock) -> Array:
-                observed = values[block.positions - part.start]
-                return np.exp(self._mixture(seed).log_density(block, observed))[:, None]
-
-            return rows.map(mass, 1, size, np.r_[part])[:, 0]
-
-        def heavy(part: slice) -> Array:
-            marks = rows.map(lambda b: self._lacks_moments(b, quantity)[:, None], 1, 0, np.r_[part])
-            return marks[:, 0] > 0
-
-        is_count = self._model.family.is_counted
-        return Request(
-            rows.table.index,
-            discrete,
-            masses if is_count else None,
-            [heavy] * bool(self._model.indexed),
+        return request_of(
+            rows,
+            quantity,
+            self._outcome_count(quantity),
+            lambda block: self._outcomes(block, quantity, seed),
+            lambda block, observed: self._mixture(seed).log_density(block, observed),
+            lambda block: self._lacks_moments(block, quantity),
         )
-
-    def _span(self, data: object) -> tuple[Array, Array] | None:
-        """Return an offset and columns whose combinations are all the means that it could fit.
-
-        None if those are not a linear space of fixed columns.
-        """
-        model = self._model
-        is_fixed = not (model.indexed or model.has_network or model.width_places)
-        if not is_fixed or model.family.scale_name != "identity":
-            return None
-        columns = model.matrix.columns(Rows.read(model, data).table)
-        return columns.offset[:, 0], columns.dense[0]
-
-    def _contrast(self, columns: Columns, predictor: int, prob: float) -> pd.DataFrame:
-        """Summarise one of the predictors that some internal columns give."""
-        with computing(self._model.latent.width):
-            parts = [
-                self._summarise_block(columns.take(rows), predictor, prob)
-                for rows in slices(len(columns), _CONTRAST_ROWS)
-            ]
-        return pd.DataFrame(np.vstack(parts), columns=SUMMARY_COLUMNS)
 
     def __repr__(self) -> str:
         return describe_fit(

@@ -22,13 +22,31 @@ from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.program import RESPONSE_SITE
 from bayesfound.results.fits.observations import Observations
 from bayesfound.results.prediction.mixture import Mixture
+from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock, Rows
 
 _SAMPLE = ("chain", "draw")
 _LOADED_VALUES = 2**22  # A larger variable is computed only where it is read.
 
 
-def labelled_draws(
+def predicted_draws(mixture: Mixture, draws: Draws, rows: Rows, quantity: Quantity) -> xr.DataArray:
+    """Return a quantity in each row, by the chains of the `draws` that make up `mixture`."""
+    keys, classes = rows.noise_keys if quantity.kind == "observation" else None, quantity.classes
+    width = len(mixture) * (1 if classes is None or keys is not None else len(classes))
+    limits.check_array(
+        len(rows.table) * width, "These draws", "Ask for fewer rows, or use predict()."
+    )
+
+    def draw(block: RowBlock) -> Array:
+        if keys is not None:
+            return mixture.observations(block, keys[block.positions])
+        return mixture.outcomes(block, quantity).swapaxes(0, 1).reshape(-1, width)
+
+    values = rows.map(draw, width, len(mixture), is_joint=True)
+    return _labelled(values, draws, rows.table.index, classes).rename(quantity.kind)
+
+
+def _labelled(
     values: Array, draws: Draws, index: pd.Index, classes: pd.Index | None
 ) -> xr.DataArray:
     """Label values of shape (rows, chains × draws), or with that many for each class."""

@@ -23,6 +23,12 @@ from bayesfound.results.fits.base import FEW_DRAWS, Fit
 from bayesfound.results.fits.curves import Evaluator, Form
 from bayesfound.results.fits.disclosure import require_rows_hidden
 from bayesfound.results.fits.loo import Loo, held_out_by_laplace
+from bayesfound.results.fits.mode_intervals import (
+    LEAST_FREEDOM,
+    Noise,
+    hyperparameter_summary,
+    students_t,
+)
 from bayesfound.results.prediction.effects import Curves
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 from bayesfound.results.prediction.mixture import Mixture
@@ -38,7 +44,6 @@ if TYPE_CHECKING:
 _CHAINS, _DRAWS = 4, 1000
 _STORED_VALUES, _FEWEST_STORED = 2**20, 10  # A saved fit has draws only for ArviZ to read.
 _DELTA_STEP = 1e-4  # In posterior sds.
-_LEAST_FREEDOM = 1e-6  # With less, the fit passes through every row.
 _WHOLE_LEVERAGE = 1 - 1e-10
 
 
@@ -56,7 +61,7 @@ class MapFit(Fit):
         super().__init__(model, seed=0)
         self._mode, self._latent, self._edf = mode, mode.latent, mode.edf
         self._heading, self._remarks = "MAP fit", []
-        self._freedom, self._widening = _students_t(model, mode)
+        self._freedom, self._widening = students_t(model, mode)
         self._hyper_draws = mode.hyperparameters[None].copy()
         self._covariance = Covariance.of_root(np.zeros((model.latent.size, 0)))
         if mode.covariance is None:
@@ -64,7 +69,7 @@ class MapFit(Fit):
             self._remarks.append("The fit is not smooth, so it has no intervals. Use sample().")
             return
         self._covariance = mode.covariance.scaled(self._widening)
-        if self._freedom < _LEAST_FREEDOM:
+        if self._freedom < LEAST_FREEDOM:
             self._freedom = np.nan
             self._remarks.append("The fit passes through every row, so it has no intervals.")
             if not any(hyper.is_learned for hyper in model.hyperparameters[1:]):
@@ -237,12 +242,9 @@ class MapFit(Fit):
         sd = np.linalg.norm(root, axis=1)
         cornered = [model.latent.unpenalised[j].name for j in self._mode.cornered]
         sd[np.isnan(estimate) | model.coef.names.isin(cornered)] = np.nan
-        values = np.vstack(
-            [
-                self._interval(estimate, sd, prob),
-                self._hyperparameter_summary(prob)[hyperparameters],
-            ]
-        )
+        noise = Noise(self._noise, self._freedom) if self._is_least_squares else None
+        own = hyperparameter_summary(self._mode, self._hyper_draws[0], noise, prob)
+        values = np.vstack([self._interval(estimate, sd, prob), own[hyperparameters]])
         priors = {column.name: column.prior for column in model.latent.unpenalised.values()}
         shown = [
             *map(priors.get, model.coef.names),
@@ -252,21 +254,6 @@ class MapFit(Fit):
             if prior and prior.kind == "given":
                 row[2:] = np.clip(row[2:], *prior.bounds)
         return pd.DataFrame(values, columns=SUMMARY_COLUMNS)
-
-    def _hyperparameter_summary(self, prob: float) -> Array:
-        """Gaussian σ has its chi-squared interval. The rest are normal in their log or atanh."""
-        model, tail = self._model, (1 - prob) / 2
-        value, supports = model.shown(self._hyper_draws[0]), model.supports
-        varies = [hyper.is_learned or hyper.kind == "width" for hyper in model.hyperparameters]
-        free_sd = np.where(varies, self._mode.free_sd, 0)
-        ends = supports.unconstrained(value) + np.outer(special.ndtri([tail, 1 - tail]), free_sd)
-        ends = np.array(np.where(free_sd == 0, value, supports.constrained(ends)))
-        if self._is_least_squares and model.hyperparameters[0].is_learned:
-            free_sd[0] = np.sqrt(0.5 / self._freedom)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                squares = special.chdtri(self._freedom, [tail, 1 - tail])
-                ends[:, 0] = self._noise * np.sqrt(self._freedom / squares)
-        return np.column_stack([value, free_sd * supports.slopes(value)[0], *ends])
 
     def _plug_in(self, block: RowBlock, quantity: Quantity) -> Array:
         predictors = block.given(self._hyper_draws[0])[0].predictors(self._latent)
@@ -354,26 +341,3 @@ class MapFit(Fit):
             return self._mixture(self.seed).log_density(block)
         estimate, sd = self._observation_moments(block)
         return log_student(self._model.response.observed(block.table) - estimate, sd, self._freedom)
-
-
-def _students_t(model: LatentModel, mode: Mode) -> tuple[float, float]:
-    """Return the intervals' degrees of freedom, and their scale over σ's mode.
-
-    Those are n − edf and 1, as in least squares. A term with a given λ costs none: its prior scales
-    with σ, and so tells of σ too. If σ's own prior makes its density σ⁻ᵃ·exp(−b/σ²) with a larger
-    a, they are the exact a − 1 and √(a/(a − 1)).
-    """
-    prior = model.hyperparameters[0].prior if model.family.is_quadratic else None
-    if prior is None or prior.kind == "fixed":
-        return np.inf, 1.0
-    tied = sum(
-        mode.edf[block.latent].sum()
-        for block in model.penalised
-        if all(model.hyperparameters[i].lam for i in block.hyperparameters)
-    )
-    spare = model.count - mode.edf.sum() + tied
-    power = (
-        0.5 / mode.free_sd[0] ** 2 if prior.kind == "given" else spare + (prior.kind == "jeffreys")
-    )
-    freedom = float(np.fmax(spare, power - 1))
-    return freedom, float(np.sqrt(power / freedom)) if power > freedom > _LEAST_FREEDOM else 1.0
