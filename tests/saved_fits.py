@@ -82,7 +82,7 @@ def build(name):
         "gamma": lambda: posterior("share ~ x", family="gamma", priors={"shape": "jeffreys"}),
         "beta": lambda: mode("share ~ x", family="beta", priors={"x": dist.HalfNormal(2)}),
         "lognormal": lambda: posterior("share ~ x + ar1(day, by=g)", family="lognormal"),
-        "series": lambda: mode("count ~ x + ar1(day) + (1 + x|g)", family="poisson"),
+        "series": lambda: mode("count ~ x + ar1(g) + (1|f)", family="poisson"),
         "classes": lambda: mode("kind ~ x + z", family="categorical"),
         "event": lambda: mode("event ~ x + z", family="bernoulli", link="probit"),
         "machine": lambda: mode("event ~ gp(x, z, width=1, lam=1)", family="hinge", priors="flat"),

@@ -35,6 +35,7 @@ _FAR = 5.0  # Times the ninth decile of the residuals' sizes.
 _DIFFERENCE = 1e-6  # In θ, for the slopes of the hyperparameters as they are shown.
 _CLOSE_RIVAL = 3.0  # In log density: a twentieth.
 _TAMING_ROUNDS = 3  # Of pulling outliers in and fitting again.
+_LEAST_NOISE = 1e-4  # Of a series' steps.
 
 
 @record("mode", "model latent covariance edf hyperparameters free_sd cornered")
@@ -77,8 +78,12 @@ def find_map(model: LatentModel, initial: Array | None) -> Mode:
         )
     marginal, mode = best.marginal, best.expansion
     require_finite_scales(space, mode.point)
-    fit, hyperparameters = marginal.conditional(mode.point), space.hyperparameters(mode.point)
     at_zero = near_zero(mode) & (mode.gradient < RISING_SLOPE) & ~space.is_bounded
+    theta, latent = mode.point, best.latent
+    if model.series and marginal.learns_noise and at_zero[0]:
+        theta = _with_some_noise(space, theta)
+        latent = marginal.to_latent(marginal.conditional(theta).mean)
+    fit, hyperparameters = marginal.conditional(theta), space.hyperparameters(theta)
     hyperparameters[space.learned[at_zero & ~space.is_family & (space.prior.lower == 0)]] = 0
     lower, upper = space.bounds
     free_sd = _hyperparameter_errors(
@@ -86,7 +91,14 @@ def find_map(model: LatentModel, initial: Array | None) -> Mode:
     )
     free_sd[model.width_places] = [profile.sd for profile in model.width_profiles]
     edf, covariance = marginal.degrees_of_freedom(fit), marginal.covariance(fit)
-    return Mode(space.model, best.latent, covariance, edf, hyperparameters, free_sd, best.cornered)
+    return Mode(space.model, latent, covariance, edf, hyperparameters, free_sd, best.cornered)
+
+
+def _with_some_noise(space: UnconstrainedSpace, theta: Array) -> Array:
+    """A series can take up all the noise. σ is then left just large enough to keep the digits."""
+    values = space.hyperparameters(theta)
+    sds = [np.median(each.prior.conditional_sds(each.own(values))) for each in space.model.series]
+    return np.append(max(theta[0], np.log(_LEAST_NOISE * max(sds))), theta[1:])
 
 
 def _nonsmooth_mode(model: LatentModel, initial: Array | None) -> Mode:
@@ -152,10 +164,10 @@ def _without_outliers(model: LatentModel, latent: Array) -> LatentModel | None:
 
 
 def _hyperparameter_errors(space: UnconstrainedSpace, mode: Expansion, inner: Array) -> Array:
-    """Carry the curvature in the `inner` axes over to the hyperparameters as they are shown."""
+    """Carry the curvature in the `inner` axes over to the hyperparameters, as `jointly_shown`."""
     covariance = np.linalg.pinv(-mode.hessian[np.ix_(inner, inner)], hermitian=True)
     thetas = mode.point + _DIFFERENCE * np.vstack([np.zeros(len(space)), np.eye(len(space))[inner]])
-    shown = space.model.shown(space.hyperparameters(thetas))
+    shown = space.model.jointly_shown(space.hyperparameters(thetas))
     with np.errstate(invalid="ignore"):
         free = space.model.supports.unconstrained(shown)
         slopes = (free[1:] - free[0]) / _DIFFERENCE

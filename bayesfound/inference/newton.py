@@ -52,7 +52,7 @@ def newton[State: Height](
             return current, "converged"
         for rejected, (point, least) in enumerate(offered):
             if (trial := evaluate(point)).value >= least:
-                current, last = trial, Progress(trial.value - current.value, rejected)
+                current, last = trial, Progress(float(trial.value) - float(current.value), rejected)
                 break
         else:
             return current, "stalled"

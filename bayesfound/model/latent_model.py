@@ -1,6 +1,6 @@
 """The latent Gaussian model: x ~ N(0, Q(θ)⁻¹), and rows that see x through linear predictors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -95,6 +95,11 @@ class LatentModel:
         """The indexed terms whose effects are a sample from a population."""
         return [each for each in self.indexed if each.term.is_population]
 
+    @cached_property
+    def series(self) -> list[IndexedRun]:
+        """The other indexed terms, whose effects depend on each other, as the noise's might."""
+        return [each for each in self.indexed if not each.term.is_population]
+
     @property
     def gaussian_runs(self) -> list[PenalisedRun | IndexedRun]:
         """Every run of the latent vector whose prior has hyperparameters."""
@@ -106,10 +111,15 @@ class LatentModel:
 
     def shown(self, hyperparameters: Array) -> Array:
         """Restate the hyperparameters, on the last axis, in the data's own terms."""
-        shown = hyperparameters.copy()
-        for each in self.indexed:
-            shown[..., list(each.hyperparameters)] = each.prior.shown(each.own(hyperparameters))
-        return shown
+        return self.singly_shown(self.jointly_shown(hyperparameters))
+
+    def jointly_shown(self, hyperparameters: Array) -> Array:
+        """Restate those that depend on each other, such as the sds of centred effects."""
+        return _restated(self.groups, hyperparameters)
+
+    def singly_shown(self, hyperparameters: Array) -> Array:
+        """Restate each of the rest by a rising function, which maps an interval's ends too."""
+        return _restated(self.series, hyperparameters)
 
     @cached_property
     def width_places(self) -> list[int]:
@@ -167,3 +177,10 @@ class LatentModel:
         """The value at which a latent coordinate moves its predictor by one `spread`."""
         size = float(np.sqrt(self.information[coordinate]) / self.predictors[0].factor[0, 0])
         return self.latent.spreads[coordinate] / (size or 1)
+
+
+def _restated(runs: Sequence[IndexedRun], hyperparameters: Array) -> Array:
+    shown = hyperparameters.copy()
+    for each in runs:
+        shown[..., list(each.hyperparameters)] = each.prior.shown(each.own(hyperparameters))
+    return shown

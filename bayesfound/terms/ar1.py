@@ -250,8 +250,12 @@ class Series(IndexedTerm):
 
 def learn_ar1(call: Call, training: Training) -> Series:
     by, table = options(call, {"by": None}, symbolic=("by",))["by"], training.table
-    if len(call.arguments) != 1 or not columns_in(call.arguments[0]):
-        raise BayesfoundError(f"{call.text} must have one column of times, as in ar1(t, by=g).")
+    is_one = len(call.arguments) == 1 and "|" not in call.arguments[0].text
+    if not (is_one and columns_in(call.arguments[0])) or (by and not columns_in(by)):
+        raise BayesfoundError(
+            f"{call.text} must have one column of times, and may name a column of series without "
+            "quotes, as in ar1(t, by=g)."
+        )
     time, label = training.freeze(call.arguments[0]), label_of(call) + (f":{by.text}" if by else "")
     levels = by and Levels.found_in(training.freeze(by), table)
 

@@ -5,6 +5,7 @@ Run as a script, it is that process: `python first_calls.py map|sample TABLE.csv
 
 import json
 import sys
+from pathlib import Path
 
 ROWS, GROUPS, ROUNDS = 800, 20, 5
 FITTED_ROWS = 20
@@ -47,9 +48,14 @@ def table(seed):
 
 
 def ten_models(options, folder):
+    import compileall
+    import importlib.util
+
     import numpy as np
     from measure import HERE, Measured, require_agreement, row, run_json, timed
 
+    # As in an installed package. Each process starts without any compiled JAX code.
+    compileall.compile_dir(Path(importlib.util.find_spec("bayesfound").origin).parent, quiet=1)
     files, seconds = (folder / "table.csv", folder / "models.json"), []
     for seed in range(ROUNDS):
         table(seed).to_csv(files[0], index=False)
@@ -70,8 +76,6 @@ def ten_models(options, folder):
 
 
 if __name__ == "__main__":
-    from pathlib import Path
-
     import pandas as pd
 
     import bayesfound as bf

@@ -1,5 +1,6 @@
 """Families: modes against other libraries, densities against SciPy, and what responses may hold."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +8,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import flat
 from numpyro import handlers
-from scipy import stats
+from scipy import special, stats
 from statsmodels.othermod.betareg import BetaModel
 
 import bayesfound as bf
@@ -134,6 +135,23 @@ def test_the_negative_binomial_becomes_the_poisson_without_losing_digits():
         densities = FAMILIES["negative_binomial"]().at(eta, [1e22], 1.0).log_prob(counts)
 
     np.testing.assert_allclose(densities, stats.poisson.logpmf(counts, np.exp(eta[0])), atol=1e-7)
+
+
+@pytest.mark.parametrize("theta", [1e-3, 0.7, 30.0, 1e4])
+def test_the_negative_binomials_derivatives_in_theta_are_the_closed_forms(theta):
+    y, mean = np.array([0.0, 1, 7, 900]), 3.0
+
+    def density(value):
+        return FAMILIES["negative_binomial"]().at(np.log([mean]), [value], 1.0).log_prob(y)
+
+    with runtime.computing(0):
+        slope, curvature = jax.jacfwd(density)(theta), jax.jacfwd(jax.jacfwd(density))(theta)
+
+    total, gap = theta + mean, (mean - y) / (theta + mean)
+    expected = special.digamma(theta + y) - special.digamma(theta) + np.log(theta / total) + gap
+    np.testing.assert_allclose(slope, expected, rtol=1e-6)
+    expected = special.polygamma(1, theta + y) - special.polygamma(1, theta) + mean / theta / total
+    np.testing.assert_allclose(curvature, expected - gap / total, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

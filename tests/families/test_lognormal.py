@@ -32,6 +32,17 @@ def test_the_mean_is_not_the_median():
     np.testing.assert_allclose(fit.log_density(), expected)
 
 
+def test_a_heavy_tail_does_not_carry_a_summary(responses):
+    model = bf.Model("amount ~ x", responses.head(5), family="lognormal")
+    fit = model.map()
+    sigma, median = fit.summary().estimate["sigma"], np.exp(fit.predict(kind="link").estimate)
+
+    noise = stats.lognorm.std(sigma, scale=median)
+    np.testing.assert_allclose(fit.predict(kind="observation").sd / noise, 1.5, atol=0.5)
+    with pytest.warns(bf.BayesfoundWarning, match="is the median"):
+        assert np.isfinite(model.sample_prior(seed=0).predict()).all(axis=None)
+
+
 @pytest.mark.parametrize("method", ["map", "sample"])
 def test_scores_are_those_of_log_y_less_the_jacobian(responses, method):
     options = {"seed": 0} if method == "sample" else {}

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import flat
 from numpyro.infer import Predictive
-from scipy import optimize, signal
+from scipy import optimize, signal, special, stats
 
 import bayesfound as bf
 
@@ -138,6 +138,55 @@ def test_a_series_without_noise_is_fitted(rho):
         assert ahead.sd == pytest.approx(1, rel=0.15)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_modes_intervals_and_scores_are_those_of_generalised_least_squares(seed):
+    """In about half of these, the series takes up all the noise."""
+    x, steps = np.random.default_rng(seed).normal(size=(2, 100))
+    y = x + signal.lfilter([1], [1, -0.7], steps)
+    table = pd.DataFrame({"t": np.arange(100), "g": 0, "x": x, "y": y})
+    fit = flat("y ~ x + ar1(t)", table)
+    summary, values = fit.summary(), fit.summary().estimate[2:]
+
+    slope = summary.loc["x"]
+    assert (slope.upper - slope.estimate) / slope.sd == pytest.approx(stats.t.ppf(0.975, 98))
+    for i in (0, 50):
+        mean, covariance = kriging(table.drop(i), table.loc[[i]], *values)
+        sd = np.sqrt(covariance[0, 0] + values["sigma"] ** 2)
+        assert fit.held_out()[0, i] == pytest.approx(mean[0], abs=1e-4)
+        assert fit.loo().elpd_i[i] == pytest.approx(stats.norm.logpdf(y[i], mean[0], sd), abs=0.15)
+
+
+def test_leaving_out_a_series_integrates_its_effects_exactly():
+    table = series(count=8, length=12).drop_duplicates(["t", "g"])
+    fit = bf.Model("y ~ x + ar1(t, by=g)", table).sample(seed=0)
+    draws = fit.samples()
+    values = np.c_[draws["coef"], draws["sigma"], draws["tau[ar1(t):g]"], draws["rho[ar1(t):g]"]]
+
+    def density(own, intercept, slope, sigma, tau, rho):
+        covariance = kernel(own, own, tau, rho) + sigma**2 * np.eye(len(own))
+        return stats.multivariate_normal.logpdf(own.y, intercept + slope * own.x, covariance)
+
+    own = table.query("g == 0")
+    expected = -special.logsumexp([-density(own, *each) for each in values], b=1 / len(values))
+    assert fit.loo(group="g").elpd_i[0] == pytest.approx(expected, abs=0.02)
+
+
+def test_rhos_interval_follows_the_unit_of_time():
+    table = series().eval("t = t + 0.5")
+    hourly, daily = (
+        bf.Model("y ~ x + ar1(t, by=g)", own).map().summary().iloc[-1].drop("sd")
+        for own in (table, table.eval("t = t / 24"))
+    )
+
+    np.testing.assert_allclose(daily, hourly**24, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["t", "ar1(t):g"])
+def test_a_series_has_no_derivative(name):
+    with pytest.raises(bf.BayesfoundError, match="no derivative in t"):
+        flat("y ~ x + ar1(t, by=g)", series()).effect(name, derivative=1)
+
+
 def test_a_prior_on_rho_is_for_one_unit_of_time():
     table = series().eval("t = 3 * t")
     priors = {"rho[ar1(t):g]": dist.Normal(0.5, 0.001)}
@@ -150,6 +199,8 @@ def test_a_prior_on_rho_is_for_one_unit_of_time():
     ("formula", "priors", "message"),
     [
         ("y ~ ar1(t, g)", None, "one column of times"),
+        ("y ~ ar1(t|g)", None, "by=g"),
+        ("y ~ ar1(t, by='g')", None, "without quotes"),
         ("y ~ ar1(t, by=t)", None, "two different times"),
         ("y ~ ar1(t, order=2)", None, "no option 'order'"),
         ("y ~ ar1(t) + ar1(t, by=None)", None, "two terms named"),

@@ -35,7 +35,8 @@ def check_patterns(residuals: Residuals) -> Iterator[Finding]:
         yield Finding("residuals", "none are left").failing(
             True,
             "The fit passes through every row, which leaves nothing to check it by.",
-            "Use fewer terms or more rows, or check it on held-out rows.",
+            "Check it on held-out rows. Unless a series has taken up the noise, use fewer terms or "
+            "more rows.",
         )
         return
     if residuals.are_unseen:  # New rows may be off as a whole, which is no pattern along a column.

@@ -159,7 +159,7 @@ class Evaluator:
 
     @property
     def block(self) -> int:
-        is_by_draw = self.model.nonlinear or len(self.model.groups) < len(self.model.indexed)
+        is_by_draw = self.model.nonlinear or self.model.series
         draws = self.latent.shape[1] if is_by_draw else 0
         return max(
             _FEWEST_BLOCK_ROWS,

@@ -31,8 +31,8 @@ def require_rows_hidden(model: LatentModel, has_covariance: bool) -> None:
         for term in predictor.design.parts:
             if term.copies_rows(model.rows):
                 raise BayesfoundError(
-                    f"{term.label} is centred on training rows, so the fit cannot be saved without "
-                    "them. Save it with its data, or use s(), te() or an rbf() with a smaller k."
+                    f"{term.label} is made of training rows, so the fit cannot be saved without "
+                    "them. Save it with its data, or use a term with few coefficients, such as s()."
                 )
     for predictor, layout, _ in model.parts:
         named = {term.label for term in predictor.design.terms if term.coef_names}

@@ -1,6 +1,6 @@
 """What a name in ``effect()`` stands for, in a model: a term or a column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from bayesfound.data.streamed import at_hand
 from bayesfound.data.table import Table
 from bayesfound.families.links import LINKS
 from bayesfound.model.latent_model import LatentModel
+from bayesfound.model.runs import IndexedRun
 from bayesfound.results.fits.curves import Evaluator, Form
 from bayesfound.results.prediction.effects import Curves, Estimand
 from bayesfound.results.prediction.estimability import find_breaches
@@ -72,6 +73,7 @@ def column_estimand(
     rows = given if data is None else given.complete(but=name)
 
     def evaluate(grid: Grid) -> Curves:
+        _require_smooth(grid, read)
         named = grid.points.columns.keys()
         unnamed = [t for t in indexed if groups == "population" and not named >= set(t.term.naming)]
         labels = frozenset(term.label for term in unnamed)
@@ -92,6 +94,15 @@ def column_estimand(
 
     domain = Domain.of(at_hand(rows), model.terms.factors, model.response.freq_weights)
     return Estimand(domain, (name,), model.terms.variables(omitted), evaluate, quantity.classes)
+
+
+def _require_smooth(grid: Grid, runs: Sequence[IndexedRun]) -> None:
+    for each in runs if grid.derivative else ():
+        if not each.term.is_population and (name := grid.index.names[-1]) in each.term.variables:
+            raise BayesfoundError(
+                f"{each.label} is rough, so there is no derivative in {name}. Compare two times "
+                "with relative_to=, or name a smooth term."
+            )
 
 
 def _only_estimable(
@@ -136,6 +147,7 @@ def _term_estimand(model: LatentModel, spread: Spread, name: str, data: object) 
     is_centred = term is not None and term.is_centred(any(map(domain.is_discrete, columns)))
 
     def evaluate(grid: Grid, at: Evaluator) -> Array:
+        _require_smooth(grid, [each for each in model.series if each.label in labels])
         centres = is_centred and not grid.is_difference
         return np.array([at.term(k, label, grid.points, centres, domain.rows) for k, _ in found])
 

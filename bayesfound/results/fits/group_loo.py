@@ -27,7 +27,13 @@ def left_out_groups(mixture: Mixture, codes: Array, efficiency: float) -> Array:
     """Return for each group (held-out score, fitted score, Pareto k)."""
     model = mixture.model
     rows, counts = Rows(model, model.rows), model.response.counts(model.rows)
-    facts = row_facts(mixture.thinned(_EXPANSION_DRAWS), rows, is_fitted=True)
+    centre = mixture.thinned(_EXPANSION_DRAWS)
+    if model.family.is_quadratic:  # Its expansion is exact, at the median σ that `_Group` assumes.
+        noise = np.sqrt(np.median(model.dispersion(mixture.hyperparameters.T)))
+        centre.hyperparameters[:, 0] = noise
+        if not model.nonlinear:
+            centre.latent[:] = mixture.latent.mean(axis=0)
+    facts = row_facts(centre, rows, is_fitted=True)
     expansion = counts * np.stack([facts.slopes, facts.information])
     levels = [term.term.independent_sets(model.rows) for term in model.indexed]
     is_own = [pd.Series(codes).groupby(own).transform("nunique").to_numpy() == 1 for own in levels]

@@ -16,6 +16,7 @@ from bayesfound.base.records import record
 from bayesfound.base.runtime import computing
 from bayesfound.inference.map import Mode
 from bayesfound.inference.samplers.draws import Draws
+from bayesfound.inference.summaries import median_and_spread
 from bayesfound.linalg.arrowhead import Covariance
 from bayesfound.linalg.columns import Columns
 from bayesfound.model.latent_model import LatentModel
@@ -309,11 +310,23 @@ class MapFit(Fit):
         summary = np.full((*estimate.shape, 4), np.nan)
         if self._mode.covariance is not None:
             summary = self._mixture(seed).summary(block, quantity, prob)
+            if not quantity.is_linked:
+                summary[..., 1] = self._steady_sd(block, quantity, seed)
         elif quantity.kind == "observation" and self._model.family.has_corner:
             # A quantile is not its distribution's mean.
             estimate = self._mixture(seed).summary(block, quantity, prob)[..., 0]
         summary[..., 0] = self._response.as_responses(estimate, block.table)
         return summary
+
+    def _steady_sd(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
+        """Draws of exp(σ²/2) need have no sd. Take their middle's, and the noise at the mode."""
+        means = self._mixture(seed).outcomes(block, replace(quantity, kind="mean"))
+        variance, family = median_and_spread(means)[..., 1] ** 2, self._model.family
+        if quantity.kind == "observation":
+            predictors = block.given(self._hyper_draws[0])[0].predictors(self._latent)
+            at_mode = family.unpack(predictors, self._hyper_draws[0])
+            variance += family.moments(*at_mode, self._response.precisions(block.table))[1]
+        return np.sqrt(variance)
 
     def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
         if self._is_closed_form:

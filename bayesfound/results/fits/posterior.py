@@ -137,6 +137,24 @@ class Sampled(Fit):
             summary[0, is_heavy] = mixture.median_summary(block, quantity, prob)[is_heavy]
         return summary
 
+    def _steady(
+        self, summaries: Array, rows: Rows, quantity: Quantity, prob: float, seed: int
+    ) -> None:
+        # A prior is meant to be wild, but exp(σ²/2) would overflow under it.
+        is_prior = self._draws.engine == "prior"
+        if not quantity.is_logarithmic or (is_prior and quantity.is_linked):
+            return
+        estimate, sd, _, upper = summaries.T
+        is_unsteady = (sd > _WILD * estimate) & (quantity.kind == "mean")
+        if (is_carried := is_unsteady | ((estimate > upper) & (upper > 0))).any():
+            median = partial(self._mixture(seed).median_summary, quantity=quantity, prob=prob)
+            positions = np.flatnonzero(is_carried)
+            summaries[positions] = rows.map(median, 4, self._row_cost(quantity), positions)
+            warn(
+                f"In {name_rows(rows.table.index, is_carried)} a few extreme draws carry the mean, "
+                "as happens far from the data. The estimate there is the median."
+            )
+
     def _log_density(self, block: RowBlock) -> Array:
         return self._mixture(self.seed).log_density(block)
 
@@ -179,22 +197,6 @@ class Posterior(Sampled):
         found, observations = self._left_out, Observations.of(self._response, self._rows)
         scores, fitted = by_observation(found.scores, found.fitted, observations)
         return psis_result(scores, fitted, found.pareto_k[observations.rows], found.draws)
-
-    def _steady(
-        self, summaries: Array, rows: Rows, quantity: Quantity, prob: float, seed: int
-    ) -> None:
-        if not quantity.is_logarithmic:
-            return
-        estimate, sd, _, upper = summaries.T
-        is_unsteady = (sd > _WILD * estimate) & (quantity.kind == "mean")
-        if (is_carried := is_unsteady | ((estimate > upper) & (upper > 0))).any():
-            median = partial(self._mixture(seed).median_summary, quantity=quantity, prob=prob)
-            positions = np.flatnonzero(is_carried)
-            summaries[positions] = rows.map(median, 4, self._row_cost(quantity), positions)
-            warn(
-                f"In {name_rows(rows.table.index, is_carried)} a few extreme draws carry the mean, "
-                "as happens far from the data. The estimate there is the median."
-            )
 
     def held_out(self) -> Array:
         return self._response.as_responses(self._left_out.means, self._rows)

@@ -116,9 +116,9 @@ class Rows:
         if noise and own.precision_column and own.precision_column not in table.columns:
             if own.common_weight is None:
                 raise BayesfoundError(
-                    f"The data has no column {own.precision_column!r} of variance weights, and a "
-                    "new observation's spread depends on its weight. Add the column, or predict "
-                    f"with kind={'mean' if model.family.is_mean_linked else 'link'!r}."
+                    f"The data has no column {own.precision_column!r} of variance weights, and "
+                    "this prediction depends on a row's noise. Add the column, or ask for "
+                    f"kind={'mean' if model.family.is_mean_linked else 'link'!r}."
                 )
             name, weights = own.precision_column, np.full(len(table), own.common_weight)
             types = {**table.types, name: model.rows.types[name]}
@@ -168,7 +168,7 @@ class Rows:
             _FEWEST_BLOCK_ROWS,
             _BLOCK_VALUES // max(draws * len(model.parts), 4 * model.latent.dense_size + 4),
         )
-        if is_joint and len(model.groups) < len(model.indexed):
+        if is_joint and model.series:
             size = max(size, len(wanted))
         with computing(model.latent.width):
             list(in_parallel(run, slices(len(wanted), size), "Predicting"))
