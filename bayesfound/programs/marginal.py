@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesfound.base.arrays import AnyArray, Array
+from bayesfound.inference.newton import Evaluated, Progress, Trials, backtracking, newton
 from bayesfound.inference.optimise import Expansion, maximise
 
 _NEWTON_STEPS = 100
@@ -20,7 +21,7 @@ _OUTER_TOLERANCE = 1e-9
 _SPENT_SLOPE, _SPENT_CURVATURE = 1e-5, 1e-3
 _EXACT_DECREMENT, _LAST_DECREMENT = 1e-18, 1e-8  # Newton's decrement, squared.
 _STEP_SHARES = 0.3 ** np.arange(25)
-_LAST_RISE, _ROUNDING = 1e-6, 1e-13  # By how much a step may raise the loss: absolute, relative.
+_LAST_RISE = 1e-6  # By how much the last step may raise the loss.
 FLATTEST = 1e-13  # Less curvature is rounding error, in a matrix with a unit diagonal.
 
 
@@ -131,32 +132,37 @@ class Marginal:
 
 
 def _descend(
-    surface: Surface, point: Array, free: Array
+    surface: Surface, start: Array, free: Array
 ) -> tuple[Array, tuple[float, Array], Array, Array] | None:
     """Newton's method on some coordinates. Return the end, its slope, Hessian and that's factor."""
-    here, is_last = surface.slope(point), False
-    for _ in range(_NEWTON_STEPS if here[0] < _IMPOSSIBLE else 0):
+    found, is_last = None, False
+
+    def height(point: Array) -> Evaluated[Array]:
+        loss, slope = surface.slope(point)
+        return Evaluated(point, -loss, slope)
+
+    def trials(current: Evaluated[Array], _: Progress) -> Trials | None:
+        nonlocal found, is_last
+        point, value, slope = current
         hessian, step = surface.hessian(point), np.zeros(len(point))
-        own, gradient = hessian[np.ix_(free, free)], here[1][free]
+        own = hessian[np.ix_(free, free)]
         try:
             factor = linalg.cholesky(own, lower=True)
         except linalg.LinAlgError:
             transform, is_last = whitening(own), False
-            step[free] = -transform @ (gradient @ transform)
+            step[free] = -transform @ (slope[free] @ transform)
         else:
-            step[free] = -linalg.cho_solve((factor, True), gradient)
-            if is_last or -here[1] @ step < _EXACT_DECREMENT:
-                return point, here, hessian, factor
+            step[free] = -linalg.cho_solve((factor, True), slope[free])
+            if is_last or -slope @ step < _EXACT_DECREMENT:
+                found = point, (-value, slope), hessian, factor
+                return None
             # The volume is first order in what is left, so one more step is taken.
-            is_last = -here[1] @ step < _LAST_DECREMENT
-        for share in _STEP_SHARES:
-            trial = surface.slope(point + share * step)
-            if trial[0] < here[0] + _LAST_RISE * is_last + _ROUNDING * abs(here[0]):
-                break
-        else:
-            return None
-        point, here = point + share * step, trial
-    return None
+            is_last = -slope @ step < _LAST_DECREMENT
+        return backtracking(point, step, value - _LAST_RISE * is_last, shares=_STEP_SHARES)
+
+    if -(first := height(start)).value < _IMPOSSIBLE:
+        newton(first, height, trials, _NEWTON_STEPS)
+    return found
 
 
 def whitening(matrix: Array) -> Array:
