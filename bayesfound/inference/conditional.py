@@ -100,6 +100,15 @@ def condition(quadratic: Quadratic, joint_prior: JointPrior, point: Array) -> Co
     return Conditional(density, misfit, mean, noise, factor, prior, joint_prior)
 
 
+def refined_mean(quadratic: Quadratic, fit: Conditional) -> Array:
+    """Take one more step from the residuals, since orthogonal columns are so only to rounding."""
+    if quadratic.root is None:
+        return fit.mean
+    columns, response = quadratic.root[:, :-1], quadratic.root[:, -1]
+    slope = (response - columns @ fit.mean) @ columns - fit.noise**2 * fit.prior.times(fit.mean)
+    return fit.mean + solve(fit.factor, slope)
+
+
 def gradient(fit: Conditional, joint_prior: JointPrior, count: float, point: Array) -> Array:
     """Return the log marginal's gradient: −½ E[βᵀP′β] + ½ (log|P|)′, and RSS/σ² + edf − n."""
     moments = added(fit.moments, joint_prior.products(fit.mean, fit.mean))

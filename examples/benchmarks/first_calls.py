@@ -66,8 +66,8 @@ def ten_models(options, folder):
         ]
         runs = [timed(lambda command=command: run_json(*command, *files)) for command in commands]
         (theirs, errors), peer = np.transpose(runs[0][1], (1, 0, 2)), Measured("mgcv", 0, 0, 0)
-        for _, ours in runs[1:]:
-            require_agreement(peer, np.mean(np.abs(ours - theirs) / errors, axis=1).max(), 0.5)
+        for _, ours in runs[1:]:  # In standard errors. Our priors are the defaults, and not flat.
+            require_agreement(peer, np.mean(np.abs(ours - theirs) / errors, axis=1).max(), 1)
         seconds.append([each for each, _ in runs])
     peer, *ours = np.median(seconds, axis=0)
     for label, own, most in zip(("modes", "posteriors"), ours, (2, 4), strict=True):

@@ -193,7 +193,7 @@ def test_every_arrow_string_and_dictionary(column):
     for data in (table, held, {"g": column, "y": Y[:4]}):
         rows = bf.Model("y ~ g", data)._rows
         assert (list(rows.columns["g"]), rows.types["g"].is_ordered) == (WORDS, is_ordered)
-        assert rows.types["g"]._labels == (("lo", "hi") if is_ordered else ("hi", "lo"))
+        assert rows.types["g"].labels == (("lo", "hi") if is_ordered else ("hi", "lo"))
 
 
 @pytest.mark.parametrize("levels", [["lo", "mid", "hi"], [1, 2, 3]])
@@ -206,7 +206,7 @@ def test_ordered_levels_stay_ordered(tmp_path, levels):
 
     for data in (rows, pa.table(rows), pl.DataFrame({"g": enum, "y": Y}), on_dask(rows), *files):
         own = bf.Model("y ~ g", data)._rows.types["g"]
-        assert (own.is_ordered, own._labels) == (True, tuple(map(str, levels)))
+        assert (own.is_ordered, own.labels) == (True, tuple(map(str, levels)))
 
 
 def test_crossed_labels_that_hold_colons_stay_apart():

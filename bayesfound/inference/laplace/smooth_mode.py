@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
+from bayesfound.inference.conditional import refined_mean
 from bayesfound.inference.gaussian import gaussian_marginal
 from bayesfound.inference.laplace.method import TIGHT_GAIN, Laplace
 from bayesfound.inference.laplace.multimodal import find_peaks
@@ -36,7 +37,9 @@ def smooth_mode(space: UnconstrainedSpace, initial: Array | None, exact: bool) -
     if space.model.family.is_quadratic:
         best = approximate(gaussian_marginal(space), _TOLERANCE if exact else _ROUGH_TOLERANCE)[0]
         marginal, mode = best.marginal, best.modes[0]
-        latent = marginal.to_latent(marginal.conditional(mode.point).mean)
+        latent = marginal.to_latent(
+            refined_mean(marginal.quadratic, marginal.conditional(mode.point))
+        )
         return SmoothMode(marginal, mode, latent, best.cornered, best.log_mass)
     laplace = Laplace(space, initial, TIGHT_GAIN)
     require_no_separation(laplace, "has no mode")
