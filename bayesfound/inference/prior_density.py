@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,10 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
+from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import padded, slices
-from bayesfound.priors.scalar import Prior, Unvalidated, flat_positive, standard_half_t
+from bayesfound.priors.scalar import (
+    PositiveBeta,
+    Prior,
+    SymmetricBeta,
+    Unvalidated,
+    flat_positive,
+    standard_half_t,
+)
 
 _FEW, _BATCH = 16, 1024  # Values are padded to one of two sizes, since each shape compiles.
 
@@ -29,10 +38,18 @@ def _log_normal(x: Array, mean: float, sd: float) -> Array:
     return np.array([density, -(1 + z / sd) / x, (1 + z / sd - sd**-2) / x**2])
 
 
+def _symmetric_beta(x: Array, concentration: float, log_factor: float = 0.0) -> Array:
+    power, rest = concentration - 1, 1 - x**2
+    density = power * np.log(rest) - special.betaln(0.5, concentration) + log_factor
+    return np.array([density, -2 * power * x / rest, -2 * power * (1 + x**2) / rest**2])
+
+
 # The commonest defaults, which a first fit would otherwise have to compile.
 _CLOSED_FORMS: dict[Any, Callable[..., Any]] = {
     flat_positive: lambda x: 0.0,
     standard_half_t: _half_t,
+    SymmetricBeta: _symmetric_beta,
+    PositiveBeta: partial(_symmetric_beta, log_factor=math.log(2)),
     Unvalidated(dist.LogNormal): _log_normal,
 }
 

@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import pytest
 
 from bayesfound.inference.prior_density import PriorDensity
-from bayesfound.priors.scalar import default_prior, half_t
+from bayesfound.priors.scalar import correlation_prior, default_prior, half_t
 
 
 @pytest.mark.parametrize(
@@ -15,10 +15,12 @@ from bayesfound.priors.scalar import default_prior, half_t
         half_t(0.7),
         default_prior(dist.LogNormal, 1.5, 2.5, unit=3.0),
         default_prior(dist.Gamma, 2.0),
+        correlation_prior(True),
+        correlation_prior(False),
     ],
 )
 def test_it_is_the_distributions(prior):
-    values = np.geomspace(1e-4, 1e4, 9)
+    values = np.geomspace(1e-4, min(1e4, 0.999 * prior.bounds[1]), 9)
 
     def density(x):
         return prior.build().log_prob(x / prior.unit)
