@@ -29,7 +29,7 @@ MODELS = {
     "quantile": (f"wild ~ {SOME}", {"family": bf.Quantile(0.8, sandwich=False)}),
     "sigma": ([f"fanned ~ {SOME}", "sigma ~ s(z, k=4) + (1|g)"], {}),
     "series": ("count ~ x + ar1(trials, by=h) + (1|g)", {"family": "poisson"}),
-    "lognormal": (["amount ~ x + ar1(z)", "sigma ~ u"], {"family": "lognormal"}),
+    "lognormal": (["amount ~ x + (1|g)", "sigma ~ u"], {"family": "lognormal"}),
     "lasso": ("y ~ x + lasso('v*') + (1|g)", {}),
     "lasso with lam": ("y ~ lasso('v*', lam=10)", {}),
     "horseshoe": ("event ~ x + horseshoe('v*')", {"family": "bernoulli", "link": "probit"}),
