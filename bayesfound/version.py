@@ -1,3 +1,3 @@
 """The release, where any layer can read it."""
 
-__version__ = "0.8.0"
+__version__ = "0.9.0"

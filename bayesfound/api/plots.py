@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesfound.base.errors import require_share
 from bayesfound.results.checks.findings import Checks
+from bayesfound.results.estimands.estimates import Estimates
 from bayesfound.results.prediction.forecaster import Forecaster
 
 if TYPE_CHECKING:
@@ -57,3 +58,16 @@ def _plot_checks(self: Checks) -> "Figure":
     from bayesfound.report.residuals import plot_checks
 
     return plot_checks(self)
+
+
+@method(Estimates, "plot")
+def _plot_estimates(
+    self: Estimates, prob: float = 0.95, simultaneous: bool = False, *, kind: str | None = None
+) -> "Figure":
+    """Draw a ``"forest"`` or an ``"interaction"`` plot, and return the figure.
+
+    By default means by several columns, or along a number, get the latter.
+    """
+    from bayesfound.report.estimates import plot_estimates
+
+    return plot_estimates(self, prob, simultaneous, kind)

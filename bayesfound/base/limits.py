@@ -12,6 +12,7 @@ EFFECTS = 30  # For each level of one grouping factor.
 POLYNOMIAL_DEGREE = 50
 CHAINS = 1_000
 EFFECT_POINTS = 5_000
+BALANCED_ROWS = 1_000_000
 ARRAY_BYTES = 4 * 2**30
 
 

@@ -1,9 +1,12 @@
 """The commands' arguments."""
 
 import argparse
+from collections.abc import Sequence
 from typing import NoReturn
 
 from bayesfound.families import FAMILIES
+from bayesfound.results.estimands.contrasts import METHODS, SCALES
+from bayesfound.results.prediction.quantity import AVERAGED_KINDS, KINDS
 from bayesfound.version import __version__
 
 _DATA = "a CSV or other text file, or a Parquet, Feather, xlsx, Stata, SPSS or SAS file"
@@ -42,8 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("data", metavar="NEW", help=_DATA)
     add("--keep", action="append", default=[], metavar="COLUMN", help="copy a column; repeatable")
     add("--out", metavar="OUT.csv", help="write here instead of to standard output")
-    add("--kind", choices=["mean", "link", "observation"], default="mean", help="what to predict")
-    add("--prob", type=float, default=0.95, metavar="P", help="the intervals' probability (0.95)")
+    _add_kind(predict, KINDS)
     add("--groups", choices=["fitted", "zero", "new"], default="fitted", help="whose effects")
     add(
         "--loss",
@@ -51,6 +53,14 @@ def build_parser() -> argparse.ArgumentParser:
         help="add the best decision: under squared, absolute or zero_one loss, or a CSV file of "
         "costs with a row for each true class and a column for each action",
     )
+
+    means = commands.add_parser(
+        "means",
+        help="print a saved fit's adjusted means, and their contrasts",
+        description="Give every row each combination of the columns, and average the predictions.",
+        epilog="example: bayesfound means fit.nc dose sex --contrast reference --scale ratio",
+    )
+    _add_means(means)
 
     compare = commands.add_parser(
         "compare",
@@ -67,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
             action=argparse.BooleanOptionalAction,
             help="read the file a block at a time (by default, if it is large)",
         )
-    for command in (fit, predict, compare):
+    for command in (fit, predict, means, compare):
         add = command.add_argument_group("for files that can be read in two ways").add_argument
         add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
         add("--dates", choices=["day-first", "month-first"], help="how to read 03/04/2024")
@@ -91,3 +101,47 @@ def _add_model(command: argparse.ArgumentParser, formulas: str) -> None:
     add("--freq-weights", metavar="COLUMN", help="how many observations each row stands for")
     add("--var-weights", metavar="COLUMN", help="each row's precision")
     add("--json", action="store_true", help="print one JSON object")
+
+
+def _add_kind(command: argparse.ArgumentParser, kinds: Sequence[str]) -> None:
+    add = command.add_argument
+    add("--kind", choices=kinds, default="mean", help="what to predict")
+    add("--q", type=float, action="append", help="the level, for --kind quantile; repeatable")
+    add("--time", type=float, action="append", metavar="T", help="for --kind survival; repeatable")
+    add("--prob", type=float, default=0.95, metavar="P", help="the intervals' probability (0.95)")
+
+
+def _add_means(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("fit", metavar="FIT.nc", help="what fit --save wrote")
+    add(
+        "columns", nargs="*", metavar="COLUMN", help="set to each level, or to a number's quartiles"
+    )
+    add(
+        "--at",
+        action="append",
+        default=[],
+        metavar="COLUMN=A,B",
+        help="set these values; repeatable",
+    )
+    add("--within", action="append", metavar="COLUMN", help="split the rows by this; repeatable")
+    add("--data", metavar="FILE", help="average over these rows, and not the training rows")
+    add("--weights", metavar="COLUMN", help="post-stratify: --data has cells of these sizes")
+    add("--balanced", action="store_true", help="weigh other factors' levels equally")
+    add("--slope", metavar="COLUMN", help="average the derivative in this column")
+    _add_kind(command, AVERAGED_KINDS)
+    add("--groups", choices=["population", "fitted", "zero"], help="whose effects")
+    add("--parameter", metavar="NAME", help="one that has its own formula, such as sigma")
+    add("--simultaneous", action="store_true", help="intervals that hold all the values at once")
+    add("--json", action="store_true", help="print one JSON object")
+    add = command.add_argument_group("contrasts, which any of these adds").add_argument
+    add(
+        "--contrast",
+        nargs="?",
+        const="pairwise",
+        choices=METHODS,
+        help="which levels to compare (pairwise)",
+    )
+    add("--over", metavar="COLUMN", help="whose levels to compare (the first column's)")
+    add("--scale", choices=SCALES, help="how to compare them (difference)")
+    add("--reference", metavar="LEVEL", help="compare the others with this level")

@@ -1,11 +1,13 @@
 """The commands. Each takes the options and the warnings so far, and returns its output."""
 
 import argparse
+import csv
 import json
 import math
 import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from bayesfound.data.table import Table
 from bayesfound.families.quantile import Quantile
 from bayesfound.formula.expressions import columns_in
 from bayesfound.formula.parser import parse_formula
+from bayesfound.results.estimands.estimates import Estimates
 from bayesfound.results.fits.map_fit import MapFit
 from bayesfound.results.fits.posterior import Posterior
 from bayesfound.results.prediction.forecaster import Forecaster
@@ -67,7 +70,7 @@ def predict(options: argparse.Namespace, notes: Notes) -> str:
     def lines() -> Iterator[str]:
         gaps = 0
         for i, (rows, cells) in enumerate(_blocks(saved, options, kept)):
-            table = saved.predict(rows, kind=options.kind, prob=options.prob, groups=options.groups)
+            table = saved.predict(rows, prob=options.prob, groups=options.groups, **_kind(options))
             if isinstance(table.columns, pd.MultiIndex):
                 table.columns = [f"{name}[{label}]" for name, label in table.columns]
             if loss is not None:
@@ -125,6 +128,63 @@ def _blocks(
     source = open_source(file, wanted, types)
     source.require(kept)
     yield source, list(map(source.cells, kept))
+
+
+def means(options: argparse.Namespace, notes: Notes) -> str:
+    found = {"means": _averages(deferred.load(options.fit), options)}
+    if asked := _given(
+        method=options.contrast, over=options.over, scale=options.scale, reference=options.reference
+    ):
+        found["contrasts"] = found["means"].contrast(**asked)
+    if not options.json:
+        return (
+            "\n\n".join(
+                own._text(options.prob, options.simultaneous, own is [*found.values()][-1])
+                for own in found.values()
+            )
+            + "\n"
+        )
+    tables = {name: own.summary(options.prob, options.simultaneous) for name, own in found.items()}
+    return _as_json(**{name: _records(table) for name, table in tables.items()}, warnings=notes())
+
+
+def _averages(saved: Forecaster, options: argparse.Namespace) -> Estimates:
+    data = options.data and _file(options)
+    shared = _kind(options) | _given(
+        groups=options.groups, parameter=options.parameter, within=options.within
+    )
+    if options.weights:
+        if not data or options.columns or options.at or options.slope or options.balanced:
+            raise BayesfoundError(
+                "--weights averages the cells of --data as they are. Give that, split it with "
+                "--within, and set no column."
+            )
+        return saved.poststratify(data, weights=options.weights, **shared)
+    at: dict[str, list[str]] = {}
+    for name, equals, values in (text.partition("=") for text in options.at):
+        if not equals:
+            raise BayesfoundError(f"--at {name} has no values. Write it as --at {name}=1,2.")
+        at.setdefault(name.strip(), []).extend(next(csv.reader([values], skipinitialspace=True)))
+    ask = partial(saved.slopes, options.slope) if options.slope else saved.means
+    return ask(*options.columns, at=at, data=data, balanced=options.balanced, **shared)
+
+
+def _kind(options: argparse.Namespace) -> dict[str, Any]:
+    lists = _given(q=options.q, time=options.time)
+    return {"kind": options.kind} | {
+        name: own if own[1:] else own[0] for name, own in lists.items()
+    }
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return each row's labels and numbers. A column that has a statistic's name gains a _."""
+    labels = table.index.to_frame(index=False).rename(columns=lambda x: x + "_" * (x in table))
+    rows = zip(labels.to_dict("records"), table.iterrows(), strict=True)
+    return [own | _finite(numbers) for own, (_, numbers) in rows]
 
 
 def compare(options: argparse.Namespace, notes: Notes) -> str:
@@ -203,4 +263,4 @@ def _finite(values: pd.Series) -> dict[str, Any]:
 
 
 def _as_json(**fields: Any) -> str:
-    return json.dumps(fields, indent=2) + "\n"
+    return json.dumps(fields, indent=2, default=str) + "\n"

@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.errors import BayesfoundError, listing
+from bayesfound.families.count_quantile import count_quantile
 from bayesfound.families.evaluation import on_arrays
 from bayesfound.families.links import LINKS
 from bayesfound.priors.hyperparameters import Supports
@@ -114,6 +115,27 @@ class Family(ABC):
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         """Return the probability of a response of at most y, if NumPyro has it at a fair speed."""
         return on_arrays(_cdf, self, eta, values, precision, y)
+
+    def survival(self, time: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        """Return P(y > time), for any time."""
+        y = np.asarray(time if self.is_continuous else np.floor(time))
+        is_below_support = time <= 0 and not self.allows(y[None], np.ones(1))[0]
+        if is_below_support:
+            return np.ones(np.broadcast(eta, precision, *values.values()).shape)
+        return 1 - self.cdf(y, eta, values, precision)
+
+    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        """Return the least response at which `cdf` reaches q."""
+        if self.is_continuous:
+            return on_arrays(_icdf, self, eta, values, precision, q)
+        return count_quantile(self, q, eta, values, precision)
+
+    def cumulant(self, t: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        """Return log E exp(t·y), if that is finite whatever the parameters are."""
+        raise BayesfoundError(
+            f"Under {self.name} noise, a response whose log is modelled need not have a mean. "
+            "For its median, take exp of kind='quantile' with q=0.5."
+        )
 
     def moments(self, eta: Array, values: Values, precision: AnyArray) -> Array:
         """Return the mean and the variance of `distribution`, along a new first axis."""
@@ -277,6 +299,10 @@ def _sample(distribution: Distribution, seed: AnyArray) -> AnyArray:
 
 def _cdf(distribution: Distribution, y: AnyArray) -> AnyArray:
     return distribution.cdf(y)
+
+
+def _icdf(distribution: Distribution, q: AnyArray) -> AnyArray:
+    return distribution.icdf(q)
 
 
 def _moments(distribution: Distribution, _: AnyArray) -> AnyArray:

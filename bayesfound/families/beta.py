@@ -50,14 +50,19 @@ class Beta(Family):
         return _Beta(total * shares[0], total * shares[1], validate_args=False)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return special.betainc(*self._shapes(eta, values, precision), np.minimum(y, 1))
+
+    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        return special.betaincinv(*self._shapes(eta, values, precision), q)
+
+    def _shapes(self, eta: Array, values: Values, precision: AnyArray) -> tuple[Array, Array]:
         mean, total = np.clip(self.inverse_link(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
-        return special.betainc(total * mean, total * (1 - mean), y)
+        return total * mean, total * (1 - mean)
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:
-        mean, total = np.clip(self.inverse_link(eta), 1e-300, 1 - 1e-16), values["phi"] * precision
-        return rng.beta(total * mean, total * (1 - mean))
+        return rng.beta(*self._shapes(eta, values, precision))
 
     def information(self, eta: AnyArray, values: Values, precision: AnyArray) -> AnyArray:
         mean, slope = jax.jvp(self.inverse_link, (eta,), (jnp.ones_like(eta),))

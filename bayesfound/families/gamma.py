@@ -33,6 +33,10 @@ class Gamma(Family):
         shape = values["shape"] * precision
         return special.gammainc(shape, shape * y / self.inverse_link(eta))
 
+    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        shape = values["shape"] * precision
+        return self.inverse_link(eta) * (special.gammaincinv(shape, q) / shape)
+
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
@@ -32,6 +33,15 @@ class Gaussian(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.Normal(self.inverse_link(eta), scale, validate_args=False)
+
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return special.ndtr((y - self.inverse_link(eta)) * (np.sqrt(precision) / values["sigma"]))
+
+    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        return self.inverse_link(eta) + special.ndtri(q) * values["sigma"] / np.sqrt(precision)
+
+    def cumulant(self, t: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        return t * self.inverse_link(eta) + (t * values["sigma"]) ** 2 / (2 * precision)
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray

@@ -17,6 +17,7 @@ COUNTS = (
     "whole numbers of at least 0. For a rate, model the count with an offset, as in "
     "offset(log(exposure)); for positive amounts use family='gamma'"
 )
+_SEARCHES_PER_STEP = 10  # What it costs to find where a quantile steps.
 
 
 class _Poisson(dist.Poisson):
@@ -57,6 +58,14 @@ class Poisson(Family):
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         return special.pdtr(y, self.inverse_link(eta))
+
+    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        """Look the rates up among those at which it steps, if they are fewer."""
+        low, high = super().quantile(q, np.array([eta.min(), eta.max()]), values, 1.0)
+        if not high - low < eta.size / _SEARCHES_PER_STEP:
+            return super().quantile(q, eta, values, precision)
+        steps = special.gammainccinv(np.arange(low, high) + 1, q)
+        return low + np.searchsorted(steps, self.inverse_link(eta))
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray

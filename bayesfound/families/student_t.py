@@ -35,6 +35,9 @@ class StudentT(Family):
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         return special.stdtr(values["nu"], (y - eta) * np.sqrt(precision) / values["sigma"])
 
+    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+        return eta + special.stdtrit(values["nu"], q) * values["sigma"] / np.sqrt(precision)
+
     def simulate(
         self, rng: np.random.Generator, eta: Array, values: Values, precision: AnyArray
     ) -> Array:

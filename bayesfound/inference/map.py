@@ -33,12 +33,13 @@ from bayesfound.model.linearisation import held
 
 _FAR = 5.0  # Times the ninth decile of the residuals' sizes.
 _DIFFERENCE = 1e-6  # In θ, for the slopes of the hyperparameters as they are shown.
+_ROUNDING = 1e-10
 _CLOSE_RIVAL = 3.0  # In log density: a twentieth.
 _TAMING_ROUNDS = 3  # Of pulling outliers in and fitting again.
 _LEAST_NOISE = 1e-4  # Of a series' steps.
 
 
-@record("mode", "model latent covariance edf hyperparameters free_sd cornered")
+@record("mode", "model latent covariance edf hyperparameters free_sd cornered correlation")
 @dataclass(frozen=True, eq=False)
 class Mode:
     """Given the hyperparameters, the latent vector is about normal, with this `covariance`.
@@ -54,6 +55,7 @@ class Mode:
     # Of each shown hyperparameter's log or atanh, from the curvature; NaN if fixed or at a bound.
     free_sd: Array
     cornered: list[int]  # Latent coordinates at a kink or an end of their prior.
+    correlation: Array | None = None  # Of those logs and atanhs, if it is known.
 
     def cross_validated(self) -> Array:
         """Return the training rows' predictors from other folds, for a mode with corners."""
@@ -86,12 +88,14 @@ def find_map(model: LatentModel, initial: Array | None) -> Mode:
     fit, hyperparameters = marginal.conditional(theta), space.hyperparameters(theta)
     hyperparameters[space.learned[at_zero & ~space.is_family & (space.prior.lower == 0)]] = 0
     lower, upper = space.bounds
-    free_sd = _hyperparameter_errors(
+    free_sd, correlation = _hyperparameter_errors(
         space, mode, ~at_zero & (mode.point > lower) & (mode.point < upper)
     )
     free_sd[model.width_places] = [profile.sd for profile in model.width_profiles]
     edf, covariance = marginal.degrees_of_freedom(fit), marginal.covariance(fit)
-    return Mode(space.model, latent, covariance, edf, hyperparameters, free_sd, best.cornered)
+    return Mode(
+        space.model, latent, covariance, edf, hyperparameters, free_sd, best.cornered, correlation
+    )
 
 
 def _with_some_noise(space: UnconstrainedSpace, theta: Array) -> Array:
@@ -163,15 +167,20 @@ def _without_outliers(model: LatentModel, latent: Array) -> LatentModel | None:
     return replace(model, response=response, rows=replace(model.rows, columns=values, types=types))
 
 
-def _hyperparameter_errors(space: UnconstrainedSpace, mode: Expansion, inner: Array) -> Array:
-    """Carry the curvature in the `inner` axes over to the hyperparameters, as `jointly_shown`."""
+def _hyperparameter_errors(
+    space: UnconstrainedSpace, mode: Expansion, inner: Array
+) -> tuple[Array, Array]:
+    """Carry the curvature in the `inner` axes over to sds and correlations, as `jointly_shown`."""
     covariance = np.linalg.pinv(-mode.hessian[np.ix_(inner, inner)], hermitian=True)
     thetas = mode.point + _DIFFERENCE * np.vstack([np.zeros(len(space)), np.eye(len(space))[inner]])
     shown = space.model.jointly_shown(space.hyperparameters(thetas))
     with np.errstate(invalid="ignore"):
         free = space.model.supports.unconstrained(shown)
         slopes = (free[1:] - free[0]) / _DIFFERENCE
-        variances = np.einsum("as,ab,bs->s", slopes, covariance, slopes)
+        variances = np.diag(joint := slopes.T @ covariance @ slopes)
     errors, kept = np.full(len(variances), np.nan), space.learned[inner]
     errors[kept] = np.sqrt(np.where(variances > 0, variances, np.nan))[kept]
-    return errors
+    correlation = np.nan_to_num(joint / np.outer(errors, errors))
+    np.fill_diagonal(correlation, 1)
+    is_valid = (np.linalg.eigvalsh(correlation) > -_ROUNDING).all()  # Not so short of a maximum.
+    return errors, correlation if is_valid else np.eye(len(errors))

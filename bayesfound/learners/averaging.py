@@ -1,6 +1,6 @@
 """`average`: a fit that predicts by a mixture of others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -27,12 +27,21 @@ from bayesfound.learners.effects import mixed_curves
 from bayesfound.learners.weighting import choose_weights, in_terms_of, label_order, leader
 from bayesfound.results.checks.findings import Finding
 from bayesfound.results.checks.residuals import Residuals, observations
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.grid import Grid
+from bayesfound.results.estimands.population import Population
+from bayesfound.results.estimands.question import Prediction, Reads
 from bayesfound.results.fits.base import Fit
 from bayesfound.results.fits.loo import Loo
-from bayesfound.results.prediction.effects import Curves, Estimand
-from bayesfound.results.prediction.forecaster import Forecaster, indicator_summary, summary_frame
-from bayesfound.results.prediction.grid import Domain, Grid
+from bayesfound.results.prediction.forecaster import (
+    Forecaster,
+    for_each_value,
+    indicator_summary,
+    several_values,
+    summary_frame,
+)
 from bayesfound.results.prediction.losses import Loss
+from bayesfound.results.prediction.quantity import KINDS
 from bayesfound.results.prediction.weighted import Discrete, Request
 
 if TYPE_CHECKING:
@@ -83,8 +92,13 @@ class Average(Forecaster):
     def weights(self) -> pd.Series:
         return pd.Series(self._weights, name="weight")
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, exp: bool = False) -> pd.DataFrame:
         """Return each fit's weight. Their parameters differ in meaning, so see each one's own."""
+        if exp:
+            raise BayesfoundError(
+                "An average has no coefficients. For a ratio use "
+                "means(...).contrast(scale='ratio'), or hypothesis('exp(x)')."
+            )
         return self.weights.to_frame()
 
     def predict(
@@ -96,6 +110,10 @@ class Average(Forecaster):
         """
         prob, classes = require_share("prob", prob), self._response.many_classes
         self._check_kind(kind)
+        if (several := several_values(options)) is not None:
+            return for_each_value(
+                several, partial(self.predict, data, kind=kind, prob=prob, **options)
+            )
         is_indicator = kind == "observation" and bool(self._response.classes)
         kind = "mean" if is_indicator else kind
         tables = [fit.predict(data, kind=kind, prob=prob, **options) for fit in self._used.values()]
@@ -199,24 +217,68 @@ class Average(Forecaster):
         columns = {name: own for table in tables for name, own in table.columns.items()}
         return Table(columns, types, self._rows.index)
 
-    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
+    def _prediction(self, kind: str, **options: Any) -> Prediction:
         self._check_kind(kind)
-        rows = self._all_rows if data is None else self._read(data, self._variables).complete(name)
-        parts = [
-            fit._along(name, kind, None if data is None else rows, **options)
-            for fit in self._used.values()
-        ]
-        restaters = [partial(self._restated, fit, kind) for fit in self._used.values()]
+        fits = list(self._used.values())
+        parts = [fit._prediction(kind, **options) for fit in fits]
+        # A restated mean is not linear in the fit's own, so that needs its level too.
+        is_restated = kind in ("mean", "response") and bool(self._response.classes)
 
-        def evaluate(grid: Grid) -> Curves:
-            # A restated mean is not linear in the fit's own, so that needs its level too.
-            is_restated = kind == "mean" and bool(self._response.classes)
+        def reads(named: Collection[str]) -> Reads:
+            found = zip(*(own.reads(named) for own in parts), strict=True)
+            return Reads(*([name for names in each for name in names] for each in found))
+
+        def evaluate(grid: Grid, population: Population) -> Curves:
+            restaters = [partial(self._restated, fit, kind) for fit in fits]
+            if grid.slope and is_restated:
+                if not all(fit._response.classes and fit._has_probabilities for fit in fits):
+                    raise BayesfoundError(
+                        "Only an average of fits that all give probabilities has their slopes. "
+                        "Leave the others out."
+                    )
+                restaters = [lambda x, own=own: own(x) - own(0 * x) for own in restaters]  # type: ignore[misc]
             grid = replace(grid, is_difference=grid.is_difference and not is_restated)
-            return mixed_curves([own.evaluate(grid) for own in parts], self._shares, restaters)
+            return mixed_curves(
+                [own.evaluate(grid, population) for own in parts], self._shares, restaters
+            )
 
-        factors = {column for own in parts for column in own.domain.factors}
-        domain = Domain.of(rows, factors, self._response.freq_weights)
-        return Estimand(domain, (name,), self._variables, evaluate, self._response.many_classes)
+        def union(attribute: str) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(name for own in parts for name in getattr(own, attribute)))
+
+        lead = parts[fits.index(self._lead)] if self._lead in fits else parts[0]
+        return Prediction(
+            lead.title,
+            union("known"),
+            reads,
+            evaluate,
+            union("factors"),
+            self._response.many_classes,
+            union("noise"),
+            lead.is_link,
+        )
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        """Those that all the fits have."""
+        first, *others = (fit._parameter_names for fit in self._used.values())
+        if (
+            len(
+                {
+                    (fit._response.family.scale_name, fit._response.form)
+                    for fit in self._used.values()
+                }
+            )
+            > 1
+        ):
+            raise BayesfoundError(
+                "These fits' parameters are on different scales. Use means() or slopes(), or ask "
+                "each of fits."
+            )
+        return [name for name in first if all(name in own for own in others)]
+
+    def _parameter_curves(self, names: list[str]) -> Curves:
+        parts = [fit._parameter_curves(names) for fit in self._used.values()]
+        return mixed_curves(parts, self._shares, [np.asarray] * len(parts))
 
     def _examine(self, data: object = None) -> Residuals:
         """A mixture's probabilities, and so its residuals' ranks, are the weighted sums."""
@@ -326,13 +388,15 @@ class Average(Forecaster):
         return np.searchsorted(np.cumsum(self._shares)[:-1], (np.arange(count) + 0.5) / count)
 
     def _restated(self, fit: Forecaster, kind: str, values: Array) -> Array:
-        return self._restaters[fit](values) if kind == "mean" else values
+        return self._restaters[fit](values) if kind in ("mean", "response") else values
 
     def _mixed(self, log_densities: Array) -> Array:
         return special.logsumexp(log_densities + np.log(self._shares)[None], axis=1)
 
     def _check_kind(self, kind: str) -> None:
-        require_choice("kind", kind, ("mean", "link", "observation"))
+        require_choice("kind", kind, KINDS)
         scales = {(f._response.family.link, f._response.form) for f in self._used.values()}
+        if kind in ("quantile", "survival") and len({form for _, form in scales}) > 1:
+            raise BayesfoundError("These fits code the classes in different ways. Use kind='mean'.")
         if kind == "link" and len(scales) > 1:
             raise BayesfoundError("These fits have different links. Use kind='mean'.")

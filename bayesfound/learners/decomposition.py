@@ -1,5 +1,6 @@
 """`bias_variance`: where a learner's risk comes from, by simulation from a known truth."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ from bayesfound.base.errors import BayesfoundError, require_integer
 from bayesfound.base.runtime import progress_bar
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.fits.base import Fit
+from bayesfound.results.prediction.extrapolation import EXTRAPOLATION
 from bayesfound.results.prediction.forecaster import Forecaster
 from bayesfound.results.prediction.rows import Rows
 
@@ -138,7 +140,9 @@ def _estimates(name: object, fit: Any, tests: pd.DataFrame) -> Array:
             f"The learner {name!r} predicts {text}, and the truth is of y. Model y itself, with a "
             "link if need be."
         )
-    predicted = fit.predict(tests)
+    with warnings.catch_warnings():  # Some samples are bound to fall short of the test points.
+        warnings.filterwarnings("ignore", EXTRAPOLATION)
+        predicted = fit.predict(tests)
     values = np.ravel(predicted["estimate"] if isinstance(predicted, pd.DataFrame) else predicted)
     if len(values) != len(tests) or not np.isfinite(values).all():
         raise BayesfoundError(f"The learner {name!r} must predict one finite number for every row.")

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,12 @@ from bayesfound.learners.effects import smoothed_curves
 from bayesfound.learners.sample import Sample
 from bayesfound.linalg.kernels import row_hashes
 from bayesfound.results.checks.residuals import Residuals, measurements
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.grid import Grid
+from bayesfound.results.estimands.population import Population
+from bayesfound.results.estimands.question import Prediction, Reads
 from bayesfound.results.fits.loo import Loo, by_group, group_codes
-from bayesfound.results.prediction.effects import Estimand
 from bayesfound.results.prediction.forecaster import Forecaster, indicator_summary, summary_frame
-from bayesfound.results.prediction.grid import Domain
 from bayesfound.results.prediction.weighted import Discrete, Request, student_grid
 from bayesfound.results.student import log_student
 
@@ -138,18 +140,30 @@ class Smoother(Forecaster):
     def _variables(self) -> tuple[str, ...]:
         return columns_in(*(encoding.expression for encoding in self._sample.encodings))
 
-    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
+    def _prediction(self, kind: str, **options: Any) -> Prediction:
         require_choice("kind", kind, ("mean",))
         _check_request(kind, options)
-        rows = self._sample.table(self._rows if data is None else data)[0].complete(but=name)
 
         def predict(table: Table) -> tuple[Array, Array]:
             estimate, squares = self._at(table, np.ones(len(table), bool), self._targets)
             return estimate, self._sd(estimate, squares, kind)
 
-        evaluate = partial(smoothed_curves, predict, rows=rows, freedom=self._freedom)
-        domain = Domain.of(rows, self._sample.factors, None)
-        return Estimand(domain, (name,), self._variables, evaluate, self._response.many_classes)
+        def evaluate(grid: Grid, population: Population) -> Curves:
+            names, rows = (
+                {*self._variables, *population.weights, *population.within},
+                population.rows,
+            )
+            rows = replace(rows, columns={x: own for x, own in rows.columns.items() if x in names})
+            return smoothed_curves(predict, self._freedom, grid, replace(population, rows=rows))
+
+        return Prediction(
+            f"{'share' if self._response.classes else 'mean'} of {self._response.expression.text}",
+            self._variables,
+            lambda _: Reads(self._variables),
+            evaluate,
+            self._sample.factors,
+            self._response.many_classes,
+        )
 
     def _examine(self, data: object = None) -> Residuals:
         """The training rows' residuals are those from leaving each one out."""

@@ -1,6 +1,6 @@
 """K linear predictors as dense columns plus indexed group effects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise, product
@@ -103,6 +103,13 @@ class Columns:
         dense.resize(dense.shape[0], size)
         each = sparse.block_diag([pool] * len(self.dense), format="csr")
         return (pool @ self.offset).T, dense + each @ self.effects(size)
+
+    def summed(self, pools: Sequence[Any], size: int) -> sparse.csr_array:
+        """Return the map from the latent vector to Σₖ `pools`[k] @ ηₖ, less the offsets."""
+        pairs = zip(pools, self.dense, strict=True)
+        dense = sparse.csr_array(np.hstack([pool @ own for pool, own in pairs]))
+        dense.resize(dense.shape[0], size)
+        return dense + sparse.hstack(pools, format="csr") @ self.effects(size)
 
     def transposed_times(self, scores: Array, size: int) -> Array:
         """Map (K, rows) to a vector with one entry for each latent coordinate."""

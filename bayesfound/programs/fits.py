@@ -17,10 +17,13 @@ from bayesfound.data.table import sampled
 from bayesfound.inference.summaries import log_mean_exp, summarise
 from bayesfound.programs.bound import Bound, Samples, counted_values, likelihood_of, values_of
 from bayesfound.programs.described import SEEN, UNSEEN
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.effects import Estimand, build_grid, effect_frame
+from bayesfound.results.estimands.estimates import Estimates
+from bayesfound.results.estimands.hypothesis import hypothesis
 from bayesfound.results.fits import psis
-from bayesfound.results.fits.printing import summary_text
-from bayesfound.results.prediction.effects import Estimand, build_grid, effect_frame
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
+from bayesfound.results.tables import summary_text
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -186,6 +189,14 @@ class ProgramFit:
         estimand = self._smooths[name](*self._estimate_and_draws(f"{name}_coef"))
         grid = build_grid(estimand, at, by, derivative, relative_to)
         return effect_frame(estimand, grid, require_share("prob", prob), simultaneous)
+
+    def hypothesis(self, expression: str) -> Estimates:
+        """Return any formula arithmetic on the names in `summary`, as a model's fit does."""
+        return hypothesis(expression, self._entries.names.tolist(), self._parameter_curves)
+
+    def _parameter_curves(self, names: list[str]) -> Curves:
+        series = self._entries.series[..., self._entries.names.get_indexer(names)]
+        return Curves.of_draws(np.concatenate(series).T[None], len(series))
 
     def to_arviz(self) -> "xr.DataTree":
         """Return the draws, data, log likelihood and predictive draws, each site flattened."""

@@ -1,5 +1,6 @@
 """The fit that `Program.map()` returns."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -14,6 +15,7 @@ from bayesfound.programs.bound import Bound, values_of
 from bayesfound.programs.fits import ProgramFit
 from bayesfound.programs.mode import find_mode
 from bayesfound.programs.starts import at_median, initial_states
+from bayesfound.results.estimands.curves import Curves
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 
 _TRIAL_RUNS = 16  # Enough to show whether a site is random.
@@ -63,6 +65,19 @@ class ProgramMode(ProgramFit):
         lost = self._entries_of([*self._mode.lost, *held]) if self._mode.draws else table.index
         table.loc[lost, SUMMARY_COLUMNS[1:]] = np.nan
         return table
+
+    def _parameter_curves(self, names: list[str]) -> Curves:
+        """Its draws hold the scales fixed, so they have no say on a hypothesis about one."""
+        curves, summary = super()._parameter_curves(names), self.summary().loc[names]
+        draws = curves.draws.copy()
+        draws[
+            0,
+            summary["sd"].isna().to_numpy()
+            | summary.index.isin(self._entries_of([*self._mode.scales])),
+        ] = np.nan
+        return replace(
+            curves, estimate=summary["estimate"].to_numpy()[None], draws=draws, is_mode=True
+        )
 
     def _estimate_and_draws(self, site: str) -> tuple[Array, Array]:
         (estimate,) = self._with_derived(self._mode.values, [site])[site]

@@ -24,8 +24,9 @@ from bayesfound.priors.choices import PriorChoices
 from bayesfound.priors.diagonal import DiagonalPrior
 from bayesfound.priors.scalar import DEFAULT_WIDTH, standard_half_t
 from bayesfound.programs.described import CURVE, MEDIAN, NOTE, TEXT
-from bayesfound.results.prediction.effects import Curves, Estimand
-from bayesfound.results.prediction.grid import Domain, Grid
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.effects import Estimand
+from bayesfound.results.estimands.grid import Domain, Grid
 from bayesfound.terms import TERMS
 
 _SPLINES = ("s", "te", "ti")

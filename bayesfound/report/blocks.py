@@ -59,12 +59,13 @@ class Rows:
         is_numeric: bool = True,
     ) -> Rows:
         flags = [False] * len(table) if flagged is None else flagged.tolist()
+        names = [name or "" for name in table.index.names]
         rows = [
-            (flag, [_cell(value) for value in row])
-            for flag, row in zip(flags, table.head(_MOST_ROWS).itertuples(), strict=False)
+            (flag, [", ".join(map(_cell, key if names[1:] else [key])), *map(_cell, row)])
+            for flag, (key, *row) in zip(flags, table.head(_MOST_ROWS).itertuples(), strict=False)
         ]
         first = len(rows) if len(rows) <= _UNFOLDED_ROWS else _SHOWN_ROWS
-        columns = [str(name) for name in [table.index.name or "", *table.columns]]
+        columns = [str(name) for name in [", ".join(map(str, names)), *table.columns]]
         return cls(columns, rows[:first], rows[first:], len(table) - len(rows), is_numeric, caption)
 
 

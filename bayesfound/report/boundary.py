@@ -9,8 +9,8 @@ from matplotlib.colors import to_rgb
 
 from bayesfound.data.table import Table, as_given
 from bayesfound.report.canvas import shortened
+from bayesfound.results.estimands.grid import Domain, Grid
 from bayesfound.results.prediction.forecaster import Forecaster
-from bayesfound.results.prediction.grid import Domain, Grid
 
 _SIDE = 70
 _DOTS = 1000

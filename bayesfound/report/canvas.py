@@ -55,14 +55,16 @@ def shortened(name: object, most: int = _LONGEST_LABEL) -> str:
     return text if len(text) <= most else f"{text[: most - 9]}…{text[-8:]}"
 
 
-def draw_points(axes: Axes, values: pd.DataFrame, quantity: str, zero: bool = True) -> None:
+def draw_points(
+    axes: Axes, values: pd.DataFrame, quantity: str, zero: bool = True, most: int = MOST_LABELS
+) -> None:
     """Draw a row for each estimate and its interval, and name as many as can be read."""
-    rank, are_few = np.arange(len(values)), len(values) <= MOST_LABELS
+    rank, are_few = np.arange(len(values)), len(values) <= most
     if zero:
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     axes.hlines(rank, values["lower"], values["upper"], linewidth=2 if are_few else 0.5, alpha=0.6)
     axes.plot(values["estimate"], rank, "o", markersize=5 if are_few else 1.5)
-    shown = np.unique(np.linspace(0, len(values) - 1, MOST_LABELS).round().astype(int))
+    shown = np.unique(np.linspace(0, len(values) - 1, most).round().astype(int))
     axes.set_yticks(rank[shown], [shortened(name) for name in values.index[shown]])
     axes.locator_params(axis="x", nbins=5)
     axes.set(xlabel=quantity, ylim=(len(values) - 0.5, -0.5))

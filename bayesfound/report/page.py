@@ -36,6 +36,7 @@ def write_report(fit: Forecaster | ProgramFit, path: str | os.PathLike[str], dat
         "Model and priors": contents.model,
         "Summary": contents.summary,
         "Effects": contents.effects,
+        "Contrasts": contents.contrasts,
         "Checks": contents.checks,
         "Checks on held-out rows": contents.held_out,
         "Convergence": contents.convergence,

@@ -20,6 +20,7 @@ from bayesfound.programs.posterior import ProgramPosterior
 from bayesfound.report import sampling
 from bayesfound.report.agreement import plot_agreement, worst_rows
 from bayesfound.report.blocks import Picture, Rows, Text
+from bayesfound.report.contrasts import contrast_tables
 from bayesfound.report.plots import plot_fit, plot_sites
 from bayesfound.report.residuals import plot_checks
 from bayesfound.results.checks.findings import Checks, Finding
@@ -30,6 +31,7 @@ from bayesfound.results.fits.diagnostics import Diagnostics
 from bayesfound.results.fits.map_fit import MapFit
 from bayesfound.results.fits.posterior import Posterior, PriorDraws
 from bayesfound.results.prediction.forecaster import Forecaster
+from bayesfound.results.tables import summary_text
 
 Blocks = Iterator[Text | Picture | Rows]
 
@@ -97,7 +99,7 @@ class Contents:
         elif isinstance(fit, Fit | ProgramFit):
             table, caption = self._summary, "Estimates with central 95% intervals."
             flagged = _has_not_mixed(table) if self._posterior else None
-            yield Rows.of(printing.summary_text(table), caption, flagged)
+            yield Rows.of(summary_text(table), caption, flagged)
         if isinstance(fit, ProgramMode):
             self.findings += [Finding("mode", "", np.nan, text) for text in fit._remarks]
         if isinstance(fit, MapFit | Posterior) and (fit._model.penalised or fit._model.indexed):
@@ -121,7 +123,11 @@ class Contents:
                 if len(ordered) > 3 * _EXTREME_GROUPS:
                     caption += f": the lowest and highest of {len(ordered):,} groups"
                     ordered = ordered.iloc[np.r_[:_EXTREME_GROUPS, -_EXTREME_GROUPS:0]]
-                yield Rows.of(printing.summary_text(ordered), f"{caption}.")
+                yield Rows.of(summary_text(ordered), f"{caption}.")
+
+    def contrasts(self) -> Blocks:
+        if isinstance(self.fit, Forecaster):
+            yield from contrast_tables(self.fit)
 
     def checks(self) -> Blocks:
         fit = self.fit

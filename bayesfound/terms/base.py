@@ -186,6 +186,11 @@ class Term(Component):
         products are the weighted means of products over the training rows.
         """
 
+    @property
+    def spline_margins(self) -> Sequence[Any]:
+        """The `Margin` of each axis along which it is known only within the training range."""
+        return ()
+
     def remainder(self, inputs: Array) -> Array | float:
         """Return what it adds besides its columns."""
         return 0.0

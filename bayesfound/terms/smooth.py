@@ -54,6 +54,10 @@ class Smooth(Term):
         return self.margin.lower + self.margin.span * self.margin.knots
 
     @property
+    def spline_margins(self) -> Sequence[Margin]:
+        return (self.margin,)
+
+    @property
     def width(self) -> int:
         return self.basis.values.shape[1] * max(1, self.basis.levels)
 

@@ -6,6 +6,7 @@ products diagonalise them all.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -58,6 +59,10 @@ class Tensor(Term):
     @property
     def width(self) -> int:
         return self.roughness.shape[1]
+
+    @property
+    def spline_margins(self) -> Sequence[Margin]:
+        return self.margins
 
     @property
     def description(self) -> str:

@@ -19,6 +19,7 @@ SECTIONS = {
     "modes": ["reml", "groups", "least_squares"],
     "learners": ["neighbours", "lasso", "machine", "local"],
     "interfaces": ["predict", "command", "report"],
+    "estimands": ["contrast", "poststratify"],
     "sizes": ["scaling", "streaming", "many_fits"],
 }
 

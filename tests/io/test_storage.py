@@ -95,12 +95,12 @@ def test_every_record_names_its_own_arguments():
 def test_loading_factorises_nothing_that_could_flip_a_sign(wave, path, monkeypatch):
     fit = bf.Model("y ~ s(x)", wave, priors="flat").map()
     fit.save(path)
-    expected = fit.predict({"x": [0.3, 1.5]})
+    expected = fit.predict({"x": [0.3, 0.95]})
     for module in (np.linalg, linalg):
         for name in ("eigh", "svd", "qr"):
             monkeypatch.setattr(module, name, None)
 
-    np.testing.assert_allclose(bf.load(path).predict({"x": [0.3, 1.5]}), expected, 0, 1e-12)
+    np.testing.assert_allclose(bf.load(path).predict({"x": [0.3, 0.95]}), expected, 0, 1e-12)
 
 
 def test_arviz_opens_the_file(mixed, path):

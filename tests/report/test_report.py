@@ -17,7 +17,7 @@ import bayesfound as bf
 
 HOSTILE = "<img src=x onerror=alert(1)>$a^$"
 POSTERIOR = [
-    *("Model and priors", "Summary", "Effects", "Checks", "Convergence"),
+    *("Model and priors", "Summary", "Effects", "Contrasts", "Checks", "Convergence"),
     *("Posterior predictive check", "Leave-one-out", "Prior sensitivity", "MAP against MCMC"),
 ]
 
@@ -183,3 +183,14 @@ def test_no_result_holds_a_draws_by_rows_array(tmp_path):
     tracemalloc.stop()
 
     assert peak < 0.2 * 8 * 4000 * rows
+
+
+def test_each_factor_has_its_means_and_contrasts(responses, tmp_path):
+    fit = bf.Model("y ~ x + f + C(g) + (1|h)", responses).map()
+
+    page = fit.report(tmp_path / "fit.html").read_text("utf-8")
+
+    assert re.findall(r"Differences in (\w+)", page) == ["f", "g"]
+    assert f"{fit.coef['f[T.c]'] - fit.coef['f[T.b]']:#.4g}" in page.partition("c - b")[2][:100]
+    assert "9 - 0" in page
+    assert "9 - 1" not in page

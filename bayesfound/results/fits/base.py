@@ -3,33 +3,38 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.base.arrays import Array
-from bayesfound.base.errors import require_choice, require_integer, require_share
+from bayesfound.base.errors import BayesfoundError, require_choice, require_integer, require_share
 from bayesfound.data.streamed import SAMPLED_ROWS, is_far
 from bayesfound.data.table import Table
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.linalg.columns import Columns
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.checks.residuals import Residuals, observations
-from bayesfound.results.fits.curves import Evaluator, Form
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.effects import Estimand
+from bayesfound.results.estimands.question import Prediction
 from bayesfound.results.fits.disclosure import require_rows_hidden
-from bayesfound.results.fits.estimands import column_estimand, find_estimand
+from bayesfound.results.fits.estimands import find_term, prediction_of, term_estimand
+from bayesfound.results.fits.evaluator import Evaluator, Form
 from bayesfound.results.fits.group_effects import group_effects
 from bayesfound.results.fits.group_loo import left_out_groups
 from bayesfound.results.fits.loo import by_group, group_codes
 from bayesfound.results.fits.printing import describe_fit
 from bayesfound.results.fits.psis import efficiency_of, psis_result
 from bayesfound.results.fits.residuals import residuals_of, working_residuals
-from bayesfound.results.prediction.effects import Curves, Estimand
+from bayesfound.results.prediction.extrapolation import warn_of_extrapolation
 from bayesfound.results.prediction.forecaster import (
     Forecaster,
+    for_each_value,
     indicator_summary,
+    several_values,
     summary_frame,
 )
 from bayesfound.results.prediction.mixture import Mixture
@@ -88,11 +93,28 @@ class Fit(Forecaster):
                     )
         return pd.Series(lam, dtype=float, name="lam")
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """Return each coefficient's and hyperparameter's estimate, sd and `prob` interval."""
-        shown = self._shown_places
-        names = [*self._model.coef.names, *(self._model.hyperparameters[i].shown for i in shown)]
-        return self._summary(require_share("prob", prob), shown).set_axis(names)
+    def summary(self, prob: float = 0.95, exp: bool = False) -> pd.DataFrame:
+        """Return each coefficient's and hyperparameter's estimate, sd and `prob` interval.
+
+        `exp` turns the coefficients into odds, rate or hazard ratios, and leaves the other rows.
+        """
+        table = self._summary(require_share("prob", prob), self._shown_places)
+        if exp:
+            coefs = table.iloc[: len(self._model.coef.names), :4].to_numpy()
+            with np.errstate(over="ignore", invalid="ignore"):
+                table.iloc[: len(coefs), :4] = np.hstack(
+                    [self._ratios(coefs), np.exp(coefs[:, 2:])]
+                )
+        return table.set_axis(self._parameter_names)
+
+    @abstractmethod
+    def _ratios(self, summaries: Array) -> Array:
+        """Return the estimate and sd of each coefficient's exp, given their summaries."""
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        hyperparameters = self._model.hyperparameters
+        return [*self._model.coef.names, *(hyperparameters[i].shown for i in self._shown_places)]
 
     def predict(  # type: ignore[override]
         self,
@@ -104,6 +126,8 @@ class Fit(Forecaster):
         exclude: str | Iterable[str] = (),
         seed: int | None = None,
         parameter: str | None = None,
+        q: Any = None,
+        time: Any = None,
     ) -> pd.DataFrame:
         """Return an estimate, sd and central interval for each row, with the rows' index.
 
@@ -114,6 +138,8 @@ class Fit(Forecaster):
             gets NaN.
         kind
             ``"mean"``, ``"link"``, or ``"observation"`` for a new response with its noise.
+            ``"response"`` is the mean with a log or square root of the response undone.
+            ``"quantile"`` is its `q` quantile, and ``"survival"`` its chance of exceeding `time`.
         groups
             ``"fitted"`` uses each group's own effects, and draws them for a group never seen.
             ``"zero"`` is a typical group, and ``"new"`` treats every group as never seen.
@@ -124,10 +150,24 @@ class Fit(Forecaster):
         parameter
             Predicts a parameter that has its own formula, such as ``"sigma"``.
 
-        For the categorical family the columns have a second level, the class.
+        The columns have a second level for several classes, or for a list of `q` or of `time`.
         """
-        quantity, prob = Quantity(self._model, kind, parameter), require_share("prob", prob)
-        rows, seed = self._read_rows(data, quantity, groups, exclude), self._seed(seed)
+        options = {
+            "groups": groups,
+            "exclude": exclude,
+            "seed": seed,
+            "parameter": parameter,
+            "q": q,
+            "time": time,
+        }
+        if (several := several_values(options)) is not None:
+            return for_each_value(
+                several, partial(self.predict, data, kind=kind, prob=prob, **options)
+            )
+        prob, (quantity, rows, seed) = (
+            require_share("prob", prob),
+            self._asked(data, kind, **options),
+        )
         classes = quantity.classes
         count = 1 if classes is None else len(classes)
 
@@ -152,6 +192,8 @@ class Fit(Forecaster):
         exclude: str | Iterable[str] = (),
         seed: int | None = None,
         parameter: str | None = None,
+        q: Any = None,
+        time: Any = None,
     ) -> "xr.DataArray":
         """Return the draws behind `predict`, with dimensions (chain, draw, row).
 
@@ -160,9 +202,8 @@ class Fit(Forecaster):
         """
         from bayesfound.results.fits.export import predicted_draws
 
-        quantity = Quantity(self._model, kind, parameter)
-        rows = self._read_rows(data, quantity, groups, exclude)
-        return predicted_draws(self._mixture(self._seed(seed)), self._draws, rows, quantity)
+        quantity, rows, seed = self._asked(data, kind, groups, exclude, seed, parameter, q, time)
+        return predicted_draws(self._mixture_for(quantity, seed), self._draws, rows, quantity)
 
     def log_density(self, data: object = None) -> pd.Series:
         """Return the log predictive density of each row's response; NaN if a value is missing."""
@@ -213,16 +254,25 @@ class Fit(Forecaster):
         return self._model.terms.variables()
 
     def _needed(self, kind: str, groups: str) -> tuple[str, ...]:
-        return self._model.terms.variables(
-            Quantity(self._model, kind).unused, levels=groups == "fitted"
-        )
+        unused = Quantity(self._model, kind).unused if kind in ("mean", "link") else ()
+        return self._model.terms.variables(unused, levels=groups == "fitted")
 
     @property
     def _group_columns(self) -> frozenset[str]:
         return self._model.terms.group_columns
 
-    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
-        return column_estimand(self._model, self._curves, name, kind, data, **options)
+    def _prediction(
+        self,
+        kind: str,
+        groups: str = "population",
+        parameter: str | None = None,
+        q: float | None = None,
+        time: float | None = None,
+        **others: Any,
+    ) -> Prediction:
+        for name in others:
+            raise BayesfoundError(f"An average over rows takes no {name}. Remove it.")
+        return prediction_of(Quantity(self._model, kind, parameter, q, time), self._curves, groups)
 
     def _examine(self, data: object = None) -> Residuals:
         mixture = self._centre() if data is None else self._few_draws()
@@ -264,13 +314,6 @@ class Fit(Forecaster):
     def _shown_places(self) -> list[int]:
         return [i for i, hyper in enumerate(self._model.hyperparameters) if hyper.prior]
 
-    def _read_rows(
-        self, data: object, quantity: Quantity, groups: str, exclude: str | Iterable[str]
-    ) -> Rows:
-        require_choice("groups", groups, ("fitted", "zero", "new"))
-        omitted = self._model.terms.find(exclude, "exclude").union(quantity.unused)
-        return Rows.read(self._model, data, omitted, groups, noise=quantity.needs_noise)
-
     def _lacks_moments(self, block: RowBlock, quantity: Quantity) -> Array:
         """Mark the rows whose prediction need have no mean."""
         return np.zeros(len(block.table), bool)
@@ -281,7 +324,9 @@ class Fit(Forecaster):
         """Replace, in place, the summaries whose mean a few extreme draws carry."""
 
     def _estimand(self, name: str, kind: str | None, data: object, options: dict) -> Estimand:
-        return find_estimand(self._model, self._curves, name, kind, data, options)
+        if term := find_term(self._model, name, kind, options):
+            return term_estimand(self._model, self._curves, term, data)
+        return super()._estimand(name, kind, data, options)
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         from bayesfound.results.fits.export import plain_groups
@@ -324,9 +369,17 @@ class Fit(Forecaster):
         groups: str = "fitted",
         exclude: str | Iterable[str] = (),
         seed: int | None = None,
+        parameter: str | None = None,
+        q: float | None = None,
+        time: float | None = None,
     ) -> tuple[Quantity, Rows, int]:
-        quantity = Quantity(self._model, kind)
-        return quantity, self._read_rows(data, quantity, groups, exclude), self._seed(seed)
+        require_choice("groups", groups, ("fitted", "zero", "new"))
+        quantity = Quantity(self._model, kind, parameter, q, time)
+        omitted = self._model.terms.find(exclude, "exclude").union(quantity.unused)
+        rows = Rows.read(self._model, data, omitted, groups, noise=quantity.needs_noise)
+        if data is not None:
+            warn_of_extrapolation(self._model, rows.table, omitted)
+        return quantity, rows, self._seed(seed)
 
     def _medians(self, data: object, options: dict[str, Any]) -> Array | None:
         if not self._model.family.has_quick_cdf:
@@ -342,7 +395,7 @@ class Fit(Forecaster):
         return self._draws.hyperparameters.shape[0] * self._draws.hyperparameters.shape[1]
 
     def _outcomes(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
-        return self._mixture(seed).outcomes(block, quantity)
+        return self._mixture_for(quantity, seed).outcomes(block, quantity)
 
     def _seed(self, seed: object) -> int:
         return self.seed if seed is None else require_integer("seed", seed, 0)
@@ -353,6 +406,9 @@ class Fit(Forecaster):
             x.reshape(count, x.shape[2]) for x in (self._draws.latent, self._draws.hyperparameters)
         )
         return Mixture(self._model, latent, hyperparameters, seed)
+
+    def _mixture_for(self, quantity: Quantity, seed: int) -> Mixture:
+        return self._mixture(seed)
 
     @abstractmethod
     def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves: ...

@@ -1,104 +1,131 @@
-"""What a name in ``effect()`` stands for, in a model: a term or a column."""
+"""A model's prediction in the form that averages take, and its terms' own curves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from bayesfound.base.arrays import Array
-from bayesfound.base.errors import BayesfoundError, listing, require_choice, warn
+from bayesfound.base.errors import BayesfoundError, listing, require_choice
 from bayesfound.base.names import resolve
+from bayesfound.base.runtime import slices
 from bayesfound.data.streamed import at_hand
-from bayesfound.data.table import Table
-from bayesfound.families.links import LINKS
+from bayesfound.data.table import Table, first_of_each, hashed, sampled
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.runs import IndexedRun
-from bayesfound.results.fits.curves import Evaluator, Form
-from bayesfound.results.prediction.effects import Curves, Estimand
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.effects import Estimand
+from bayesfound.results.estimands.grid import Domain, Grid, crossed
+from bayesfound.results.estimands.population import Population
+from bayesfound.results.estimands.question import Prediction, Reads
+from bayesfound.results.fits.averages import averaged
+from bayesfound.results.fits.evaluator import Evaluator, Form
 from bayesfound.results.prediction.estimability import find_breaches
-from bayesfound.results.prediction.grid import Domain, Grid, crossed
+from bayesfound.results.prediction.extrapolation import warn_of_extrapolation
 from bayesfound.results.prediction.quantity import Quantity
-from bayesfound.results.prediction.rows import Rows
+from bayesfound.results.prediction.rows import Rows, with_noise
 
-_CHECKED_ROWS = 20_000
+_CHECKED_ROWS, _CHECKED_AT_ONCE = 200_000, 20_000  # Of points × rows, for estimability.
 
 Spread = Callable[[Callable[[Evaluator], Array], Form], Curves]
 """Runs an evaluation over a fit's uncertainty."""
 
 
-def find_estimand(
-    model: LatentModel, spread: Spread, name: str, kind: str | None, data: object, options: dict
-) -> Estimand:
-    """A name that is both a column and a term means the column."""
-    columns = {} if kind == "term" else {each: each for each in model.terms.variables()}
-    terms = {} if kind == "mean" else {each: each for each in model.terms.spellings}
-    quantity = Quantity(model, "mean", parameter := options.get("parameter"))
-    if parameter is not None:
-        own = f"{parameter}_"
-        terms = {key: t for t in terms if t.startswith(own) for key in (t, t.removeprefix(own))}
-    found = resolve(name, terms | columns, "effect")
-    is_column = found in columns
-    for option in options.keys() - {"parameter", *["groups"] * is_column}:
-        raise BayesfoundError(f"The effect of {found} takes no {option}. Remove it.")
-    if not is_column:
-        return _term_estimand(model, spread, found, data)
-    if found not in model.terms.variables(quantity.unused):
-        raise BayesfoundError(
-            f"{found} is not in the formula for {parameter or 'the mean'}. Choose the formula "
-            f"with parameter=, from None and {listing(model.family.modelled)}."
-        )
-    return column_estimand(model, spread, found, kind or "mean", data, **options)
-
-
-def column_estimand(
-    model: LatentModel,
-    spread: Spread,
-    name: str,
-    kind: str,
-    data: object,
-    groups: str = "population",
-    parameter: str | None = None,
-) -> Estimand:
-    """`name` need not be a column of this model, since an average's fits differ in theirs."""
+def prediction_of(quantity: Quantity, spread: Spread, groups: str) -> Prediction:
+    """The points may hold other columns than this model's, since an average's fits differ."""
     require_choice("groups", groups, ("population", "fitted", "zero"))
-    quantity = Quantity(model, kind, parameter)
+    model = quantity.model
     omitted = {*quantity.unused, *(term.label for term in model.groups if groups == "zero")}
-    read = [term for term in model.indexed if term.label not in omitted]
-    indexed = [term for term in read if term.term.is_population]
-    # The population's rows need not say which group they are in.
-    naming = "fitted" if groups == "fitted" else "new"
-    given = Rows.read(model, data, omitted, naming, quantity.needs_noise, counts=True).table
-    rows = given if data is None else given.complete(but=name)
+    indexed = [run for run in model.indexed if run.label not in omitted]
 
-    def evaluate(grid: Grid) -> Curves:
-        _require_smooth(grid, read)
-        named = grid.points.columns.keys()
-        unnamed = [t for t in indexed if groups == "population" and not named >= set(t.term.naming)]
-        labels = frozenset(term.label for term in unnamed)
-        # They add nothing to a linear mean, and leave an inverse none, so its median stands in.
-        is_idle = quantity.is_linear or quantity.link is LINKS["inverse"]
-        left_out, integrated = (omitted | labels, frozenset()) if is_idle else (omitted, labels)
-        lacks_moments = any(quantity.lacks_moments(term.predictor) for term in unnamed)
+    def split(named: Collection[str]) -> tuple[list[IndexedRun], list[IndexedRun]]:
+        """Return the indexed terms that keep their effects, and those that are integrated out."""
+        averages = [run for run in indexed if groups == "population" and run.term.is_population]
+        unnamed = [run for run in averages if not set(run.term.naming).issubset(named)]
+        return [run for run in indexed if run not in unnamed], unnamed
 
-        def averaged(at: Evaluator) -> Array:
-            return replace(at, integrated=integrated).averaged(grid, rows, quantity, left_out)
+    def reads(named: Collection[str]) -> Reads:
+        kept = split(named)[0]
+        linked = [name for run in kept for name in _locating(run)]
+        return Reads([*model.terms.variables(omitted, levels=False), *linked], linked)
 
-        series = {x for t in read if t not in indexed for x in model.terms.reads[t.label]}
-        is_new = data is not None or not series.isdisjoint(named)
-        form = Form(
-            quantity.is_linear, len(unnamed) < len(read), lacks_moments, bool(series) and is_new
+    def evaluate(grid: Grid, population: Population) -> Curves:
+        _require_smooth(grid, indexed)
+        if quantity.is_stepped and (grid.slope or grid.derivative):
+            raise BayesfoundError(
+                "A count's quantile moves in steps, so it has no slope. Compare its values, or "
+                "use kind='mean'."
+            )
+        kept, unnamed = split({*grid.points.columns, *population.within, *population.named})
+        if is_given := population.offered is not None:
+            population = replace(
+                population, rows=with_noise(model, population.rows, quantity.needs_noise)
+            )
+            for run in (
+                run for run in kept if set(_locating(run)).issubset(population.rows.columns)
+            ):
+                run.term.require_clear(population.rows)
+        rows, labels = at_hand(population.rows), frozenset(run.label for run in unnamed)
+        warn_of_extrapolation(model, grid.points, omitted, names_rows=False)
+        if is_given:
+            warn_of_extrapolation(model, rows, omitted)
+        unseen = _unseen(kept, grid.points, rows)
+        left_out, integrated = (
+            (omitted | labels, frozenset()) if quantity.ignores_groups else (omitted, labels)
         )
-        return _only_estimable(spread(averaged, form), model, grid, at_hand(rows), omitted)
 
-    domain = Domain.of(at_hand(rows), model.terms.factors, model.response.freq_weights)
-    return Estimand(domain, (name,), model.terms.variables(omitted), evaluate, quantity.classes)
+        def average(at: Evaluator) -> Array:
+            at = replace(at, integrated=integrated, unseen=unseen)
+            return averaged(at, grid, population, quantity, left_out)
+
+        drawn = [*unnamed, *(run for run in kept if run.label in unseen)]
+        form = Form(
+            quantity.is_linear,
+            bool(kept),
+            bool(unseen) or quantity.is_stepped,
+            any(quantity.lacks_moments(run.predictor) for run in drawn),
+            quantity.may_run_wild,
+            quantity.reads_parameters,
+        )
+        return _only_estimable(
+            spread(average, form), quantity, grid, replace(population, rows=rows)
+        )
+
+    noise = model.response.precision_column if quantity.needs_noise else None
+    return Prediction(
+        quantity.title,
+        model.terms.variables(omitted),
+        reads,
+        evaluate,
+        model.terms.factors,
+        quantity.classes,
+        (noise,) if noise else (),
+        quantity.kind == "link" and not replace(quantity, kind="mean").is_linear,
+    )
+
+
+def _locating(run: IndexedRun) -> tuple[str, ...]:
+    """Return the columns that decide which of its effects a row sees."""
+    return *run.term.naming, *(() if run.term.is_population else run.term.variables)
+
+
+def _unseen(runs: Sequence[IndexedRun], points: Table, rows: Table) -> dict[str, Table]:
+    """Return, by term, the combinations of points and rows whose levels training lacked."""
+    found = {}
+    for run in runs:
+        set_ = [name for name in _locating(run) if name in points.columns]
+        others = [name for name in _locating(run) if name not in set_]
+        table = crossed(points.distinct(set_)[0], rows.distinct(others)[0])
+        if (is_new := run.term.codes(table) < 0).any():
+            found[run.label] = table.take(is_new)
+    return found
 
 
 def _require_smooth(grid: Grid, runs: Sequence[IndexedRun]) -> None:
-    for each in runs if grid.derivative else ():
-        if not each.term.is_population and (name := grid.index.names[-1]) in each.term.variables:
+    name = grid.index.names[-1] if grid.derivative else grid.slope and grid.slope.name
+    for each in runs:
+        if not each.term.is_population and name in each.term.variables:
             raise BayesfoundError(
                 f"{each.label} is rough, so there is no derivative in {name}. Compare two times "
                 "with relative_to=, or name a smooth term."
@@ -106,27 +133,58 @@ def _require_smooth(grid: Grid, runs: Sequence[IndexedRun]) -> None:
 
 
 def _only_estimable(
-    curves: Curves, model: LatentModel, grid: Grid, rows: Table, omitted: set[str]
+    curves: Curves, quantity: Quantity, grid: Grid, population: Population
 ) -> Curves:
-    """Give NaN to the points that average over rows that have no prediction."""
+    """Give NaN to the averages over rows that have no prediction, or no slope."""
+    model, points, slope = quantity.model, grid.points, grid.slope
     if not any(layout.aliased for layout in model.layouts):
         return curves
-    levels = (n for n, own in rows.types.items() if own.kind == "label" or n in model.terms.factors)
-    named = set(levels).intersection(model.terms.variables(omitted, levels=False))
-    kinds = rows.distinct(sorted(named))[0].sample(1 + _CHECKED_ROWS // len(grid.points))
-    is_lost = find_breaches(model, crossed(grid.points, kinds), omitted)[1]
-    if not (is_lost := is_lost.reshape(len(grid.points), -1).any(axis=1)).any():
+    cells = population.cells(population.rows.columns.keys() - points.columns.keys())
+    levels = [
+        x
+        for x in cells.rows.columns
+        if x in model.terms.factors and x not in model.terms.group_columns
+    ]
+    # One row of each combination of levels, and as many others as there is time for.
+    firsts = first_of_each(hashed([cells.strata, *map(cells.rows.keys, levels)], len(cells)))[0]
+    places = np.union1d(firsts, sampled(len(cells), 1 + _CHECKED_ROWS // len(points)))
+    is_lost = np.zeros((len(points), cells.strata_count), bool)
+    for part in slices(len(places), 1 + _CHECKED_AT_ONCE // len(points)):
+        table = crossed(points, cells.rows.take(places[part]))
+        broken = np.zeros(len(table), bool)
+        if not (slope and quantity.is_linear):
+            broken |= find_breaches(model, table, quantity.unused)[1]
+        if slope:
+            ends = (slope.moved(table, np.full(len(table), x)) for x in (slope.high, slope.low))
+            broken |= find_breaches(model, next(ends), quantity.unused, next(ends))[1]
+        point, row = np.nonzero(broken.reshape(len(points), -1))
+        is_lost[point, cells.strata[places[part][row]]] = True
+    if not is_lost.any():
         return curves
-    warn(
-        "The effect is NaN where it would average over a combination of levels or values that the "
-        "training data says nothing of. Drop a redundant term, or give by= to see the others."
-    )
+    aliased = listing(model.coef.names[np.isnan(model.coef.affine_map[0])])
     for values in (curves.estimate, curves.roots, curves.draws):
-        values[:, is_lost] = np.nan
-    return curves
+        values[:, is_lost.ravel()] = np.nan
+    return curves.warned(
+        "The estimate is NaN where it would average over a combination of levels or values that "
+        f"the training data says nothing of: it depends on {aliased}. Drop a redundant term, or "
+        "name the other columns to see the combinations that can be estimated."
+    )
 
 
-def _term_estimand(model: LatentModel, spread: Spread, name: str, data: object) -> Estimand:
+def find_term(model: LatentModel, name: str, kind: str | None, options: dict) -> str | None:
+    """Return the term that a name in ``effect()`` stands for, or None if it is a column's."""
+    columns = {} if kind == "term" else {each: each for each in model.terms.variables()}
+    terms = {each: each for each in model.terms.spellings} if kind in (None, "term", "link") else {}
+    if (parameter := Quantity(model, "mean", options.get("parameter")).parameter) is not None:
+        own = f"{parameter}_"
+        terms = {key: t for t in terms if t.startswith(own) for key in (t, t.removeprefix(own))}
+    found = resolve(name, terms | columns, "effect")
+    for option in options.keys() - {"parameter", *["groups", "q", "time"] * (found in columns)}:
+        raise BayesfoundError(f"The effect of {found} takes no {option}. Remove it.")
+    return None if found in columns else found
+
+
+def term_estimand(model: LatentModel, spread: Spread, name: str, data: object) -> Estimand:
     labels = model.terms.find(name, "effect")
     found = [
         (k, label)
@@ -143,13 +201,22 @@ def _term_estimand(model: LatentModel, spread: Spread, name: str, data: object) 
     domain = Domain.of(at_hand(rows), model.terms.factors, model.response.freq_weights)
     term = design.part(label)
     indexed = [each for each in design.indexed if each is term]
-    form = Form(True, bool(indexed), has_new_levels=any(not each.is_population for each in indexed))
+    series = [each for each in model.series if each.label in labels]
     is_centred = term is not None and term.is_centred(any(map(domain.is_discrete, columns)))
 
-    def evaluate(grid: Grid, at: Evaluator) -> Array:
-        _require_smooth(grid, [each for each in model.series if each.label in labels])
-        centres = is_centred and not grid.is_difference
-        return np.array([at.term(k, label, grid.points, centres, domain.rows) for k, _ in found])
+    def evaluate(grid: Grid) -> Curves:
+        _require_smooth(grid, series)
+        warn_of_extrapolation(
+            model, grid.points, model.terms.reads.keys() - labels, names_rows=False
+        )
+        centres, points = is_centred and not grid.is_difference, grid.points
+        unseen = _unseen(series, points, points.take(slice(1)))
+
+        def values(at: Evaluator) -> Array:
+            at = replace(at, unseen=unseen)
+            return np.array([at.term(k, label, points, centres, domain.rows) for k, _ in found])
+
+        return spread(values, Form(True, bool(indexed), bool(unseen)))
 
     classes = None
     if len(found) > 1 or (name != min(labels) and model.response.many_classes is not None):
@@ -158,7 +225,7 @@ def _term_estimand(model: LatentModel, spread: Spread, name: str, data: object) 
         domain,
         columns,
         columns,
-        lambda grid: spread(partial(evaluate, grid), form),
+        evaluate,
         classes,
         term.held if term else {},
     )

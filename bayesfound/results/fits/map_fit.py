@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from bayesfound.inference.summaries import median_and_spread
 from bayesfound.linalg.arrowhead import Covariance
 from bayesfound.linalg.columns import Columns
 from bayesfound.model.latent_model import LatentModel
+from bayesfound.results.estimands.curves import Curves
 from bayesfound.results.fits.base import FEW_DRAWS, Fit
-from bayesfound.results.fits.curves import Evaluator, Form
+from bayesfound.results.fits.delta_method import DeltaMethod
 from bayesfound.results.fits.disclosure import require_rows_hidden
+from bayesfound.results.fits.evaluator import Evaluator, Form
 from bayesfound.results.fits.loo import Loo, held_out_by_laplace
 from bayesfound.results.fits.mode_intervals import (
     LEAST_FREEDOM,
@@ -30,7 +32,6 @@ from bayesfound.results.fits.mode_intervals import (
     hyperparameter_summary,
     students_t,
 )
-from bayesfound.results.prediction.effects import Curves
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
 
 _CHAINS, _DRAWS = 4, 1000
 _STORED_VALUES, _FEWEST_STORED = 2**20, 10  # A saved fit has draws only for ArviZ to read.
-_DELTA_STEP = 1e-4  # In posterior sds.
 _WHOLE_LEVERAGE = 1 - 1e-10
 
 
@@ -210,32 +210,29 @@ class MapFit(Fit):
         )
         return plain_groups(self._model, self._drawn(length), has_rows)
 
-    def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
-        """The sd is by the delta method, from small steps along a root of the covariance."""
-        latent, step = [self._latent[None]], 1.0 if form.is_linear else _DELTA_STEP
-        root = self._covariance.shared[:, :0]
-        if not np.isnan(self._freedom):
-            root = root if form.has_new_levels else self._root(form.has_groups)
-            latent += [self._latent + step * root.T, self._mixture(0).latent]
-        stacked = np.vstack(latent).T
-        hyperparameters = np.broadcast_to(
-            self._hyper_draws.T, (len(self._model.hyperparameters), stacked.shape[1])
-        )
-        is_drawn = np.arange(stacked.shape[1]) > root.shape[1]
-        values = evaluate(Evaluator(self._model, stacked, hyperparameters, is_drawn))
-        estimate, moved, draws = np.split(values, [1, 1 + root.shape[1]], axis=2)
-        slopes = (moved - estimate) / step
-        return Curves(estimate[..., 0], slopes, draws, self._freedom, form.is_linear)
+    @cached_property
+    def _delta(self) -> DeltaMethod:
+        noise = Noise(self._noise, self._freedom) if self._is_least_squares else None
+        given = self._mode, self._hyper_draws[0], self._covariance, self._freedom, noise
+        return DeltaMethod(*given, partial(self._mixture, self.seed), _CHAINS)
 
-    def _root(self, has_groups: bool) -> Array:
-        """Return a root of the latent covariance. It is empty if the draws are far cheaper."""
-        shared, count = self._covariance.shared, self._covariance.count
-        if not has_groups:
-            return shared
-        if count > _DRAWS:
-            return shared[:, :0]
-        own = self._covariance.root_times(np.zeros((count, shared.shape[1])), np.eye(count))
-        return np.hstack([shared, own.T])
+    def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
+        curves = self._delta.curves(evaluate, form, self.seed)
+        return replace(curves, notes=(*self._remarks, *curves.notes))
+
+    def _parameter_curves(self, names: list[str]) -> Curves:
+        places, summary = list(map(self._parameter_names.index, names)), self.summary()
+        curves = self._delta.parameters(summary.to_numpy(), self._shown_places, places)
+        return replace(curves, notes=tuple(self._remarks))
+
+    def _ratios(self, summaries: Array) -> Array:
+        ratio = np.exp(summaries[:, 0])
+        return np.column_stack([ratio, ratio * summaries[:, 1]])
+
+    def _mixture_for(self, quantity: Quantity, seed: int) -> Mixture:
+        if not quantity.reads_parameters or np.isnan(self._freedom):
+            return self._mixture(seed)
+        return replace(self._mixture(seed), hyperparameters=self._delta.family_draws)
 
     def _summary(self, prob: float, hyperparameters: list[int]) -> pd.DataFrame:
         model, estimate = self._model, self._model.coef(self._latent)
@@ -281,7 +278,7 @@ class MapFit(Fit):
         is_joint = quantity.classes is not None or (
             quantity.needs_noise and len(self._model.parts) > 1
         )
-        return _CHAINS * _DRAWS if is_drawn or is_joint else 0
+        return _CHAINS * _DRAWS if (is_drawn or is_joint) and not quantity.reads_parameters else 0
 
     def _summarise_block(self, columns: Columns, predictor: int, prob: float) -> Array:
         return self._interval(*self._moments(columns), prob)[predictor]
@@ -289,6 +286,8 @@ class MapFit(Fit):
     def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:
         if quantity.kind == "observation" and self._is_closed_form:
             return self._interval(*self._observation_moments(block), prob)[None]
+        if quantity.reads_parameters:
+            return self._delta.predict(block, quantity, prob)
         if not self._row_cost(quantity):
             moments, link = self._moments(*block.given(self._hyper_draws[0])), quantity.link
             summaries = self._interval(*moments, prob)
@@ -334,10 +333,13 @@ class MapFit(Fit):
         return super()._median(block, quantity, seed)
 
     def _outcome_count(self, quantity: Quantity) -> int:
-        return self._row_cost(quantity) or len(student_grid(np.inf))
+        return _CHAINS * _DRAWS if self._is_drawn(quantity) else len(student_grid(np.inf))
+
+    def _is_drawn(self, quantity: Quantity) -> bool:
+        return bool(self._row_cost(quantity) or quantity.reads_parameters or quantity.parameter)
 
     def _outcomes(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:
-        if self._row_cost(quantity):
+        if self._is_drawn(quantity):
             return super()._outcomes(block, quantity, seed)
         if quantity.kind == "observation":
             estimate, sd = self._observation_moments(block)

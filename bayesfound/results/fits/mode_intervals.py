@@ -49,12 +49,10 @@ def hyperparameter_summary(mode: Mode, values: Array, noise: Noise | None, prob:
     """Least squares' σ has its chi-squared interval. The rest are normal in their log or atanh."""
     model, tail = mode.model, (1 - prob) / 2
     value, supports = model.jointly_shown(values), model.supports
-    varies = [hyper.is_learned or hyper.kind == "width" for hyper in model.hyperparameters]
-    free_sd = np.where(varies, mode.free_sd, 0)
+    free_sd = free_sds(mode, noise)
     ends = supports.unconstrained(value) + np.outer(special.ndtri([tail, 1 - tail]), free_sd)
     ends = np.array(np.where(free_sd == 0, value, supports.constrained(ends)))
     if noise and model.hyperparameters[0].is_learned and not model.series:
-        free_sd[0] = np.sqrt(0.5 / noise.freedom)
         with np.errstate(divide="ignore", invalid="ignore"):
             squares = special.chdtri(noise.freedom, [tail, 1 - tail])
             ends[:, 0] = noise.scale * np.sqrt(noise.freedom / squares)
@@ -62,3 +60,12 @@ def hyperparameter_summary(mode: Mode, values: Array, noise: Noise | None, prob:
     rise = model.singly_shown(value + _DELTA_STEP * np.nan_to_num(sd)) - shown
     sd = np.where(shown == value, sd, rise / _DELTA_STEP + 0 * sd)
     return np.column_stack([shown, sd, *model.singly_shown(ends)])
+
+
+def free_sds(mode: Mode, noise: Noise | None) -> Array:
+    """Return the sd of each hyperparameter's log or atanh. It is NaN at a bound."""
+    hyperparameters = mode.model.hyperparameters
+    sd = np.where([x.is_learned or x.kind == "width" for x in hyperparameters], mode.free_sd, 0)
+    if noise and hyperparameters[0].is_learned and not mode.model.series:
+        sd[0] = np.sqrt(0.5 / noise.freedom)
+    return sd

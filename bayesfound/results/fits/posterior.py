@@ -21,20 +21,20 @@ from bayesfound.inference.samplers.draws import Draws, Mixing, mixing_columns
 from bayesfound.inference.samplers.edf import mean_edf
 from bayesfound.inference.samplers.evidence import FEWEST_DRAWS, log_evidence
 from bayesfound.inference.samplers.log_prior import log_prior
-from bayesfound.inference.summaries import summarise
+from bayesfound.inference.summaries import median_and_spread, summarise
 from bayesfound.linalg.columns import Columns
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.sites import site_values
 from bayesfound.results.checks.findings import Finding, check_mixing
+from bayesfound.results.estimands.curves import Curves
 from bayesfound.results.fits import psis
 from bayesfound.results.fits.base import Fit
-from bayesfound.results.fits.curves import Evaluator, Form
 from bayesfound.results.fits.diagnostics import Diagnostics
+from bayesfound.results.fits.evaluator import Evaluator, Form
 from bayesfound.results.fits.loo import by_observation
 from bayesfound.results.fits.map_fit import MapFit
 from bayesfound.results.fits.observations import Observations
 from bayesfound.results.fits.psis import LeftOut, psis_result
-from bayesfound.results.prediction.effects import Curves
 from bayesfound.results.prediction.forecaster import SUMMARY_COLUMNS
 from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
@@ -90,16 +90,26 @@ class Sampled(Fit):
         return self._few_draws() if is_curved else super()._centre()
 
     def _curves(self, evaluate: Callable[[Evaluator], Array], form: Form) -> Curves:
-        mixture = self._mixture(self.seed)
-        draws = evaluate(
-            Evaluator(
-                self._model,
-                mixture.latent.T,
-                mixture.hyperparameters.T,
-                np.ones(len(mixture), bool),
-            )
+        own = self._mixture(self.seed)
+        at = Evaluator(
+            self._model, own.latent.T, own.hyperparameters.T, np.ones(len(own), bool), self.seed
         )
-        return Curves(draws.mean(axis=2), draws[..., :0], draws, by_median=form.lacks_moments)
+        # A prior is meant to be wild.
+        is_exponential = form.is_exponential and self._draws.engine != "prior"
+        return Curves.of_draws(
+            evaluate(at),
+            len(self._draws.latent),
+            by_median=form.lacks_moments,
+            is_exponential=is_exponential,
+        )
+
+    def _parameter_curves(self, names: list[str]) -> Curves:
+        places = list(map(self._parameter_names.index, names))
+        draws = self._parameter_draws(self._shown_places)[..., places]
+        return Curves.of_draws(np.concatenate(draws).T[None], len(draws))
+
+    def _ratios(self, summaries: Array) -> Array:
+        return median_and_spread(np.exp(np.concatenate(self._parameter_draws([])).T))
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
@@ -142,10 +152,12 @@ class Sampled(Fit):
     ) -> None:
         # A prior is meant to be wild, but exp(σ²/2) would overflow under it.
         is_prior = self._draws.engine == "prior"
-        if not quantity.is_logarithmic or (is_prior and quantity.is_linked):
+        if not quantity.may_run_wild or (is_prior and quantity.is_linked):
             return
-        estimate, sd, _, upper = summaries.T
-        is_unsteady = (sd > _WILD * estimate) & (quantity.kind == "mean")
+        estimate, sd, lower, upper = summaries.T
+        is_unsteady = (sd > _WILD * np.where(lower < 0, upper - lower, estimate)) & (
+            quantity.kind != "observation"
+        )
         if (is_carried := is_unsteady | ((estimate > upper) & (upper > 0))).any():
             median = partial(self._mixture(seed).median_summary, quantity=quantity, prob=prob)
             positions = np.flatnonzero(is_carried)
@@ -207,7 +219,7 @@ class Posterior(Sampled):
     def _diagnostics(self) -> Diagnostics:
         own = self._as_sampled
         shown, has_rows = self._shown_places, not isinstance(self._rows, Withheld)
-        names = [*self._model.coef.names, *(self._model.hyperparameters[i].shown for i in shown)]
+        names = self._parameter_names
         series = dict(zip(names, np.moveaxis(own._parameter_draws(shown), 2, 0), strict=True))
         left_out = self._some_left_out if has_rows and self._has_probabilities else None
         hyperparameters = names[len(self._model.coef.names) :]

@@ -1,6 +1,5 @@
 """Models and fits as text."""
 
-import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -8,6 +7,7 @@ import pandas as pd
 from bayesfound.model.design import INTERCEPT
 from bayesfound.model.latent_model import WIDTH_LABEL, LatentModel
 from bayesfound.priors.scalar import DEFAULT_WIDTH
+from bayesfound.results.tables import number_text, summary_text
 
 
 def describe_model(model: LatentModel) -> str:
@@ -38,18 +38,6 @@ def describe_fit(
     if len(shown := smoothing_text(model, edf, lam)):
         sections.append(f"{shown.to_string()}\nTotal edf {edf.sum():.2f}")
     return "\n\n".join(filter(None, [*sections, "\n".join([*model.notes, *remarks])]))
-
-
-def summary_text(summary: pd.DataFrame) -> pd.DataFrame:
-    """Return a summary with 95% intervals as a table of text."""
-    table = pd.DataFrame(
-        [[_number(x, row.sd) for x in row[1:5]] for row in summary.itertuples()],
-        summary.index,
-        [*summary.columns[:2], "2.5%", "97.5%"],
-    )
-    for name in summary.columns[4:]:
-        table[name] = summary[name].map(("{:.3f}" if name == "r_hat" else "{:.0f}").format)
-    return table.replace("nan", "")
 
 
 def smoothing_text(model: LatentModel, edf: pd.Series, lam: pd.Series) -> pd.DataFrame:
@@ -109,7 +97,7 @@ def prior_lines(model: LatentModel) -> list[tuple[str, str]]:
             if column.prior.kind != "default":
                 lines[predictor.named(column.name) if column.name else name] = column.prior.text
             elif column.name == INTERCEPT:
-                centre = _number(predictor.centre, predictor.spread)
+                centre = number_text(predictor.centre, predictor.spread)
                 lines[name] = f"Normal({centre}, {width}) at the columns' means"
             else:
                 columns = "the step between two values" if column.step else "orthonormal columns"
@@ -120,13 +108,3 @@ def prior_lines(model: LatentModel) -> list[tuple[str, str]]:
             lines[hyper.shown] = hyper.prior.text + notes.get(i, "") * (hyper.name != hyper.shown)
     lines |= {name: f"lam = {lam:g}" for name, lam in model.lams.items() if not pd.isna(lam)}
     return list(lines.items())
-
-
-def _number(value: float, sd: float) -> str:
-    """Show four digits, or as many more as it takes to resolve the uncertainty."""
-    digits = 4
-    if sd > 0 and math.isfinite(sd) and value and math.isfinite(value):
-        digits = min(
-            15, max(4, math.floor(math.log10(abs(value))) - math.floor(math.log10(sd)) + 2)
-        )
-    return f"{value:#.{digits}g}".removesuffix(".")

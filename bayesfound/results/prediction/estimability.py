@@ -15,20 +15,25 @@ _TOLERANCE, _ORIGIN_ROUNDING = 1e-6, 1e-12  # Of a column's size, and of its ori
 _INVOLVED = 1e-9  # A column with a smaller share of a dependence is no part of it.
 
 
-def find_breaches(model: LatentModel, table: Table, exclude: Collection[str] = ()) -> Array:
+def find_breaches(
+    model: LatentModel, table: Table, exclude: Collection[str] = (), less: Table | None = None
+) -> Array:
     """Mark, in shape (2, rows), the rows that vary a constant column, and that break any other.
 
     A number that never varied simply has no effect. But which of several columns was left out
     depends on their order or their levels' names, so a row that parts them has no prediction.
+    With `less`, it is the rows' differences from those that are judged.
     """
     breaches = np.zeros((2, len(table)), bool)
     for predictor, layout, _ in model.parts:
         design, null = predictor.design, layout.unidentified
-        if layout.aliased and set(exclude).isdisjoint(map(predictor.named, design.labels)):
+        dense = set(design.labels).difference(each.label for each in design.indexed)
+        if layout.aliased and set(exclude).isdisjoint(map(predictor.named, dense)):
             columns, typical = design.columns(table), np.linalg.norm(predictor.root, axis=0)
             sizes = _TOLERANCE * (np.abs(columns) + typical) + _ORIGIN_ROUNDING * np.abs(
                 design.origin
             )
+            columns = columns if less is None else columns - design.columns(less)
             is_broken = np.abs(columns @ null) > sizes @ np.abs(null)
             levelled = [name for term in design.terms for name in _of_levels(model, term)]
             shares = np.abs(null) * np.linalg.norm(predictor.root[1:], axis=0)[:, None]

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ import pandas as pd
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, require_choice, require_share, warn
-from bayesfound.base.names import resolve
 from bayesfound.data.streamed import Streamed
 from bayesfound.data.table import Table, Withheld
 from bayesfound.io.netcdf import write
@@ -21,11 +20,17 @@ from bayesfound.results.checks.distribution import check_distribution
 from bayesfound.results.checks.findings import Checks, Finding
 from bayesfound.results.checks.patterns import check_patterns
 from bayesfound.results.checks.residuals import Residuals
+from bayesfound.results.estimands.curves import Curves
+from bayesfound.results.estimands.effects import Estimand, build_grid, effect_frame
+from bayesfound.results.estimands.estimates import Estimates
+from bayesfound.results.estimands.hypothesis import hypothesis
+from bayesfound.results.estimands.question import Prediction, Question
 from bayesfound.results.prediction import losses
 from bayesfound.results.prediction.deciding import decide_numbers
-from bayesfound.results.prediction.effects import Estimand, build_grid, effect_frame
 from bayesfound.results.prediction.losses import Loss
+from bayesfound.results.prediction.quantity import AVERAGED_KINDS
 from bayesfound.results.prediction.weighted import Request
+from bayesfound.results.tables import wide_frame
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,8 +71,8 @@ class Forecaster(ABC):
         """Return the residuals behind `check`."""
 
     @abstractmethod
-    def _along(self, name: str, kind: str, data: object, **options: Any) -> Estimand:
-        """Return the function of a column behind `effect`."""
+    def _prediction(self, kind: str, **options: Any) -> Prediction:
+        """Return what `means`, `slopes` and a column's `effect` average."""
 
     @abstractmethod
     def _require_rows_removable(self) -> None:
@@ -175,21 +180,102 @@ class Forecaster(ABC):
         simultaneous
             Whether the interval holds the whole curve with probability `prob`, or each point.
         kind
-            ``"mean"`` (a column's default), ``"link"``, or ``"term"``.
+            ``"term"``, or as for `means`. A column's default is ``"mean"``.
         data
             The rows to average over and whose range to cover; by default the training rows.
         options
-            For a model, ``parameter`` as in `predict`, and ``groups``. By default that is
-            ``"population"``: a group term's effects are integrated over their distribution, unless
-            the call names every column that defines its groups. ``"fitted"`` keeps each row's own
-            group, and ``"zero"`` is a typical one.
+            ``groups``, ``parameter``, ``q`` and ``time``, as for `means`.
         """
         prob = require_share("prob", prob)
         if kind is not None:
-            require_choice("kind", kind, ("mean", "link", "term"))
+            require_choice("kind", kind, (*AVERAGED_KINDS, "term"))
         estimand = self._estimand(name, kind, data, options)
         grid = build_grid(estimand, at, by, derivative, relative_to)
         return effect_frame(estimand, grid, prob, simultaneous)
+
+    def means(
+        self,
+        *columns: str,
+        at: Mapping[str, Any] | None = None,
+        within: str | Sequence[str] | None = None,
+        data: object = None,
+        balanced: bool = False,
+        kind: str = "mean",
+        groups: str = "population",
+        parameter: str | None = None,
+        q: float | Sequence[float] | None = None,
+        time: float | Sequence[float] | None = None,
+    ) -> Estimates:
+        """Give every row each combination of `columns`, and average the predictions, draw by draw.
+
+        A factor takes all its levels, and a number its quartiles.
+
+        Parameters
+        ----------
+        at
+            Values by column, in place of those, or for other columns.
+        within
+            Columns that split the rows, instead of being set.
+        data
+            The rows to average over; by default the training rows.
+        balanced
+            Averages over a grid instead, in which other factors' levels weigh equally and
+            numbers stand at their means.
+        kind, parameter, q, time
+            As for `predict`, except ``kind="observation"``.
+        groups
+            ``"population"`` integrates a group term's effects over their distribution, unless the
+            call names every column that defines its groups. ``"fitted"`` keeps each row's own
+            group, and ``"zero"`` is a typical one.
+        """
+        options = {"groups": groups, "parameter": parameter, "q": q, "time": time}
+        return self._question(kind, options).means(columns, at, within, data, balanced)
+
+    def slopes(
+        self,
+        x: str,
+        *columns: str,
+        at: Mapping[str, Any] | None = None,
+        within: str | Sequence[str] | None = None,
+        data: object = None,
+        balanced: bool = False,
+        kind: str = "mean",
+        groups: str = "population",
+        parameter: str | None = None,
+        q: float | Sequence[float] | None = None,
+        time: float | Sequence[float] | None = None,
+    ) -> Estimates:
+        """Average the prediction's derivative in `x`, at each row's own value, as `means` does."""
+        options = {"groups": groups, "parameter": parameter, "q": q, "time": time}
+        return self._question(kind, options).slopes(x, columns, at, within, data, balanced)
+
+    def poststratify(
+        self,
+        data: object,
+        *,
+        weights: str,
+        within: str | Sequence[str] | None = None,
+        kind: str = "mean",
+        groups: str = "fitted",
+        parameter: str | None = None,
+        q: float | Sequence[float] | None = None,
+        time: float | Sequence[float] | None = None,
+    ) -> Estimates:
+        """Average the predictions for a population's cells, whose sizes `weights` names.
+
+        Groups keep their fitted effects, and one never seen gets a draw. With
+        ``groups="population"``, those whose columns `data` lacks are integrated out.
+        The other arguments are as for `means`.
+        """
+        options = {"groups": groups, "parameter": parameter, "q": q, "time": time}
+        return self._question(kind, options).poststratified(data, weights, within)
+
+    def hypothesis(self, expression: str) -> Estimates:
+        """Return any formula arithmetic on the names in `summary`, as in ``"x > 2 * z"``.
+
+        A comparison gives its left side minus its right, and its `probability`.
+        """
+        return hypothesis(expression, self._parameter_names, self._parameter_curves)
 
     def check(self, data: object = None) -> Checks:
         """Test the fit against its training rows or new ones. Each problem comes with a remedy."""
@@ -278,8 +364,35 @@ class Forecaster(ABC):
     def _estimand(self, name: str, kind: str | None, data: object, options: dict) -> Estimand:
         if kind == "term":
             raise BayesfoundError("Only a model's fit has terms. Name a column, without kind.")
-        column = resolve(name, {each: each for each in self._variables}, "effect")
-        return self._along(column, kind or "mean", data, **options)
+        return self._question(kind or "mean", options).effect(name, data)
+
+    def _question(self, kind: str, options: dict[str, Any]) -> Question:
+        require_choice("kind", kind, AVERAGED_KINDS)
+        options = {name: value for name, value in options.items() if value is not None}
+        if (values := several_values(options)) is None:
+            prediction = self._prediction(kind, **options)
+        else:
+            parts = [self._prediction(kind, **options | {values.name: x}) for x in values]
+            title = f"{kind} of {self._response.expression.text}"
+            prediction = Prediction.side_by_side(parts, values, title)
+        own = self._response
+        return Question(
+            prediction,
+            self._all_rows,
+            self._variables,
+            self._group_columns,
+            own.freq_weights,
+            own.trials,
+        )
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        raise BayesfoundError(
+            "Neighbours and local fits have no parameters. Use means(), or a Model."
+        )
+
+    def _parameter_curves(self, names: list[str]) -> Curves:
+        raise NotImplementedError
 
     def _stored_groups(self, has_rows: bool) -> dict[str, "xr.Dataset"]:
         """Return ArviZ's groups for a saved file."""
@@ -318,11 +431,23 @@ class Forecaster(ABC):
 
 def summary_frame(values: Array, index: pd.Index, classes: pd.Index | None) -> pd.DataFrame:
     """Label summaries of shape (classes or 1, rows, 4)."""
-    columns = SUMMARY_COLUMNS
-    if classes is not None:
-        columns = pd.MultiIndex.from_product([columns, classes], names=[None, "class"])
-    flat = values.transpose(1, 2, 0).reshape(len(index), len(columns))
-    return pd.DataFrame(flat, index, columns, copy=False)
+    return wide_frame(values, index, SUMMARY_COLUMNS, classes)
+
+
+def several_values(options: Mapping[str, Any]) -> pd.Index | None:
+    """Return the values of ``q`` or ``time``, under that name, if a list of them was given."""
+    for name in ("q", "time"):
+        if pd.api.types.is_list_like(given := options.get(name, 0)):
+            if not len(values := pd.Index(list(given), name=name).unique()):
+                raise BayesfoundError(f"{name} is empty. Give it some values.")
+            return values
+    return None
+
+
+def for_each_value(values: pd.Index, predict: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    """Join the predictions for `several_values`, as if each were a class."""
+    tables = [predict(**{str(values.name): x}) for x in values]
+    return summary_frame(np.array(tables), tables[0].index, values)
 
 
 def indicator_summary(chance: Array, prob: float) -> Array:

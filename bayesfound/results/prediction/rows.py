@@ -113,17 +113,7 @@ class Rows:
         for each in model.indexed:
             if groups == "fitted" or not each.term.is_population:
                 each.term.require_clear(table)
-        if noise and own.precision_column and own.precision_column not in table.columns:
-            if own.common_weight is None:
-                raise BayesfoundError(
-                    f"The data has no column {own.precision_column!r} of variance weights, and "
-                    "this prediction depends on a row's noise. Add the column, or ask for "
-                    f"kind={'mean' if model.family.is_mean_linked else 'link'!r}."
-                )
-            name, weights = own.precision_column, np.full(len(table), own.common_weight)
-            types = {**table.types, name: model.rows.types[name]}
-            table = replace(table, columns={**table.columns, name: weights}, types=types)
-        return cls(model, table, labels, groups)
+        return cls(model, with_noise(model, table, noise), labels, groups)
 
     @classmethod
     def observed(cls, model: LatentModel, data: object) -> Table:
@@ -176,3 +166,19 @@ class Rows:
             result[breaches[1, wanted]] = np.nan
             warn_of_breaches(model, breaches, self.table.index)
         return result
+
+
+def with_noise(model: LatentModel, table: Table, is_needed: bool) -> Table:
+    """Give rows that lack the column of variance weights the one that every training row had."""
+    own, name = model.response, model.response.precision_column
+    if not is_needed or name is None or name in table.columns:
+        return table
+    if own.trials or own.common_weight is None:
+        raise BayesfoundError(
+            f"The data has no column {name!r} of "
+            f"{'trials' if own.trials else 'variance weights'}, and this prediction depends on a "
+            "row's noise. Add the column, or ask for "
+            f"kind={'mean' if model.family.is_mean_linked else 'link'!r}."
+        )
+    columns = {**table.columns, name: np.full(len(table), own.common_weight)}
+    return replace(table, columns=columns, types={**table.types, name: model.rows.types[name]})

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.data.selection import read_weights
 from bayesfound.data.sources import open_source
-from bayesfound.data.table import Table, Values, Withheld, as_given, joined
+from bayesfound.data.table import ColumnType, Table, Values, Withheld, as_given, joined
 
 _ALONG, _ACROSS = 100, 40  # Default points on a curve, and on each side of a surface.
 _FEWEST_POINTS = 5
@@ -75,6 +75,43 @@ class Domain:
         return np.unique(np.quantile(values, shares, method="inverted_cdf", weights=counts))
 
 
+class Slope(NamedTuple):
+    """Differences in a column, with steps that suit the values that it was seen to have."""
+
+    name: str
+    low: float
+    high: float
+    spread: float  # The interquartile range.
+
+    @classmethod
+    def of(cls, name: str, seen: Array) -> Slope:
+        low, first, third, high = np.quantile(seen, [0, 0.25, 0.75, 1])
+        return cls(name, low, high, third - first)
+
+    def steps(self, x: Array, order: int) -> tuple[Array, Array]:
+        """Return centres near x, and steps that do not lead from inside the range to outside it.
+
+        Steps shrink toward 0, where a log or a root bends fastest.
+        """
+        low, high = self.low, self.high
+        span = (high - low) or max(abs(high), 1.0)
+        size = np.clip(np.abs(x), _LEAST_SIZE * (self.spread or span), span)
+        # A power of two is added to x without rounding.
+        step = np.maximum(
+            2 ** np.floor(np.log2(size) - _STEP_BITS[order - 1]), 4 * np.spacing(abs(x))
+        )
+        is_inside = (x >= low) & (x <= high) & (high > low)
+        return np.where(is_inside, np.clip(x, low + step, high - step), x), step
+
+    def around(self, table: Table) -> Array:
+        """Return three close values for each row, shape (3, rows)."""
+        centre, step = self.steps(table.keys(self.name), 1)
+        return centre + np.outer([-1, 0, 1], step)
+
+    def moved(self, table: Table, values: Array) -> Table:
+        return replace(table, columns={**table.columns, self.name: values})
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """The effect at each entry of `index` is `weights` @ (its values at `points`)."""
@@ -84,6 +121,21 @@ class Grid:
     weights: sparse.csr_array
     is_difference: bool = False
     derivative: int = 0
+    slope: Slope | None = None  # If given, each row's slope is averaged in place of its value.
+
+    @classmethod
+    def crossing(cls, lines: Mapping[str, Values], types: Mapping[str, ColumnType]) -> Grid:
+        """Cross the values of some columns. The last varies fastest."""
+        shape = [len(line) for line in lines.values()]
+        if (size := math.prod(shape)) > limits.EFFECT_POINTS:
+            raise BayesfoundError(
+                f"That asks for {size:,} points, and the limit is {limits.EFFECT_POINTS:,}. "
+                "Choose fewer with at=."
+            )
+        places = np.indices(shape).reshape(len(shape), size)
+        values = {name: lines[name][own] for name, own in zip(lines, places, strict=True)}
+        points = Table(values, types, pd.RangeIndex(size))
+        return cls(points.index, points, sparse.eye_array(size, format="csr"))
 
     @classmethod
     def over(
@@ -105,21 +157,11 @@ class Grid:
         room = limits.EFFECT_POINTS // math.prod(map(len, lines.values()))
         count = min(_ALONG, room) if len(swept) < 2 else min(_ACROSS, math.isqrt(room))
         lines |= {name: domain.line(name, max(count, _FEWEST_POINTS)) for name in swept}
-        shown.reverse()
-        shape = [len(lines[name]) for name in shown]
-        if (size := math.prod(shape)) > limits.EFFECT_POINTS:
-            raise BayesfoundError(
-                f"That effect has {size:,} points, and the limit is {limits.EFFECT_POINTS:,}. "
-                "Choose fewer with at=."
-            )
-        places = np.unravel_index(np.arange(size), shape)
-        values = {name: lines[name][own] for name, own in zip(shown, places, strict=True)}
-        types = domain.rows.types
-        levels = [as_given(values[name], types[name]).rename(name) for name in shown]
-        values |= {name: np.full(size, value) for name, value in fixed.items()}
-        index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-        points = Table(values, types, pd.RangeIndex(size))
-        return cls(index, points, sparse.eye_array(size, format="csr"))
+        lines = {name: lines[name] for name in reversed(shown)}
+        lines |= {name: np.array([value]) for name, value in fixed.items()}
+        grid = cls.crossing(lines, types := domain.rows.types)
+        levels = [as_given(grid.points.columns[x], types[x]).rename(x) for x in reversed(shown)]
+        return replace(grid, index=pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0])
 
     def relative_to(self, reference: Mapping[str, Values], keeps_zeros: bool) -> Grid:
         """Subtract from each point the one that has these values instead."""
@@ -135,30 +177,14 @@ class Grid:
         return Grid(self.index[kept], _joined(self.points, others), both, True)._distinct()
 
     def differentiated(self, name: str, order: int, seen: Array) -> Grid:
-        """Take the derivative of the parabola through three close points, within `seen`'s range.
-
-        Steps shrink toward 0, where a log or a root bends fastest.
-        """
-        x, (low, first, third, high) = (
-            np.asarray(self.points.columns[name]),
-            np.quantile(seen, [0, 0.25, 0.75, 1]),
-        )
-        span = (high - low) or max(abs(high), 1.0)
-        size = np.clip(np.abs(x), _LEAST_SIZE * ((third - first) or span), span)
-        # A power of two is added to x without rounding.
-        step = np.maximum(
-            2 ** np.floor(np.log2(size) - _STEP_BITS[order - 1]), 4 * np.spacing(abs(x))
-        )
-        is_inside = (x >= low) & (x <= high) & (high > low)
-        centre = np.where(is_inside, np.clip(x, low + step, high - step), x)
+        """Take the derivative of the parabola through three close points, within `seen`'s range."""
+        x, slope = np.asarray(self.points.columns[name]), Slope.of(name, seen)
+        centre, step = slope.steps(x, order)
         bend = np.array([[1], [-2], [1]]) / step**2
         stencil = (
             bend if order == 2 else np.array([[-0.5], [0], [0.5]]) / step + (x - centre) * bend
         )
-        sides = [
-            replace(self.points, columns={**self.points.columns, name: centre + side * step})
-            for side in (-1, 0, 1)
-        ]
+        sides = [slope.moved(self.points, centre + side * step) for side in (-1, 0, 1)]
         weights = self.weights @ sparse.hstack([sparse.diags_array(own) for own in stencil])
         return Grid(self.index, _joined(*sides), weights.tocsr(), True, order)
 
@@ -174,6 +200,18 @@ def crossed(points: Table, rows: Table) -> Table:
     own = rows.take(inner)
     # An error about these rows concerns the point, and not the row's own value.
     return Table({**own.columns, **points.take(outer).columns}, own.types, pd.Index(outer))
+
+
+def distinct_rows(rows: Table, names: Sequence[str]) -> Table:
+    """Return each combination of some columns' values once, in order."""
+
+    def found(*parts: Table) -> Table:
+        own = [Table({x: each.columns[x] for x in names}, each.types, each.index) for each in parts]
+        return (joined(*own) if own[1:] else own[0]).distinct(names)[0]
+
+    table = rows.fold(found, found, names=names)
+    order = np.lexsort([table.keys(name) for name in reversed(names)])
+    return replace(table.take(order), index=pd.RangeIndex(len(table)))
 
 
 def _joined(*tables: Table) -> Table:

@@ -1,0 +1,1 @@
+"""Questions put to any fit: effects, means, slopes and contrasts."""
