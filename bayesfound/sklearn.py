@@ -20,6 +20,7 @@ from bayesfound.families import get_family
 from bayesfound.formula.expressions import Column
 from bayesfound.formula.parser import parse_formula
 from bayesfound.model.design import INTERCEPT
+from bayesfound.results.prediction.extrapolation import expecting_extrapolation
 from bayesfound.terms import TERM_CALLS
 
 try:
@@ -182,10 +183,11 @@ class BayesRegressor(RegressorMixin, _Estimator):
             found = np.stack([own.predict(X, return_std) for own in self.estimators_], axis=-1)
             return tuple(found) if return_std else found
         table = self._table(X, reset=False)
-        means = self.fit_.predict(table)["estimate"].to_numpy(copy=True)
-        if not return_std:
-            return means
-        sd = self.fit_.predict(table, kind="observation")["sd"].to_numpy(copy=True)
+        with expecting_extrapolation():
+            means = self.fit_.predict(table)["estimate"].to_numpy(copy=True)
+            if not return_std:
+                return means
+            sd = self.fit_.predict(table, kind="observation")["sd"].to_numpy(copy=True)
         if np.isnan(sd).any():
             raise BayesfoundError("This mode has no standard deviation. Use method='sample'.")
         return means, sd
@@ -239,7 +241,8 @@ class BayesClassifier(ClassifierMixin, _Estimator):
     @available_if(lambda self: self.family == "hinge")
     def decision_function(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self.fit_.predict(self._table(X, reset=False))["estimate"].to_numpy(copy=True)
+        with expecting_extrapolation():
+            return self.fit_.predict(self._table(X, reset=False))["estimate"].to_numpy(copy=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -250,7 +253,8 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         check_is_fitted(self)
         table = self._table(X, reset=False)
         chances = np.zeros((len(table), len(self.classes_)))
-        chances[:, self._seen] = self.fit_._chances(table)[self._names]
+        with expecting_extrapolation():
+            chances[:, self._seen] = self.fit_._chances(table)[self._names]
         return chances
 
 

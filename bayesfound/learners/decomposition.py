@@ -1,6 +1,5 @@
 """`bias_variance`: where a learner's risk comes from, by simulation from a known truth."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
@@ -13,7 +12,7 @@ from bayesfound.base.errors import BayesfoundError, require_integer
 from bayesfound.base.runtime import progress_bar
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.fits.base import Fit
-from bayesfound.results.prediction.extrapolation import EXTRAPOLATION
+from bayesfound.results.prediction.extrapolation import expecting_extrapolation
 from bayesfound.results.prediction.forecaster import Forecaster
 from bayesfound.results.prediction.rows import Rows
 
@@ -140,8 +139,7 @@ def _estimates(name: object, fit: Any, tests: pd.DataFrame) -> Array:
             f"The learner {name!r} predicts {text}, and the truth is of y. Model y itself, with a "
             "link if need be."
         )
-    with warnings.catch_warnings():  # Some samples are bound to fall short of the test points.
-        warnings.filterwarnings("ignore", EXTRAPOLATION)
+    with expecting_extrapolation():
         predicted = fit.predict(tests)
     values = np.ravel(predicted["estimate"] if isinstance(predicted, pd.DataFrame) else predicted)
     if len(values) != len(tests) or not np.isfinite(values).all():

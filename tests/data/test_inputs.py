@@ -111,6 +111,7 @@ def test_caret_is_a_power(line):
     np.testing.assert_allclose(flat("y ~ 0 + I(1 + 3*x^2)", data).coef, [1])
 
 
+@pytest.mark.filterwarnings("ignore:Extrapolating")
 def test_beyond_the_knots_is_linear_with_widening_intervals(wave):
     at = flat("y ~ s(x)", wave).predict({"x": [1 - 1e-6, 1, 1 + 1e-6, 1.5, 2]})
     slopes = np.diff(at.estimate) / [1e-6, 1e-6, 0.5 - 1e-6, 0.5]
@@ -295,6 +296,7 @@ def test_a_combination_of_levels_that_training_lacked_has_no_prediction(mixed):
     np.testing.assert_allclose(effect, means.reindex(effect.index))
 
 
+@pytest.mark.filterwarnings("ignore:Extrapolating")
 def test_a_mean_that_a_few_draws_carry_is_pointed_out(responses):
     posterior = bf.Model("count ~ s(z, k=8)", responses, family="poisson").sample(seed=0)
 

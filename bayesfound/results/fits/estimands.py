@@ -165,7 +165,7 @@ def _only_estimable(
     for values in (curves.estimate, curves.roots, curves.draws):
         values[:, is_lost.ravel()] = np.nan
     return curves.warned(
-        "The estimate is NaN where it would average over a combination of levels or values that "
+        "The effect is NaN where it would average over a combination of levels or values that "
         f"the training data says nothing of: it depends on {aliased}. Drop a redundant term, or "
         "name the other columns to see the combinations that can be estimated."
     )

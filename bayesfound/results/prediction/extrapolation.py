@@ -1,6 +1,8 @@
 """The warning for rows that lie outside the training range of a smooth."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -9,15 +11,22 @@ from bayesfound.data.table import Table, as_given, name_rows
 from bayesfound.formula.expressions import Column, columns_in
 from bayesfound.model.latent_model import LatentModel
 
-EXTRAPOLATION = "Extrapolating"  # How the warning begins.
 # Of the range. New rows that are like the training rows often lie this far beyond them.
 _SLACK = 0.01
+_is_expected = ContextVar("is_expected", default=False)
+
+
+def expecting_extrapolation() -> AbstractContextManager[object]:
+    """Silence the warning where rows are resampled, and some are bound to fall outside."""
+    return _is_expected.set(True)
 
 
 def warn_of_extrapolation(
     model: LatentModel, table: Table, exclude: Collection[str], names_rows: bool = True
 ) -> None:
     """Check the axes whose columns the table has, and warn once of each."""
+    if _is_expected.get():
+        return
     axes = {
         margin.x.text: (predictor.named(term.label), margin)
         for predictor in model.predictors
@@ -43,7 +52,7 @@ def warn_of_extrapolation(
                 else "at some of the values asked for"
             )
             warn(
-                f"{EXTRAPOLATION}: {text} lies outside the training range of {label}, {low} to "
+                f"Extrapolating: {text} lies outside the training range of {label}, {low} to "
                 f"{high}, {where}. There the curve goes on straight, and its interval allows for "
                 "no new bend."
             )
