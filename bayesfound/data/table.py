@@ -19,8 +19,9 @@ type Values = Array | pd.Categorical
 BLOCK_ROWS = 2**17
 NAMED_ROWS = 5
 NEEDS_ROWS = (
-    "This needs the training rows, and the fit was saved without them. effect() and check() take "
-    "rows of your own as data=; for the rest, save the fit with data=True."
+    "This needs the training rows, and the fit was saved without them. effect(), means(), "
+    "slopes() and check() take rows of your own as data=, or on the command line --data; for the "
+    "rest, save the fit with data=True."
 )
 EXACT = 2**53  # From here on, two whole numbers can be one float.
 SEVERAL_ZONES = "several"

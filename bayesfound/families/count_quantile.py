@@ -15,13 +15,16 @@ _SLACK = 1e-12  # So that rounding cannot push an exact probability below its le
 def count_quantile(
     family: Any, q: float, eta: Array, values: Mapping[str, Array], precision: AnyArray
 ) -> Array:
-    """Bracket it in steps that double from a normal's quantile, and then bisect."""
+    """Bracket it in steps that double from a first guess, and then bisect."""
     mean, variance = family.moments(eta, values, precision)
     eta, precision, *parameters = map(
         np.ravel, np.broadcast_arrays(eta, precision, *values.values())
     )
     with np.errstate(invalid="ignore", over="ignore"):
-        trial = np.round(np.maximum(mean + np.sqrt(variance) * special.ndtri(q), 0)).ravel()
+        # Wilson and Hilferty's quantile of the gamma distribution with these moments.
+        ninth = variance / (9 * np.maximum(mean, _SLACK) ** 2)
+        cube = np.maximum(1 - ninth + np.sqrt(ninth) * special.ndtri(q), 0) ** 3
+        trial = np.round(mean * cube).ravel()
     # It is above `low`, and at most `high`. Past `_LARGEST`, the first trial stands.
     low, high = np.full(len(trial), -1.0), np.where(trial < _LARGEST, np.inf, trial)
     places, step = np.flatnonzero(trial < _LARGEST), 1.0

@@ -254,7 +254,7 @@ class Average(Forecaster):
             union("factors"),
             self._response.many_classes,
             union("noise"),
-            lead.is_link,
+            lead.ratio_remedy,
         )
 
     @property

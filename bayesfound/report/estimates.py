@@ -53,7 +53,15 @@ def plot_estimates(
             )
             axes.sharey(figure.axes[0])
             _draw_lines(axes, frame, own[varied[:2]])
+            axes.set_ylabel(_quantity(estimates))
     return figure
+
+
+def _quantity(estimates: Estimates) -> str:
+    own = estimates._title.partition(", ")[0]
+    return shortened(
+        estimates._scale.replace("_", " ") if estimates._scale else own[0].lower() + own[1:], 44
+    )
 
 
 def _draw_forest(
@@ -63,7 +71,7 @@ def _draw_forest(
     draw_points(
         axes,
         table.set_axis(names),
-        (estimates._scale or "estimate").replace("_", " "),
+        _quantity(estimates),
         False,
         _MOST_NAMED,
     )
@@ -120,6 +128,6 @@ def _draw_lines(axes: Axes, table: pd.DataFrame, cells: pd.DataFrame) -> None:
             rotation=45 * is_crowded,
             ha="right" if is_crowded else "center",
         )
-    axes.set(xlabel=shortened(name), ylabel="estimate")
+    axes.set(xlabel=shortened(name))
     if others:
         axes.legend(lines, names, title=shortened(others[0][0]), frameon=False)

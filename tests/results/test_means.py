@@ -353,3 +353,28 @@ def test_a_split_plots_contrast_covers():
 
     print(np.mean(hits))
     assert 0.92 <= np.mean(hits) <= 0.98
+
+
+@pytest.mark.parametrize("kind", [int, bool])
+def test_the_treated_alone_are_given_both_treatments(responses, kind):
+    table = responses.assign(t=(responses.z > 0.5).astype(kind))
+
+    found = flat("y ~ t + x", table).means("t", data=table[table.z > 0.5])
+
+    assert found.summary().index.tolist() == [0, 1]
+
+
+def test_a_ratio_of_logs_is_refused(responses):
+    fit = flat("log(amount) ~ f", responses)
+
+    with pytest.raises(bf.BayesfoundError, match="kind='response'"):
+        fit.means("f").contrast(scale="ratio")
+    found = fit.means("f", kind="response").contrast(scale="ratio").summary()
+    assert found.estimate["b / a"] == pytest.approx(np.exp(fit.coef["f[T.b]"]))
+
+
+def test_a_mean_that_a_link_cannot_give_says_why(responses):
+    fit = flat("amount ~ x", responses, family="gamma", link="inverse")
+
+    with pytest.warns(bf.BayesfoundWarning, match="inverse link"):
+        assert fit.means(at={"x": 100}).summary().isna().all(axis=None)

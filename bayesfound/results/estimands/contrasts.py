@@ -28,6 +28,10 @@ def level_weights(
         if reference is not None:
             raise BayesfoundError("Weights need no reference. Remove it.")
         return _given_weights(method, levels, is_ratio)
+    if pd.api.types.is_list_like(method):
+        raise BayesfoundError(
+            f"Give a list of weights a name, as in contrast({{'trend': {list(method)}}})."
+        )
     require_choice("method", method, METHODS)
     if method == "consecutive" and reference is not None:
         raise BayesfoundError("Consecutive contrasts have no reference. Use method='reference'.")

@@ -40,12 +40,12 @@ class Estimates:
         title: str,
         *,
         scale: str | None = None,
-        is_link: bool = False,
+        ratio_remedy: str = "",
         probability: float | None = None,
     ) -> None:
         """`cells` has a categorical column for each label. `scale` is that of the last contrast."""
         self._curves, self._cells, self._title = curves, cells, title
-        self._scale, self._is_link, self.probability = scale, is_link, probability
+        self._scale, self._ratio_remedy, self.probability = scale, ratio_remedy, probability
 
     def summary(self, prob: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
         """Return each estimate, its sd and interval, and the chance that it is above 0.
@@ -91,8 +91,12 @@ class Estimates:
         else:
             self._require_ratios(scale)
             curves = curves.mapped(partial(ratios, weights, scale == "odds_ratio"), by_median=True)
+            if np.isnan(curves.estimate).any() and not np.isnan(self._curves.estimate).any():
+                curves = curves.warned(
+                    "A ratio is NaN where it divides 0 by 0, or takes a root of a negative value."
+                )
         title = f"{self._title}; {scale.replace('_', ' ')}s in {over}"
-        return Estimates(curves, cells, title, scale=scale, is_link=self._is_link)
+        return Estimates(curves, cells, title, scale=scale, ratio_remedy=self._ratio_remedy)
 
     @property
     def draws(self) -> "xr.DataArray":
@@ -155,16 +159,16 @@ class Estimates:
             remedy = (
                 f"Choose over= from {listing(varied)}"
                 if varied
-                else "Name a column to compare, as in means('group')"
+                else "Name a column to compare, or give it several values with at="
             )
             raise BayesfoundError(f"There is only one value of {over} to contrast. {remedy}.")
         return over
 
     def _require_ratios(self, scale: str) -> None:
-        if self._is_link:
+        if self._ratio_remedy:
             raise BayesfoundError(
-                "These are on the link's scale, where a ratio means nothing. Take a difference, "
-                "or leave kind='link' out."
+                "These are on a log or a link's scale, where a ratio means nothing. Take a "
+                f"difference, or {self._ratio_remedy}."
             )
         values = self._curves.estimate, self._curves.draws
         if scale == "odds_ratio" and any(((x < 0) | (x > 1 + 1e-9)).any() for x in values):

@@ -43,7 +43,7 @@ class Prediction:
     factors: Collection[str] = ()
     classes: pd.Index | None = None
     noise: tuple[str, ...] = ()  # The columns of trials or variance weights that it would use.
-    is_link: bool = False
+    ratio_remedy: str = ""  # If it is on a scale where a ratio means nothing.
 
     @classmethod
     def side_by_side(cls, parts: Sequence[Prediction], values: pd.Index, title: str) -> Prediction:
@@ -192,7 +192,7 @@ class Question:
             cells = pd.DataFrame(
                 {"estimand": pd.Categorical([grid.slope.name if grid.slope else "overall"])}
             )
-        return Estimates(curves.rearranged(in_order), cells, title, is_link=own.is_link)
+        return Estimates(curves.rearranged(in_order), cells, title, ratio_remedy=own.ratio_remedy)
 
     def _reads(self, grid: Grid, population: Population) -> Reads:
         set_ = grid.points.columns.keys()
@@ -265,13 +265,18 @@ class Question:
         )
 
     def _line(self, name: str, population: Population) -> Values:
-        """Return a factor's levels in training, or a number's quartiles in the population."""
-        is_factor = Domain(self.training, self.prediction.factors).is_discrete(name)
-        if is_factor and not isinstance(self.training, Withheld):
+        """Return the levels or the two values that training had, or else the population's quartiles."""
+        own, domain = self.training.types[name], Domain(self.training, self.prediction.factors)
+        if own.kind == "boolean":
+            return np.array([0.0, 1.0])
+        if isinstance(self.training, Withheld):
+            if own.labels:
+                return domain.line(name, 3)
+        elif domain.is_discrete(name) or len(np.unique(at_hand(self.training).keys(name))) == 2:
             return distinct_rows(self.training, [name]).columns[name]
-        is_label = is_factor and self.training.types[name].labels
-        rows = self.training if is_label else self._showing(name, population)
-        return Domain(rows, self.prediction.factors, self.freq_weights).line(name, 3)
+        return replace(
+            domain, rows=self._showing(name, population), freq_weights=self.freq_weights
+        ).line(name, 3)
 
     def _showing(self, name: str, population: Population) -> Table:
         """Return the population's rows that have this column, or else the training rows."""

@@ -202,6 +202,8 @@ class Fit(Forecaster):
         """
         from bayesfound.results.fits.export import predicted_draws
 
+        if (several := several_values({"q": q, "time": time})) is not None:
+            raise BayesfoundError(f"predict_draws takes one {several.name}. Call it for each.")
         quantity, rows, seed = self._asked(data, kind, groups, exclude, seed, parameter, q, time)
         return predicted_draws(self._mixture_for(quantity, seed), self._draws, rows, quantity)
 

@@ -21,12 +21,15 @@ from bayesfound.results.estimands.population import Population
 from bayesfound.results.estimands.question import Prediction, Reads
 from bayesfound.results.fits.averages import averaged
 from bayesfound.results.fits.evaluator import Evaluator, Form
+from bayesfound.results.prediction.back_transform import is_log
 from bayesfound.results.prediction.estimability import find_breaches
 from bayesfound.results.prediction.extrapolation import warn_of_extrapolation
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import Rows, with_noise
 
 _CHECKED_ROWS, _CHECKED_AT_ONCE = 200_000, 20_000  # Of points × rows, for estimability.
+_UNDEFINED = "An estimate or its interval is NaN because some row has no such value in some draws, as where an inverse link's predictor is below 0. Use another link or kind."
+_ROWS_QUANTILES = "This is the average of each row's own quantile. For the share of all the rows above a value, use kind='survival'."
 
 Spread = Callable[[Callable[[Evaluator], Array], Form], Curves]
 """Runs an evaluation over a fit's uncertainty."""
@@ -88,9 +91,12 @@ def prediction_of(quantity: Quantity, spread: Spread, groups: str) -> Prediction
             quantity.may_run_wild,
             quantity.reads_parameters,
         )
-        return _only_estimable(
-            spread(average, form), quantity, grid, replace(population, rows=rows)
-        )
+        curves = spread(average, form)
+        if np.isnan(curves.estimate).any() or np.isnan(curves.draws).any():
+            curves = curves.warned(_UNDEFINED)
+        if quantity.kind == "quantile" and len(population.rows) > len(population.strata):
+            curves = replace(curves, notes=(_ROWS_QUANTILES, *curves.notes))
+        return _only_estimable(curves, quantity, grid, replace(population, rows=rows))
 
     noise = model.response.precision_column if quantity.needs_noise else None
     return Prediction(
@@ -101,8 +107,16 @@ def prediction_of(quantity: Quantity, spread: Spread, groups: str) -> Prediction
         model.terms.factors,
         quantity.classes,
         (noise,) if noise else (),
-        quantity.kind == "link" and not replace(quantity, kind="mean").is_linear,
+        _ratio_remedy(quantity),
     )
+
+
+def _ratio_remedy(quantity: Quantity) -> str:
+    if quantity.kind == "link":
+        return "" if replace(quantity, kind="mean").is_linear else "leave kind='link' out"
+    is_as_written = quantity.kind in ("mean", "quantile") and not quantity.parameter
+    is_logged = is_as_written and is_log(quantity.model.response.expression)
+    return "undo the log with kind='response'" * is_logged
 
 
 def _locating(run: IndexedRun) -> tuple[str, ...]:

@@ -56,6 +56,10 @@ class BackTransform(NamedTuple):
         return self.shift + self.scale * inner
 
 
+def is_log(response: Expression) -> bool:
+    return isinstance(response, Call) and response.function in _BASES
+
+
 def _without_affine(expression: Expression) -> tuple[Expression, float, float]:
     """Peel off arithmetic with constants. Returns e, a and b, with e = a + b·`expression`."""
     if not isinstance(expression, Call):

@@ -82,7 +82,7 @@ def _line(sd: float, bend: float, is_exponential: bool, is_smooth: bool) -> tupl
         return np.zeros(1), np.ones(1)
     if sd < bend and is_smooth:
         return special.roots_hermitenorm(_FEWEST_NODES + round(_NODES_PER_SD * sd / bend))
-    step = np.clip(_STEP_TIMES_SD * bend / sd, *_STEPS) / (1 if is_smooth else 2)
+    step = np.clip(_STEP_TIMES_SD * bend / sd, *_STEPS)
     side = np.ceil((_REACH + min(sd, _MOST_EXTRA_REACH) * is_exponential) / step)
     nodes = step * np.arange(-side, side + 1)
     return nodes, np.exp(-(nodes**2) / 2)
