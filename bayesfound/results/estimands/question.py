@@ -265,7 +265,7 @@ class Question:
         )
 
     def _line(self, name: str, population: Population) -> Values:
-        """Return the levels or the two values that training had, or else the population's quartiles."""
+        """Return the levels or two values that training had, or else the population's quartiles."""
         own, domain = self.training.types[name], Domain(self.training, self.prediction.factors)
         if own.kind == "boolean":
             return np.array([0.0, 1.0])

@@ -28,8 +28,14 @@ from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import Rows, with_noise
 
 _CHECKED_ROWS, _CHECKED_AT_ONCE = 200_000, 20_000  # Of points × rows, for estimability.
-_UNDEFINED = "An estimate or its interval is NaN because some row has no such value in some draws, as where an inverse link's predictor is below 0. Use another link or kind."
-_ROWS_QUANTILES = "This is the average of each row's own quantile. For the share of all the rows above a value, use kind='survival'."
+_UNDEFINED = (
+    "An estimate or its interval is NaN because some row has no such value in some draws, as "
+    "where an inverse link's predictor is below 0. Use another link or kind."
+)
+_ROWS_QUANTILES = (
+    "This is the average of each row's own quantile. For the share "
+    "of all the rows above a value, use kind='survival'."
+)
 
 Spread = Callable[[Callable[[Evaluator], Array], Form], Curves]
 """Runs an evaluation over a fit's uncertainty."""
