@@ -12,6 +12,8 @@ try:
     from bayesfound.api.model import Model
     from bayesfound.base.errors import BayesfoundError, BayesfoundWarning
     from bayesfound.data.files import File
+    from bayesfound.families.custom import custom_family as Family
+    from bayesfound.families.ordinal import Ordinal
     from bayesfound.families.quantile import Quantile
     from bayesfound.results.fits.map_fit import MapFit
     from bayesfound.results.fits.posterior import Posterior
@@ -51,9 +53,11 @@ def __dir__() -> list[str]:
 __all__ = [
     "BayesfoundError",
     "BayesfoundWarning",
+    "Family",
     "File",
     "MapFit",
     "Model",
+    "Ordinal",
     "Posterior",
     "Program",
     "Quantile",

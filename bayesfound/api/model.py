@@ -21,6 +21,7 @@ from bayesfound.base.runtime import computing
 from bayesfound.data.table import Table
 from bayesfound.families import get_family
 from bayesfound.families.base import Family
+from bayesfound.families.known_errors import with_known_errors
 from bayesfound.inference.laplace.propriety import require_proper_prior
 from bayesfound.inference.map import find_map
 from bayesfound.inference.preparation import Prepared
@@ -64,6 +65,8 @@ class Model:
         The column that says how many identical observations each row stands for.
     var_weights
         The column w for which a row's variance is divided by w.
+    se
+        The column of Gaussian rows' known standard errors: a row's variance is then se² + σ².
     missing
         ``"drop"`` leaves out rows with a missing value and says so; ``"error"`` refuses them.
     progress
@@ -79,16 +82,19 @@ class Model:
         *,
         family: str | Family = "gaussian",
         link: str | None = None,
-        priors: str | Mapping[str, object] | None = None,
+        priors: Any = None,
         trials: str | None = None,
         event: object = None,
         freq_weights: str | None = None,
         var_weights: str | None = None,
+        se: str | None = None,
         missing: str = "drop",
         progress: bool = True,
     ) -> None:
         require_choice("missing", missing, ("drop", "error"))
         distribution = get_family(family, link, trials is not None)
+        if se is not None:
+            distribution, priors = with_known_errors(distribution, priors)
         formulas: Sequence[Any] = formula if isinstance(formula, list | tuple) else [formula]
         if not formulas or not all(isinstance(text, str) for text in formulas):
             raise BayesfoundError(
@@ -98,7 +104,7 @@ class Model:
         with computing(0, progress):
             columns = trials, freq_weights, var_weights
             assembled = assemble(
-                formulas, data, distribution, columns, event, missing, flat_names(priors)
+                formulas, data, distribution, columns, event, missing, flat_names(priors), se
             )
         priors = dict(priors) if isinstance(priors, Mapping) else priors
         self._prepared = Prepared(assembled, priors, progress)

@@ -93,6 +93,8 @@ def _add_model(command: argparse.ArgumentParser, formulas: str) -> None:
     add("--quantile", type=float, metavar="Q", help="model this quantile, in place of a family")
     add("--link", metavar="L", help="a link other than the family's usual one")
     add("--trials", metavar="COLUMN", help="each row's number of trials, for the binomial family")
+    add("--se", metavar="COLUMN", help="each row's known standard error, as in a meta-analysis")
+    add("--levels", metavar="A,B,C", help="the ordinal family's classes, lowest first")
     add("--event", metavar="LABEL", help="the outcome whose probability is modelled")
     add("--map", action="store_true", help="find the mode instead of sampling")
     add("--priors", choices=["flat"], help="flat priors; with --map, least squares or REML")

@@ -24,6 +24,7 @@ from bayesfound.data.file_parts import open_parts
 from bayesfound.data.files import File, reading
 from bayesfound.data.sources import Source, open_source
 from bayesfound.data.table import Table
+from bayesfound.families.ordinal import Ordinal
 from bayesfound.families.quantile import Quantile
 from bayesfound.formula.expressions import columns_in
 from bayesfound.formula.parser import parse_formula
@@ -114,7 +115,9 @@ def _blocks(
     """Yield the rows to predict with their `kept` cells: a large file's in parts."""
     # The header is found by the columns that this prediction cannot do without.
     wanted, types = [*saved._needed(options.kind, options.groups), *kept], saved._all_rows.types
-    unread = set(columns_in(saved._response.expression)).difference(saved._variables)
+    unread = set(columns_in(saved._response.expression)).difference(
+        saved._variables, saved._response.noise_columns
+    )
     file = _file(options)
     if parts := open_parts(file, wanted, types):
         names = [name for name in types if name in parts.names and name not in unread]
@@ -164,7 +167,7 @@ def _averages(saved: Forecaster, options: argparse.Namespace) -> Estimates:
     for name, equals, values in (text.partition("=") for text in options.at):
         if not equals:
             raise BayesfoundError(f"--at {name} has no values. Write it as --at {name}=1,2.")
-        at.setdefault(name.strip(), []).extend(next(csv.reader([values], skipinitialspace=True)))
+        at.setdefault(name.strip(), []).extend(_cells(values))
     ask = partial(saved.slopes, options.slope) if options.slope else saved.means
     return ask(*options.columns, at=at, data=data, balanced=options.balanced, **shared)
 
@@ -180,6 +183,10 @@ def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _cells(text: str) -> list[str]:
+    return next(csv.reader([text], skipinitialspace=True))
+
+
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Return each row's labels and numbers. A column that has a statistic's name gains a _."""
     labels = table.index.to_frame(index=False).rename(columns=lambda x: x + "_" * (x in table))
@@ -193,7 +200,7 @@ def compare(options: argparse.Namespace, notes: Notes) -> str:
         raise BayesfoundError("Give two or more different formulas, each in its own quotes.")
     parsed = [parse_formula(text, TERM_CALLS) for text in formulas]
     named = [name for formula in parsed for name in formula.named_columns]
-    extra = options.trials, options.freq_weights, options.var_weights, options.group
+    extra = options.trials, options.freq_weights, options.var_weights, options.se, options.group
     wanted = dict.fromkeys([*named, *filter(None, extra)])
     source = open_source(_file(options), wanted).numbered()
     source.require(wanted)
@@ -238,10 +245,16 @@ def _file(options: argparse.Namespace) -> File:
 def _model(formula: str | list[str], data: File | Source, options: argparse.Namespace) -> Model:
     if options.quantile is not None and options.family not in ("gaussian", "quantile"):
         raise BayesfoundError("Give either --quantile or --family.")
+    family = options.family if options.quantile is None else Quantile(options.quantile)
+    if options.levels is not None:
+        if family not in ("gaussian", "ordinal"):
+            raise BayesfoundError("--levels is for the ordinal family. Remove it.")
+        family = Ordinal(_cells(options.levels))
     return Model(
         formula,
         data,
-        family=options.family if options.quantile is None else Quantile(options.quantile),
+        family=family,
+        se=options.se,
         link=options.link,
         trials=options.trials,
         event=options.event,

@@ -27,8 +27,9 @@ def read_column(
     spelling: Spelling | None,
     trained: ColumnType | None,
     is_factor: bool,
+    is_end: bool = False,
 ) -> tuple[ColumnType, Values]:
-    """The arguments are as for `read_text`."""
+    """The arguments are as for `read_text`. The end of an interval may be infinite."""
     try:
         own, values = _by_dtype(name, series, spelling, trained, is_factor)
     except BayesfoundError:
@@ -41,7 +42,8 @@ def read_column(
     if isinstance(values, pd.Categorical):
         labels = () if trained else tuple(values.categories.tolist())
         return replace(own, labels=labels, originals=_originals(series, labels)), values
-    if np.isinf(values).any():
+    own = replace(own, is_end=True) if is_end else own
+    if not is_end and np.isinf(values).any():
         raise BayesfoundError(
             f"Column {name!r} is infinite in {name_rows(series.index, np.isinf(values))}. "
             "Correct those values or mark them as missing."
@@ -68,7 +70,10 @@ def _by_dtype(
     if isinstance(series.dtype, pd.CategoricalDtype):
         if trained is None:
             labels = series.array.remove_unused_categories().map(level_text, na_action="ignore")
-            return ColumnType("label", is_ordered=bool(series.cat.ordered)), pd.Categorical(labels)
+            declared = tuple(map(level_text, series.cat.categories)) if series.cat.ordered else ()
+            return ColumnType(
+                "label", is_ordered=bool(declared), declared=declared
+            ), pd.Categorical(labels)
         series = series.astype(object)
     if series.dtype == object and spelling is not None:
         series = series.mask(series == "")

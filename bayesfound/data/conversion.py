@@ -30,9 +30,12 @@ class Conversion:
     lookups: Mapping[str, tuple[pd.Index, Values]]
     factors: Collection[str]
     trained: Mapping[str, ColumnType] | None
+    ends: Collection[str]
 
     def table(self, part: Source, names: Sequence[str]) -> Table:
-        plain = part.table([n for n in names if n not in self.lookups], self.factors, self.trained)
+        plain = part.table(
+            [n for n in names if n not in self.lookups], self.factors, self.trained, self.ends
+        )
         columns = {}
         for name in names:
             if name in self.lookups:
@@ -106,11 +109,12 @@ def learn_conversion(
     names: Sequence[str],
     factors: Collection[str] = (),
     trained: Mapping[str, ColumnType] | None = None,
+    ends: Collection[str] = (),
 ) -> Conversion:
     """It takes no pass for columns of floats, else one, and a second if parts disagree."""
 
     def survey(chosen: list[str], as_text: bool) -> dict[str, _Seen]:
-        look = partial(_look, factors, trained, as_text)
+        look = partial(_look, factors, trained, ends, as_text)
         return (parts.fold(look, _merged, chosen, "Reading types") if chosen else None) or {}
 
     is_label = {name for name in names if trained and trained[name].kind == "label"}
@@ -124,7 +128,7 @@ def learn_conversion(
             types[name] = trained[name] if trained else own.common_type(name)
             continue
         distinct = Source(own.cells.to_frame(), [name], parts.spelling, keeps_lines=True)
-        table = distinct.table([name], factors, trained)
+        table = distinct.table([name], factors, trained, ends)
         # Distinct cells do not show that a few words are rare among many numbers.
         if name in stray and table.types[name].kind == "label":
             raise BayesfoundError(stray[name])
@@ -132,12 +136,14 @@ def learn_conversion(
             table.types[name],
             (_factorized(own.cells)[1], table.columns[name]),
         )
-    return Conversion(types, lookups, factors, trained)
+    types |= {name: replace(types[name], is_end=True) for name in ends}
+    return Conversion(types, lookups, factors, trained, ends)
 
 
 def _look(
     factors: Collection[str],
     trained: Mapping[str, ColumnType] | None,
+    ends: Collection[str],
     as_text: bool,
     _: int,
     part: Source,
@@ -148,7 +154,7 @@ def _look(
         if as_text or isinstance(cells.dtype, pd.CategoricalDtype):
             return _Seen(cells=cells.drop_duplicates())
         try:
-            table = part.table([name], factors, trained)
+            table = part.table([name], factors, trained, ends)
         except BayesfoundError as error:
             if not is_text:
                 raise

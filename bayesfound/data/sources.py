@@ -40,14 +40,15 @@ class Source:
         names: Collection[str],
         factors: Collection[str] = (),
         trained: Mapping[str, ColumnType] | None = None,
+        ends: Collection[str] = (),
     ) -> Table:
-        """Read these columns, with their training types if given."""
+        """Read these columns, with their training types if given. `ends` bound intervals."""
         self.require(names)
         floats, held = self._floats(
             [
                 name
                 for name in names
-                if not (name in factors or name in self.value_labels)
+                if not (name in factors or name in self.value_labels or name in ends)
                 and (not trained or trained[name].kind == "number")
             ]
         )
@@ -59,7 +60,14 @@ class Source:
                 columns[name], types[name] = floats[name], known or ColumnType("number")
                 continue
             values = _labelled(series[name], coded := self.value_labels.get(name, {}), known)
-            own, columns[name] = read_column(name, values, self.spelling, known, name in factors)
+            own, columns[name] = read_column(
+                name,
+                values,
+                self.spelling,
+                known,
+                name in factors,
+                known.is_end if known else name in ends,
+            )
             if values is not series[name] and not known and dtypes.is_number(next(iter(coded))):
                 codes = {label: code for code, label in coded.items()}
                 own = replace(own, codes=tuple(float(codes[label]) for label in own.labels))
@@ -111,6 +119,7 @@ class _Converted(Source):
         names: Collection[str],
         factors: Collection[str] = (),
         trained: Mapping[str, ColumnType] | None = None,
+        ends: Collection[str] = (),
     ) -> Table:
         self.require(names)
         return replace(self.rows, columns={name: self.rows.columns[name] for name in names})

@@ -176,11 +176,15 @@ def open_partitions(data: object, wanted: Collection[str]) -> Partitions | None:
 
 
 def streamed_rows(
-    parts: Partitions, names: Sequence[str], factors: Collection[str], weights: Sequence[str]
+    parts: Partitions,
+    names: Sequence[str],
+    factors: Collection[str],
+    weights: Sequence[str],
+    ends: Collection[str] = (),
 ) -> tuple[Table, Omissions]:
     """Learn the columns' types, and count the rows that are usable and those that are not."""
     parts.keep(names)
-    conversion = learn_conversion(parts, names, factors)
+    conversion = learn_conversion(parts, names, factors, None, ends)
 
     def count(number: int, part: Source) -> _Census:
         table, omissions = usable_rows(conversion.table(part, names), weights)

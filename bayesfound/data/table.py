@@ -30,7 +30,8 @@ _WHOLE_ATOL, _WHOLE_RTOL, _WHOLE_MOST_GAP = 1e-7, 2e-6, 0.1
 
 
 @record(
-    "table/column_type", "kind labels originals is_ordered zone decimal dayfirst codes is_measure"
+    "table/column_type",
+    "kind labels originals is_ordered zone decimal dayfirst codes is_measure is_end declared",
 )
 @dataclass(frozen=True)
 class ColumnType:
@@ -45,6 +46,8 @@ class ColumnType:
     dayfirst: bool | None = None
     codes: tuple[float, ...] = ()  # The numbers that the labels stand for, as in a Stata file.
     is_measure: bool = False  # Whether it has labels only because it also names levels or groups.
+    is_end: bool = False  # Of an interval, which a missing or infinite value leaves open.
+    declared: tuple[str, ...] = ()  # All of an ordered categorical's classes, with rows or not.
 
 
 @record("table", "columns types index used")
@@ -136,10 +139,12 @@ class Table:
     def missing(self, names: Iterable[str]) -> tuple[Array, dict[str, int]]:
         """Return a mask of the rows with a gap in these columns, and each column's count."""
         incomplete = np.zeros(len(self), bool)
-        counts = {}
+        counts, names = {}, list(names)
+        ends = [self.columns[name] for name in names if self.types[name].is_end]
         for name in names:
             values = self.columns[name]
             gaps = np.isnan(values) if isinstance(values, np.ndarray) else values.isna()
+            gaps = ~np.isfinite(ends).any(axis=0) if self.types[name].is_end else gaps
             if gaps.any():
                 incomplete |= gaps
                 counts[name] = int(gaps.sum())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, NamedTuple
 
 import jax
@@ -12,13 +12,14 @@ from numpyro.distributions import Distribution
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.errors import BayesfoundError, listing
-from bayesfound.families.count_quantile import count_quantile
 from bayesfound.families.evaluation import on_arrays
 from bayesfound.families.links import LINKS
+from bayesfound.families.quantile_search import count_quantile
 from bayesfound.priors.hyperparameters import Supports
-from bayesfound.priors.scalar import POSITIVE, SHARE, Prior, Support
+from bayesfound.priors.scalar import POSITIVE, Prior, Support
 
 Values = Mapping[str, AnyArray]
+Tails = tuple[AnyArray, AnyArray]
 FAMILY_FIELDS = "link modelled locations"  # Of every family's record.
 
 
@@ -43,22 +44,23 @@ class Means(NamedTuple):
 
 @dataclass(frozen=True)
 class Parameter:
-    """A positive parameter of a family or, with the logit `link`, a share.
+    """A positive parameter of a family or, with another `link`, one within its prior's bounds.
 
     Without a `prior` it is a scale in the response's units. One with a `limit` has a likelihood
     that levels off as it grows. It keeps its proper prior when the rest are flat, except in
-    `map()`, which searches up to the limit.
+    `map()`, which searches up to the limit. The prior of one that `is_penalised` is always kept.
     """
 
     name: str
     prior: Prior | None = None
     typical: float = 1.0
     limit: float = np.inf
-    link: Literal["log", "logit"] = "log"  # Of its own formula, if it has one.
+    link: str = "log"  # Of its own formula, if it has one.
+    is_penalised: bool = False
 
     @property
     def support(self) -> Support:
-        return POSITIVE if self.link == "log" else SHARE
+        return POSITIVE if self.link == "log" or not self.prior else self.prior.bounds
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,23 @@ class Family(ABC):
     is_normalised: ClassVar[bool] = True
     # Whether the density is meant as the noise's, rather than as a way to a quantile.
     is_believed: ClassVar[bool] = True
+    # The least and the greatest response, and whether a continuous one is 0 with some probability.
+    ends: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    has_zeros: ClassVar[bool] = False
+    # Whether a variance weight rescales a continuous response's noise, or else powers its density.
+    has_scale: ClassVar[bool] = True
+    # Whether the mean is the inverse link of η, times or plus what does not depend on η.
+    is_proportional: ClassVar[bool] = True
+    # Whether `information` is Fisher's. If not, the engines use each row's own curvature.
+    has_information: ClassVar[bool] = True
+    # Whether the parameters' errors are independent of η's, so that intervals can hold them fixed.
+    is_orthogonal: ClassVar[bool] = True
+    # Whether the intercept and the parameters only make up a baseline, which summaries leave out.
+    has_baseline: ClassVar[bool] = False
+    # The parameter that adds zeros, or takes them away, if there is one.
+    zero_share: ClassVar[str] = ""
+    # The names of the rows' own numbers, such as bounds, that it finds among its `values`.
+    inputs: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "link", self.link or self.links[0])
@@ -116,15 +135,33 @@ class Family(ABC):
         """Return the probability of a response of at most y, if NumPyro has it at a fair speed."""
         return on_arrays(_cdf, self, eta, values, precision, y)
 
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        """Return log P(Y ≤ y) and log P(Y > y) in JAX, with three derivatives, for censoring."""
+        raise NotImplementedError
+
+    @property
+    def has_tails(self) -> bool:
+        return type(self).log_tails is not Family.log_tails
+
     def survival(self, time: float, eta: Array, values: Values, precision: AnyArray) -> Array:
         """Return P(y > time), for any time."""
-        y = np.asarray(time if self.is_continuous else np.floor(time))
-        is_below_support = time <= 0 and not self.allows(y[None], np.ones(1))[0]
-        if is_below_support:
-            return np.ones(np.broadcast(eta, precision, *values.values()).shape)
-        return 1 - self.cdf(y, eta, values, precision)
+        return 1 - self.at_most(np.asarray(time), eta, values, precision)
 
-    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+    def at_most(self, y: Array, eta: Array, values: Values, precision: AnyArray) -> Array:
+        """Return `cdf` at any numbers, even those that are no possible response."""
+        y = y if self.is_continuous else np.floor(y)
+        is_below, is_above = self.is_below(y), y >= self.ends[1]
+        inside = np.where(is_below | is_above, 0.5 * self.is_continuous, y)
+        return np.where(
+            is_below, 0.0, np.where(is_above, 1.0, self.cdf(inside, eta, values, precision))
+        )
+
+    def is_below(self, y: AnyArray) -> AnyArray:
+        """Mark the numbers that every response exceeds."""
+        has_least = self.has_zeros or (not self.is_continuous and self.ends[0] > -np.inf)
+        return y < self.ends[0] if has_least else y <= self.ends[0]
+
+    def quantile(self, q: AnyArray, eta: Array, values: Values, precision: AnyArray) -> Array:
         """Return the least response at which `cdf` reaches q."""
         if self.is_continuous:
             return on_arrays(_icdf, self, eta, values, precision, q)
@@ -147,19 +184,17 @@ class Family(ABC):
             return self.inverse_link(eta)
         return self.moments(eta, values, precision)[0]
 
-    def ranks(self, observed: Array, predictors: Array, free: Array, precision: Array) -> Array:
+    def ranks(self, observed: Array, eta: Array, values: Values, precision: Array) -> Array:
         """Return the chances of a smaller response and of one no larger, shape (2, rows).
 
-        They are averaged over the draws of `predictors`, whose shape is (K, rows, draws).
+        They are averaged over the draws, which are the last axis of the other arguments.
         """
-        (eta, values), y, precision = (
-            self.unpack(predictors, free),
-            observed[:, None],
-            precision[:, None],
-        )
+        y = observed[:, None]
         upper = lower = self.cdf(y, eta, values, precision)
         if self.response != "number":
             lower = (y > 0) * self.cdf(np.maximum(y - 1, 0), eta, values, precision)
+        elif self.has_zeros:
+            lower = (y > 0) * upper
         elif not self.is_believed:  # Only the side of η that it lies on is claimed.
             level = self.cdf(eta, eta, values, precision)
             lower, upper = np.where(y > eta, level, 0), np.where(y < eta, level, 1)
@@ -199,6 +234,54 @@ class Family(ABC):
     @property
     def is_continuous(self) -> bool:
         return self.response == "number"
+
+    @property
+    def is_by_class(self) -> bool:
+        """Whether each class but the first has a predictor of its own."""
+        return self.response == "class" and not self.has_baseline
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether its first parameter is the scale of all the noise about an additive η."""
+        return self.is_additive and bool(self.free) and not (self.free[0].prior or self.inputs)
+
+    @property
+    def informed(self) -> tuple[int, ...]:
+        """The predictors that `information` is of."""
+        return tuple(range(self.locations))
+
+    @property
+    def always_modelled(self) -> tuple[str, ...]:
+        """The parameters that get the formula ``~ 1`` if they have none, for lack of a scale."""
+        return ()
+
+    def declared_classes(self) -> Sequence[object] | None:
+        """Return the classes in order, if the user has listed them."""
+        return None
+
+    def with_classes(self, labels: Sequence[str], shares: Array) -> Family:
+        return replace(self, locations=len(labels) - 1)
+
+    def constants(self, observed: Array, is_exact: Array) -> dict[str, float]:
+        """Return those of its `inputs` that it learns from some training rows, as knots are."""
+        return {}
+
+    @property
+    def threshold_names(self) -> list[str]:
+        """What a summary shows in place of a baseline."""
+        return []
+
+    def thresholds(self, intercept: AnyArray, free: AnyArray) -> AnyArray:
+        """Return those values on a new last axis, given the `free` parameters on the first."""
+        return np.zeros((*np.shape(intercept), 0))
+
+    def linked(self, observed: Array, precision: Array) -> Array:
+        """Return roughly the η that each response suggests, for a search to start from."""
+        if LINKS[self.scale_name].log_odds and not self.is_continuous:
+            observed = (observed + 0.5) / (precision + 1)
+        elif self.scale_name == "log" or self.has_zeros:
+            observed = np.maximum(observed, observed[observed > 0].min(initial=1) / 2)
+        return LINKS[self.scale_name].forward(observed)
 
     @property
     def is_counted(self) -> bool:
@@ -278,15 +361,19 @@ class Family(ABC):
         """Guess the sd of one observation on the link's scale. It only helps NUTS along."""
         return float(np.exp(-centre / 2)) if self.response == "count" else 1.0
 
-    def unpack(self, predictors: AnyArray, free: AnyArray) -> tuple[AnyArray, Values]:
-        """Split predictors of shape (K, ...) into the location's, and the parameters by name."""
-        values = {each.name: free[i] for i, each in enumerate(self.free)}
+    def unpack(
+        self, predictors: AnyArray, free: AnyArray, given: Values | None = None
+    ) -> tuple[AnyArray, Values]:
+        """Split predictors (K, ...) into the location's, and parameters and `inputs` by name."""
+        values = {each.name: free[i] for i, each in enumerate(self.free)} | dict(given or {})
         for k, name in enumerate(self.modelled, self.locations):
             values[name] = LINKS[self.link_of(name)].inverse(predictors[k])
-        return predictors[: self.locations] if self.response == "class" else predictors[0], values
+        return predictors[: self.locations] if self.is_by_class else predictors[0], values
 
-    def at(self, predictors: AnyArray, free: AnyArray, precision: AnyArray) -> Distribution:
-        return self.distribution(*self.unpack(predictors, free), precision)
+    def at(
+        self, predictors: AnyArray, free: AnyArray, precision: AnyArray, given: Values | None = None
+    ) -> Distribution:
+        return self.distribution(*self.unpack(predictors, free, given), precision)
 
 
 def are_counts(values: Array) -> Array:
@@ -306,4 +393,7 @@ def _icdf(distribution: Distribution, q: AnyArray) -> AnyArray:
 
 
 def _moments(distribution: Distribution, _: AnyArray) -> AnyArray:
-    return jnp.stack([distribution.mean, distribution.variance])
+    try:
+        return jnp.stack(jnp.broadcast_arrays(distribution.mean, distribution.variance))
+    except NotImplementedError:
+        return jnp.full(2, np.nan)

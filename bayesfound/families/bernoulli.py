@@ -16,6 +16,7 @@ from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 @dataclass(frozen=True)
 class Bernoulli(Family):
     name = "bernoulli"
+    ends = 0, 1
     links: ClassVar[tuple[str, ...]] = PROBABILITY_LINKS
     is_mean_linked = True
     response = "event"

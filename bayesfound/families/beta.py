@@ -12,8 +12,9 @@ from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
-from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Tails, Values
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
+from bayesfound.families.tails import beta_tails
 from bayesfound.priors.scalar import default_prior
 
 
@@ -29,6 +30,7 @@ class _Beta(dist.Beta):
 @dataclass(frozen=True)
 class Beta(Family):
     name = "beta"
+    ends = 0, 1
     links = PROBABILITY_LINKS
     is_mean_linked = True
     parameters = (Parameter("phi", default_prior(dist.LogNormal, 2.0, 4.0), typical=8.0),)
@@ -49,10 +51,14 @@ class Beta(Family):
         shares = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)
         return _Beta(total * shares[0], total * shares[1], validate_args=False)
 
-    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
-        return special.betainc(*self._shapes(eta, values, precision), np.minimum(y, 1))
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        own = self.distribution(eta, values, precision)
+        return beta_tails(y, own.concentration1, own.concentration0)  # type: ignore[attr-defined]
 
-    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+    def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
+        return special.betainc(*self._shapes(eta, values, precision), y)
+
+    def quantile(self, q: AnyArray, eta: Array, values: Values, precision: AnyArray) -> Array:
         return special.betaincinv(*self._shapes(eta, values, precision), q)
 
     def _shapes(self, eta: Array, values: Values, precision: AnyArray) -> tuple[Array, Array]:

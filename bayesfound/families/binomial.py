@@ -9,14 +9,16 @@ from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
-from bayesfound.families.base import FAMILY_FIELDS, Family, Values, are_counts
+from bayesfound.families.base import FAMILY_FIELDS, Family, Tails, Values, are_counts
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
+from bayesfound.families.tails import beta_tails, open_ended
 
 
 @record("family/binomial", FAMILY_FIELDS)
 @dataclass(frozen=True)
 class Binomial(Family):
     name = "binomial"
+    ends = 0, np.inf
     links = PROBABILITY_LINKS
     is_mean_linked = True
     response = "successes"
@@ -30,6 +32,10 @@ class Binomial(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         trials = jnp.asarray(precision).astype(int)
         return dist.BinomialLogits(log_odds(self.link, eta), trials, validate_args=False)
+
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        tails = beta_tails(self.inverse_link(eta), y + 1, jnp.maximum(precision - y, 1))
+        return open_ended(tails[::-1], False, y >= precision)
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         failures = np.maximum(precision - y, 1)

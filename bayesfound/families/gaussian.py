@@ -9,7 +9,8 @@ from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
-from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Tails, Values
+from bayesfound.families.tails import NORMAL
 
 
 @record("family/gaussian", FAMILY_FIELDS)
@@ -34,10 +35,15 @@ class Gaussian(Family):
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.Normal(self.inverse_link(eta), scale, validate_args=False)
 
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        return NORMAL.log_tails(
+            (y - self.inverse_link(eta)) * jnp.sqrt(precision) / values["sigma"]
+        )
+
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         return special.ndtr((y - self.inverse_link(eta)) * (np.sqrt(precision) / values["sigma"]))
 
-    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+    def quantile(self, q: AnyArray, eta: Array, values: Values, precision: AnyArray) -> Array:
         return self.inverse_link(eta) + special.ndtri(q) * values["sigma"] / np.sqrt(precision)
 
     def cumulant(self, t: float, eta: Array, values: Values, precision: AnyArray) -> Array:

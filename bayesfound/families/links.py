@@ -23,7 +23,7 @@ class Link:
     is_unitless: bool = True  # Whether a change of 1 in η means the same in any units.
 
 
-def _special(name: str) -> Function:
+def special_function(name: str) -> Function:
     return lambda x: getattr(jax_special if isinstance(x, jax.Array) else special, name)(x)
 
 
@@ -53,13 +53,19 @@ LINKS = {
     "inverse": Link(np.reciprocal, _reciprocal, lambda eta: eta**-2, is_unitless=False),
     "logit": Link(
         special.logit,
-        _special("expit"),
+        special_function("expit"),
         lambda eta: special.expit(eta) * special.expit(-eta),
         lambda eta: eta,
     ),
+    "atanh": Link(np.arctanh, lambda eta: namespace(eta).tanh(eta), lambda eta: np.cosh(eta) ** -2),
+    "logit above 1": Link(
+        lambda mu: special.logit(mu - 1),
+        lambda eta: 1 + special_function("expit")(eta),
+        lambda eta: special.expit(eta) * special.expit(-eta),
+    ),
     "probit": Link(
         special.ndtri,
-        _special("ndtr"),
+        special_function("ndtr"),
         lambda eta: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi),
         _probit_odds,
     ),

@@ -1,6 +1,5 @@
 """Overdispersed counts, with variance μ + μ²/θ."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,59 +12,11 @@ from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
-from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values, are_counts
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Tails, Values, are_counts
 from bayesfound.families.poisson import COUNTS, draw_counts
+from bayesfound.families.rising import log_rising
+from bayesfound.families.tails import beta_tails
 from bayesfound.priors.scalar import default_prior
-
-_SHIFT = 8
-
-
-@jax.custom_jvp
-def _log_rising(theta: AnyArray, count: AnyArray) -> AnyArray:
-    """Return log Γ(θ + y)/(Γ(θ)·θʸ), which tends to 0 as θ grows.
-
-    A difference of two log-gammas would cancel there. Both arguments are raised by `_SHIFT`,
-    where Stirling's series is good to 1e-11, and its leading terms are subtracted by hand.
-    """
-
-    def remainder(x: AnyArray) -> AnyArray:
-        square = x**-2
-        return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
-
-    raised = theta + _SHIFT
-    total = (raised + count - 0.5) * jnp.log1p(count / raised) - count
-    total += count * jnp.log1p(_SHIFT / theta) + remainder(raised + count) - remainder(raised)
-    ratios = [1 + count / (theta + i) for i in range(_SHIFT)]
-    return total - jnp.log(math.prod(ratios[::2])) - jnp.log(math.prod(ratios[1::2]))
-
-
-@jax.custom_jvp
-def _rising_slope(theta: AnyArray, count: AnyArray) -> AnyArray:
-
-    def excess(x: AnyArray) -> AnyArray:
-        """ψ(x) − log x."""
-        square = 1 / (x + _SHIFT) ** 2
-        series = square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
-        shifted = sum(1 / (x + i) for i in range(_SHIFT))
-        return jnp.log1p(_SHIFT / x) - 0.5 / (x + _SHIFT) - series - shifted
-
-    return excess(theta + count) - excess(theta) + jnp.log1p(count / theta) - count / theta
-
-
-def _rising_curvature(theta: AnyArray, count: AnyArray) -> AnyArray:
-    def excess(x: AnyArray) -> AnyArray:
-        """ψ′(x) − 1/x."""
-        raised = x + _SHIFT
-        square = 1 / raised**2
-        series = square * (0.5 + (1 / 6 - square * (1 / 30 - square / 42)) / raised)
-        return sum(1 / (x + i) ** 2 for i in range(_SHIFT)) + series - _SHIFT / (x * raised)
-
-    return excess(theta + count) - excess(theta) + (count / theta) ** 2 / (theta + count)
-
-
-# JAX's own derivatives of those series take half as long again to compile.
-_log_rising.defjvps(lambda step, _, theta, count: step * _rising_slope(theta, count), None)
-_rising_slope.defjvps(lambda step, _, theta, count: step * _rising_curvature(theta, count), None)
 
 
 class _NegativeBinomial(dist.NegativeBinomial2):
@@ -78,7 +29,7 @@ class _NegativeBinomial(dist.NegativeBinomial2):
     def log_prob(self, value: AnyArray, intermediates: Any = None) -> AnyArray:
         theta = self.concentration
         excess = jax.nn.softplus(self.log_mean - jnp.log(theta))
-        constant = _log_rising(theta, value) - gammaln(value + 1.0)
+        constant = log_rising(theta, value) - gammaln(value + 1.0)
         return value * self.log_mean - (value + theta) * excess + constant
 
 
@@ -86,6 +37,7 @@ class _NegativeBinomial(dist.NegativeBinomial2):
 @dataclass(frozen=True)
 class NegativeBinomial(Family):
     name = "negative_binomial"
+    ends = 0, np.inf
     links = ("log",)
     is_mean_linked = True
     parameters = (
@@ -99,6 +51,10 @@ class NegativeBinomial(Family):
 
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _NegativeBinomial(eta, values["theta"])
+
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        theta = values["theta"]
+        return beta_tails(1 / (1 + theta / self.inverse_link(eta)), y + 1, theta)[::-1]
 
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         theta = values["theta"]

@@ -11,7 +11,8 @@ from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
-from bayesfound.families.base import FAMILY_FIELDS, Family, Values, are_counts
+from bayesfound.families.base import FAMILY_FIELDS, Family, Tails, Values, are_counts
+from bayesfound.families.tails import gamma_tails
 
 COUNTS = (
     "whole numbers of at least 0. For a rate, model the count with an offset, as in "
@@ -45,6 +46,7 @@ def draw_counts(rng: np.random.Generator, rate: Array) -> Array:
 @dataclass(frozen=True)
 class Poisson(Family):
     name = "poisson"
+    ends = 0, np.inf
     links = ("log",)
     is_mean_linked = True
     response = "count"
@@ -56,12 +58,17 @@ class Poisson(Family):
     def distribution(self, eta: AnyArray, values: Values, precision: AnyArray) -> dist.Distribution:
         return _Poisson(eta)
 
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        return gamma_tails(self.inverse_link(eta), y + 1)[::-1]
+
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         return special.pdtr(y, self.inverse_link(eta))
 
-    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+    def quantile(self, q: AnyArray, eta: Array, values: Values, precision: AnyArray) -> Array:
         """Look the rates up among those at which it steps, if they are fewer."""
-        low, high = super().quantile(q, np.array([eta.min(), eta.max()]), values, 1.0)
+        if np.ndim(q):
+            return super().quantile(q, eta, values, precision)
+        low, high = super().quantile(q, np.array([eta.min(), eta.max()]), {}, 1.0)
         if not high - low < eta.size / _SEARCHES_PER_STEP:
             return super().quantile(q, eta, values, precision)
         steps = special.gammainccinv(np.arange(low, high) + 1, q)

@@ -9,7 +9,8 @@ from scipy import special
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
-from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
+from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Tails, Values
+from bayesfound.families.tails import beta_tails
 from bayesfound.priors.scalar import default_prior
 
 
@@ -32,10 +33,15 @@ class StudentT(Family):
         scale = values["sigma"] / jnp.sqrt(precision)
         return dist.StudentT(values["nu"], eta, scale, validate_args=False)
 
+    def log_tails(self, y: AnyArray, eta: AnyArray, values: Values, precision: AnyArray) -> Tails:
+        t, nu = (y - eta) * jnp.sqrt(precision) / values["sigma"], values["nu"]
+        # This form, unlike the usual one in t², is smooth at 0.
+        return beta_tails((1 + t / jnp.sqrt(nu + t**2)) / 2, nu / 2, nu / 2)
+
     def cdf(self, y: Array, eta: Array, values: Values, precision: Array) -> Array:
         return special.stdtr(values["nu"], (y - eta) * np.sqrt(precision) / values["sigma"])
 
-    def quantile(self, q: float, eta: Array, values: Values, precision: AnyArray) -> Array:
+    def quantile(self, q: AnyArray, eta: Array, values: Values, precision: AnyArray) -> Array:
         return eta + special.stdtrit(values["nu"], q) * values["sigma"] / np.sqrt(precision)
 
     def simulate(

@@ -32,6 +32,7 @@ _OPERATORS = {"+", "-", "*", ":", "/", "**", "^", "%in%", "(", ")", ".", "0", "1
 _KEPT_FORMULAS = 64
 _MOST_ORDER, _MOST_COUNT = 20, 1e9  # Beyond any limit on terms, yet short of overflow.
 
+RESPONSE_CALLS = "Surv", "interval", "truncated"
 GROUP = "|"
 """The function of a group term, whose arguments are its grouping factors. Its keywords are
 `effects` (a list of products), `intercept`, `correlated`, and `written` (the text as typed)."""
@@ -268,9 +269,9 @@ def _check_size(text: str) -> None:
 
 
 def _tokenize(text: str, term_functions: Collection[str]) -> Iterator[str | Expression]:
-    position = 0
+    position, is_right = 0, False
     while token := _TOKEN.match(text, position):
-        position = token.end()
+        position, is_right = token.end(), is_right or token["other"] == "~"
         if token["call"]:
             depth = 1
             for bracket in _BRACKET.finditer(text, position):
@@ -279,7 +280,10 @@ def _tokenize(text: str, term_functions: Collection[str]) -> Iterator[str | Expr
                 if depth == 0:
                     break
             source = text[token.start("call") : position]
-            yield parse_expression(source[1:-1] if source[0] == "{" else source, term_functions)
+            yield parse_expression(
+                source[1:-1] if source[0] == "{" else source,
+                (*term_functions, *RESPONSE_CALLS) if not is_right else term_functions,
+            )
         else:
             yield Column(token["name"].strip("`")) if token["name"] else token["other"]
 

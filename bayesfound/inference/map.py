@@ -15,6 +15,7 @@ from bayesfound.inference.laplace.propriety import (
     require_no_separation,
     require_repeated_groups,
 )
+from bayesfound.inference.laplace.quadrature import integrated_mode, needs_quadrature
 from bayesfound.inference.laplace.smooth_mode import smooth_mode
 from bayesfound.inference.marginal import is_wide
 from bayesfound.inference.nonlinear.network import Networks
@@ -33,13 +34,14 @@ from bayesfound.model.linearisation import held
 
 _FAR = 5.0  # Times the ninth decile of the residuals' sizes.
 _DIFFERENCE = 1e-6  # In θ, for the slopes of the hyperparameters as they are shown.
-_ROUNDING = 1e-10
+_ROUNDING, _JITTER = 1e-10, 1e-9
+WIDEST_SD = 1.0  # Of the log of a parameter of the family.
 _CLOSE_RIVAL = 3.0  # In log density: a twentieth.
 _TAMING_ROUNDS = 3  # Of pulling outliers in and fitting again.
 _LEAST_NOISE = 1e-4  # Of a series' steps.
 
 
-@record("mode", "model latent covariance edf hyperparameters free_sd cornered correlation")
+@record("mode", "model latent covariance edf hyperparameters free_sd cornered correlation coupling")
 @dataclass(frozen=True, eq=False)
 class Mode:
     """Given the hyperparameters, the latent vector is about normal, with this `covariance`.
@@ -56,6 +58,8 @@ class Mode:
     free_sd: Array
     cornered: list[int]  # Latent coordinates at a kink or an end of their prior.
     correlation: Array | None = None  # Of those logs and atanhs, if it is known.
+    # (F, F) if the last F shared columns of `covariance` also move the family's parameters.
+    coupling: Array | None = None
 
     def cross_validated(self) -> Array:
         """Return the training rows' predictors from other folds, for a mode with corners."""
@@ -93,9 +97,60 @@ def find_map(model: LatentModel, initial: Array | None) -> Mode:
     )
     free_sd[model.width_places] = [profile.sd for profile in model.width_profiles]
     edf, covariance = marginal.degrees_of_freedom(fit), marginal.covariance(fit)
-    return Mode(
+    found = Mode(
         space.model, latent, covariance, edf, hyperparameters, free_sd, best.cornered, correlation
     )
+    if needs_quadrature(space, theta):
+        return _integrated(found, space, theta)
+    return found if best.shear is None or not len(best.shear) else _coupled(found, best.shear)
+
+
+def _integrated(mode: Mode, space: UnconstrainedSpace, theta: Array) -> Mode:
+    """Put quadrature over the groups in the place of Laplace's method."""
+    assert mode.covariance is not None
+    if not (found := integrated_mode(space, theta, mode.latent, mode.covariance)):
+        warn(
+            "Quadrature over the groups found no mode, so this one is by Laplace's method, which "
+            "is biased for small groups of binary rows. Use sample()."
+        )
+        return mode
+    (run,) = mode.model.groups
+    hyperparameters, free_sd, edf, index = (
+        mode.hyperparameters.copy(),
+        mode.free_sd.copy(),
+        mode.edf.copy(),
+        run.hyperparameters[0],
+    )
+    hyperparameters[index], free_sd[index] = (
+        space.hyperparameters(found.theta)[index],
+        found.log_sd_error,
+    )
+    edf[run.latent] = 1 - found.covariance.variances[run.latent] / hyperparameters[index] ** 2
+    return replace(
+        mode,
+        latent=found.latent,
+        covariance=found.covariance,
+        edf=edf,
+        hyperparameters=hyperparameters,
+        free_sd=free_sd,
+    )
+
+
+def _coupled(mode: Mode, shear: Array) -> Mode:
+    """Add to the covariance what the uncertainty of the family's parameters does to the mode."""
+    assert mode.covariance is not None
+    assert mode.correlation is not None
+    own = slice(len(shear))
+    # Where the likelihood levels off, as toward a Poisson, a normal in the log runs wild.
+    sd = np.minimum(np.nan_to_num(mode.free_sd[own]), WIDEST_SD)
+    root = sd[:, None] * correlation_root(mode.correlation[own, own])
+    shared = np.hstack([mode.covariance.shared, shear.T @ root])
+    return replace(mode, covariance=replace(mode.covariance, shared=shared), coupling=root)
+
+
+def correlation_root(correlation: Array) -> Array:
+    """Return the lower triangular one, even if the matrix is singular."""
+    return np.linalg.cholesky(correlation + _JITTER * (np.eye(len(correlation)) - correlation))
 
 
 def _with_some_noise(space: UnconstrainedSpace, theta: Array) -> Array:

@@ -143,6 +143,7 @@ class MarginalPosterior:
 
         def run(part: slice) -> None:
             fit = conditional.condition(self.quadratic, self.joint_prior, points[part])
+            fit = self.tilted(fit, thetas[part])
             density[part], misfit[part] = fit.log_density, fit.misfit
             if noise is not None:
                 with np.errstate(all="ignore"):
@@ -153,6 +154,10 @@ class MarginalPosterior:
         with np.errstate(invalid="ignore"):
             prior = self.space.log_prior(thetas) if len(thetas) else 0.0
             return np.fmax(density + prior, -np.inf), misfit, draws
+
+    def tilted(self, fit: Conditional, thetas: Array) -> Conditional:
+        """Add to a batch whatever of the likelihood's slope depends on θ."""
+        return fit
 
     def to_latent(self, internal: Array) -> Array:
         """Map the quadratic's coordinates, on the last axis, to the latent vector's."""

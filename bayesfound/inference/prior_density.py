@@ -20,6 +20,7 @@ from bayesfound.priors.scalar import (
     SymmetricBeta,
     Unvalidated,
     flat_positive,
+    normal_within,
     standard_half_t,
 )
 
@@ -38,6 +39,11 @@ def _log_normal(x: Array, mean: float, sd: float) -> Array:
     return np.array([density, -(1 + z / sd) / x, (1 + z / sd - sd**-2) / x**2])
 
 
+def _normal_within(x: Array, sd: float, reach: float) -> Array:
+    constant = math.log(sd * math.sqrt(2 * math.pi) * math.erf(reach / sd / math.sqrt(2)))
+    return np.array([-((x / sd) ** 2) / 2 - constant, -x / sd**2, 0 * x - sd**-2])
+
+
 def _symmetric_beta(x: Array, concentration: float, log_factor: float = 0.0) -> Array:
     power, rest = concentration - 1, 1 - x**2
     density = power * np.log(rest) - special.betaln(0.5, concentration) + log_factor
@@ -51,6 +57,10 @@ _CLOSED_FORMS: dict[Any, Callable[..., Any]] = {
     SymmetricBeta: _symmetric_beta,
     PositiveBeta: partial(_symmetric_beta, log_factor=math.log(2)),
     Unvalidated(dist.LogNormal): _log_normal,
+    Unvalidated(dist.Uniform): lambda x, lower, upper: np.array(
+        [0 * x - math.log(upper - lower), 0 * x, 0 * x]
+    ),
+    normal_within: _normal_within,
 }
 
 

@@ -113,6 +113,8 @@ class _Encoder:
                 return self._record(partial_call, {"function": item.func, "arguments": item.args})
             except distributions.ForeignError:
                 return self._object(Partial(distributions.unsaved_prior))
+        if hasattr(type(item), "_record"):
+            return self._record(*item._record())
         if not (schema := self._schemas.get(id(type(item)))):
             return self._record(*_of_a_library(item))
         if hasattr(item, "_stored"):

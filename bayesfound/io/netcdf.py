@@ -12,6 +12,7 @@ import numpy as np
 from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.atomic import replacing
 from bayesfound.data.table import Table, Withheld
+from bayesfound.families.custom import supplying
 from bayesfound.io.codec import decode, encode
 from bayesfound.io.format_1 import as_format_2
 from bayesfound.model.predictor import Predictor
@@ -51,8 +52,11 @@ def write(
         draft.write_bytes(image.getvalue())
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Return the fit that ``fit.save(path)`` wrote. No code in the file is run."""
+def load(path: str | os.PathLike[str], family: object = None) -> Any:
+    """Return the fit that ``fit.save(path)`` wrote. No code in the file is run.
+
+    So a fit of a ``bf.Family`` needs that `family` again.
+    """
     import h5py
 
     if not isinstance(path, str | os.PathLike):
@@ -72,7 +76,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                 if not name.endswith("_entry")
             }
         objects = json.loads(vectors.pop("objects").tobytes())
-        return decode(*as_format_2(objects, vectors)) if number == 1 else decode(objects, vectors)
+        with supplying(family):
+            return decode(*as_format_2(objects, vectors) if number == 1 else (objects, vectors))
     except BayesfoundError:
         raise
     except Exception as error:  # Damage can surface anywhere, and as anything.

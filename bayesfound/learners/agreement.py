@@ -162,6 +162,8 @@ def _of_models(mode: MapFit, post: Posterior, data: object) -> tuple[dict, pd.Da
     else:
         return curves, pd.DataFrame()
     counts, targets = model.response.counts(rows), model.response.targets(rows)
+    if model.response.is_censored:  # A censored row has no error.
+        return curves, _scores(densities, counts)
     errors = [np.square(targets - model.response.as_responses(own, rows)).sum(0) for own in means]
     return curves, _scores(densities, counts).assign(rmse=np.sqrt(errors @ counts / counts.sum()))
 

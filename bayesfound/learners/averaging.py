@@ -378,7 +378,8 @@ class Average(Forecaster):
         return f"{heading}, {len(self._rows):,} rows; weights {self._method}\n\n{table}"
 
     def _read(self, data: object, names: Sequence[str]) -> Table:
-        weights = [w for w in (self._response.precision_column, self._response.freq_weights) if w]
+        weights = [x for fit in self._used.values() for x in fit._response.noise_columns]
+        weights += filter(None, [self._response.freq_weights])
         source = open_source(data, names, weights)
         wanted = dict.fromkeys([*names, *(name for name in weights if name in source.names)])
         return source.table(wanted, self._group_columns, self._all_rows.types)

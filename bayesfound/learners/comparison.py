@@ -67,6 +67,12 @@ def require_one_measure(fits: Fits) -> None:
     """A density and a probability can be compared only if the values are a unit apart."""
     kinds = {name: fit._response.family.response for name, fit in fits.items()}
     dense = [name for name, kind in kinds.items() if kind == "number"]
+    plain = [name for name in dense if not fits[name]._response.family.has_zeros]
+    if plain and len(plain) < len(dense) and (_truths(fits[plain[0]]) == 0).any():
+        raise BayesfoundError(
+            f"{listing(plain)} gives a zero a density and others give it a probability, so their "
+            "log scores cannot be compared. Use risk(), or average() with a loss."
+        )
     if not dense or len(dense) == len(fits):
         return
     if any(fit._response.classes for fit in fits.values()):
@@ -125,10 +131,19 @@ def _difference(first: Forecaster, second: Forecaster) -> str:
     a, b, text = first._rows, second._rows, first._response.expression.text
     if len(a) != len(b):
         return f"{len(a):,} and {len(b):,} of them"
-    if text == second._response.expression.text and not np.array_equal(
-        _truths(first), _truths(second)
+    if (
+        text == second._response.expression.text
+        and not first._response.is_censored
+        and not np.array_equal(_truths(first), _truths(second))
     ):
         return f"the values of {text} differ, or are in another order"
+    if first._response.limits:
+        given = (fit._response.given(fit._rows, with_censoring=True) for fit in (first, second))
+        ends = [
+            [own[x] for x in ("from", "to", "entry", "lower", "upper") if x in own] for own in given
+        ]
+        if not np.array_equal(*ends):
+            return "their censoring or their bounds differ"
     if not np.array_equal(_weights(first), _weights(second)):
         return "their weights differ"
     # Classes and counts can agree by chance. An index that only numbers the rows tells nothing.

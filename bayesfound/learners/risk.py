@@ -45,6 +45,7 @@ def risk(
     if not is_used.all():
         left_out = counted(int((~is_used).sum()), "row")
         warn(f"The risk leaves out {left_out} of {len(table):,} with no response or no prediction.")
+    response.require_uncensored("risk()")
     truth, chosen = response.observed(table.take(is_used)), decision.to_numpy()[is_used]
 
     kind, weights = losses.kind_of(loss), counts[is_used]

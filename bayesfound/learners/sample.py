@@ -14,6 +14,7 @@ from bayesfound.families import get_family
 from bayesfound.formula.expressions import Call, Expression, columns_in, numbers
 from bayesfound.formula.parser import GROUP, parse_formula
 from bayesfound.model.assembly import read_training
+from bayesfound.model.censoring import Limits
 from bayesfound.model.response import Response
 from bayesfound.terms import TERM_CALLS
 from bayesfound.terms.encoding import (
@@ -55,6 +56,8 @@ class Sample:
                 )
         if not products:
             raise BayesfoundError(f"{formula!r} has no predictor. Add one, as in 'y ~ x'.")
+        if Limits.of(observed):
+            raise BayesfoundError(f"{observed.text} needs a family. Use a Model.")
         observed, table = training.freeze(observed), training.table
         family = get_family(_family_of(observed, table), None, False)
         response = Response(observed, family, None, None, None).learned(table, event)

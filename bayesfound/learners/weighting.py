@@ -117,6 +117,7 @@ def _by_loss(fits: Fits, loss: Loss) -> Array:
             f"{listing(names)} cannot predict some rows from the others. Simplify it, widen its "
             "bandwidth, or leave it out."
         )
+    response.require_uncensored("Stacking under a loss")
     truth, counts = response.targets(rows), response.counts(rows)
     errors = (predictions - truth[..., None]).reshape(-1, len(fits))
     squares = stack_squares(errors, np.tile(counts, len(truth)))

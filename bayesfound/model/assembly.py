@@ -16,6 +16,7 @@ from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.formula.expressions import Call, Column, Expression, columns_in, constant
 from bayesfound.formula.parser import GROUP, Formula, Product, parse_formula
+from bayesfound.model.censoring import Limits
 from bayesfound.model.design import INTERCEPT, SAMPLE_ROWS, Design
 from bayesfound.model.response import Response
 from bayesfound.terms import TERM_CALLS, TERMS, by_design
@@ -48,23 +49,35 @@ def assemble(
     event: object,
     missing: str,
     flat: Collection[str],
+    errors: str | None = None,
 ) -> Assembled:
     """`columns` names the trials and the two kinds of weights, and `flat` what has flat priors."""
     main, *others = (parse_formula(text, TERM_CALLS) for text in texts)
+    lacking = [name for name in family.always_modelled if name not in _modelled(others, family)]
+    others += [parse_formula(f"{name} ~ 1", TERM_CALLS) for name in lacking]
     family = replace(family, modelled=_modelled(others, family))
+    family = bounds.wrapped(family) if (bounds := Limits.of(main.response)) else family
     formulas = [main, *(replace(other, response=main.response) for other in others)]
     weights = [name for name in columns if name is not None]
-    if not all(isinstance(name, str) for name in weights):
+    if not all(isinstance(name, str) for name in [*weights, errors or ""]):
         raise BayesfoundError(
-            "Weights and trials are given by name. Add them to the data as a column."
+            "Weights, trials and standard errors are given by name. Add them to the data as a "
+            "column."
         )
     is_class = family.response == "class"
-    expanded, training, notes = read_training(formulas, data, weights, missing, is_class, True)
+    expanded, training, notes = read_training(
+        formulas, data, weights, missing, is_class, True, [errors] if errors else []
+    )
     table, observed = training.table, expanded[0][0]
     if family.has_corner:
         table = table.loaded_for(f"The {family.name} family")
     training = replace(training, table=table, freq_weights=columns[1], flat=flat)
-    response = Response(training.freeze(observed), family, *columns).learned(table, event)
+    response = Response(training.freeze(observed), family, *columns, errors=errors).learned(
+        table, event
+    )
+    if family.has_baseline:  # It takes the place of an intercept, whatever the formula says.
+        expanded[0] = observed, True, expanded[0][2]
+    notes += _notes_on_zeros(response, table)
     designs = tuple(
         learn_design(formula, intercept, listed, training)
         for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
@@ -84,32 +97,42 @@ def read_training(
     missing: str,
     is_class: bool = False,
     can_stream: bool = False,
+    others: Sequence[str] = (),
 ) -> tuple[list[tuple[Expression, bool, list[Product]]], Training, list[str]]:
     """Return each formula expanded, the usable rows, and notes on those left out."""
-    named = dict.fromkeys([*(name for f in formulas for name in f.named_columns), *weights])
+    named = dict.fromkeys(
+        [*(name for f in formulas for name in f.named_columns), *weights, *others]
+    )
     parts = open_partitions(data, named) if can_stream else None
     source = parts or open_source(data, named)
     source.require(named)
-    expanded = [f.expand([name for name in source.names if name not in weights]) for f in formulas]
+    expanded = [
+        f.expand([name for name in source.names if name not in [*weights, *others]])
+        for f in formulas
+    ]
     observed = expanded[0][0]
     products = [product for _, _, listed in expanded for product in listed]
     if (observed,) in products:
         raise BayesfoundError(f"{observed.text} is on both sides of the formula. Remove one.")
-    used = dict.fromkeys([*columns_in(observed, *(f for p in products for f in p)), *weights])
+    used = dict.fromkeys(
+        [*columns_in(observed, *(f for p in products for f in p)), *weights, *others]
+    )
     labelled = {name for formula in formulas for name in _factor_columns(formula)}
     if is_class and isinstance(observed, Column):
         labelled.add(observed.text)
+    ends = set(bounds.end_columns if (bounds := Limits.of(observed)) else ())
+    ends -= set(columns_in(*(f for p in products for f in p)))
     table, omissions = (
-        streamed_rows(source, list(used), labelled, weights)
+        streamed_rows(source, list(used), labelled, weights, ends)
         if isinstance(source, Partitions)
-        else usable_rows(source.table(used, labelled), weights)
+        else usable_rows(source.table(used, labelled, None, ends), weights)
     )
     return expanded, Training(table, None, ()), omissions.notes(missing)
 
 
 def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
     names = tuple(formula.response.text for formula in formulas)
-    known = [parameter.name for parameter in family.parameters]
+    known = [] if family.has_baseline else [parameter.name for parameter in family.parameters]
     for name in names:
         if name not in known or names.count(name) > 1:
             offer = f"are {listing(known)}, once each" if known else "are none"
@@ -118,6 +141,18 @@ def _modelled(formulas: Sequence[Formula], family: Family) -> tuple[str, ...]:
                 f"the {family.name} family's other parameters {offer}."
             )
     return names
+
+
+def _notes_on_zeros(response: Response, table: Table) -> list[str]:
+    if not (share := response.family.zero_share) or response.limits:
+        return []
+    if table.fold(lambda part: np.sum(response.observed(part) == 0), names=response.variables):
+        return []
+    return [
+        f"{response.expression.text} has no zeros, so the data put {share} at 0. If a zero could "
+        f"not have been seen, write truncated({response.expression.text}, lower=1) with a plain "
+        "family."
+    ]
 
 
 def learn_design(

@@ -115,20 +115,39 @@ class Coordinates:
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """The linear and shrunken coefficients, in the data's units."""
+    """The linear and shrunken coefficients, in the data's units.
+
+    An intercept that is part of a family's baseline is `hidden`: 1 if so, and else 0.
+    """
 
     parts: Sequence[Part]
+    hidden: int = 0
 
     @cached_property
     def names(self) -> pd.Index:
         names = [each.named(name) for each, _, _ in self.parts for name in each.coef_names]
-        return pd.Index(names, dtype="str")
+        return pd.Index(names[self.hidden :], dtype="str")
+
+    @cached_property
+    def _whole_map(self) -> tuple[Array, Array]:
+        bases, matrices = zip(*(p.coef_map(layout) for p, layout, _ in self.parts), strict=True)
+        return np.concatenate(bases), linalg.block_diag(*matrices)
 
     @cached_property
     def affine_map(self) -> tuple[Array, Array]:
         """Return (b, M) with coef = b + M·latent[:width], in the data's units."""
-        bases, matrices = zip(*(p.coef_map(layout) for p, layout, _ in self.parts), strict=True)
-        return np.concatenate(bases), linalg.block_diag(*matrices)
+        base, matrix = self._whole_map
+        return base[self.hidden :], matrix[self.hidden :]
+
+    @cached_property
+    def intercept_map(self) -> tuple[Array, Array]:
+        """The same for the `hidden` intercept."""
+        base, matrix = self._whole_map
+        return base[: self.hidden], matrix[: self.hidden]
+
+    def intercept(self, latent: Array) -> Array:
+        base, matrix = self.intercept_map
+        return (base + latent[..., : matrix.shape[1]] @ matrix.T).sum(axis=-1)
 
     def __call__(self, latent: Array) -> Array:
         base, matrix = self.affine_map

@@ -71,7 +71,7 @@ class LatentModel:
 
     @cached_property
     def coef(self) -> Coefficients:
-        return Coefficients(self.parts)
+        return Coefficients(self.parts, int(self.family.has_baseline))
 
     @cached_property
     def terms(self) -> TermNames:
@@ -112,6 +112,12 @@ class LatentModel:
     def shown(self, hyperparameters: Array) -> Array:
         """Restate the hyperparameters, on the last axis, in the data's own terms."""
         return self.singly_shown(self.jointly_shown(hyperparameters))
+
+    def thresholds(self, latent: Array, hyperparameters: Array) -> Array:
+        """Return the family's, such as an ordinal's cuts. All three are on the last axis."""
+        return self.family.thresholds(
+            self.coef.intercept(latent), np.moveaxis(hyperparameters, -1, 0)
+        )
 
     def jointly_shown(self, hyperparameters: Array) -> Array:
         """Restate those that depend on each other, such as the sds of centred effects."""

@@ -146,7 +146,7 @@ def learn_predictors(assembled: Assembled, count: float) -> tuple[list[Predictor
         factor, steps = _factor(design, response, rows), design.steps(rows)
         spread = 1.0 if LINKS[family.link].is_unitless else abs(centres[0])
         labels: Sequence[str | None] = [None]
-        if response.classes and family.response == "class":
+        if response.classes and family.is_by_class:
             labels = response.classes.values.astype(str)[1:].tolist()
         predictors = [
             Predictor(design, factor, float(centre), spread, steps=steps, label=label)

@@ -5,6 +5,7 @@ float32.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +61,8 @@ class Conditioned:
     observed: AnyArray
     precisions: AnyArray
     powers: AnyArray | None
+    given: dict[str, AnyArray]
+    intercept_map: tuple[AnyArray, AnyArray]
 
     @classmethod
     def of(cls, model: LatentModel) -> Conditioned:
@@ -67,7 +70,12 @@ class Conditioned:
         observed, base = response.observed(rows), columns.offset * np.eye(1, len(model.predictors))
         # Moving both sides leaves the density as it is, and keeps the noise visible in float32.
         is_far = np.abs(base).max() > _FAR * model.predictors[0].spread
-        if model.family.scale_name == "identity" and is_far:
+        if (
+            model.family.scale_name == "identity"
+            and model.family.is_proportional
+            and is_far
+            and not response.limits
+        ):
             observed = observed - base[:, 0]
             columns = replace(columns, offset=columns.offset - base)
         is_weighted = response.freq_weights or response.var_weights
@@ -78,13 +86,16 @@ class Conditioned:
             observed,
             response.precisions(rows),
             response.counts(rows) * response.powers(rows) if is_weighted else None,
+            response.given(rows, with_censoring=True),
+            model.coef.intercept_map,
         )
 
     def __call__(self) -> None:
         latent, hyperparameters, _ = self.sites()
         response = self.family.at(
-            self.predictors(latent, hyperparameters), hyperparameters, self.precisions
+            self.predictors(latent, hyperparameters), hyperparameters, self.precisions, self.given
         )
+        _record_thresholds(self.family, self.intercept_map, latent, hyperparameters)
         powers = 1.0 if self.powers is None else self.powers
         with numpyro.plate("row", len(self.observed)), numpyro.handlers.scale(scale=powers):
             numpyro.sample(RESPONSE_SITE, response, obs=self.observed)
@@ -97,15 +108,28 @@ def run_program(model: LatentModel, table: Table | None = None) -> None:
         return
     family, (latent, hyperparameters, _) = model.family, _fresh(Sites.of(model))()
     predictors = _new_predictors(model, table, latent, hyperparameters)
-    location, values = family.unpack(predictors, hyperparameters)
-    precisions = _fresh(model.response.precisions(table))
-    response = family.at(predictors, hyperparameters, precisions)
-    mean = family.inverse_link(location).T if family.is_mean_linked else response.mean
-    numpyro.deterministic("mean", mean)
+    precisions, given = _fresh((model.response.precisions(table), model.response.given(table)))
+    location, values = family.unpack(predictors, hyperparameters, given)
+    response = family.distribution(location, values, precisions)
+    _record_thresholds(family, _fresh(model.coef.intercept_map), latent, hyperparameters)
+    if family.is_mean_linked or family.response == "class":
+        numpyro.deterministic("mean", family.mean(location, values).T)
+    elif model.response.is_censored or not model.response.limits:
+        numpyro.deterministic("mean", response.mean / (precisions if model.response.trials else 1))
     for name in family.modelled:
         numpyro.deterministic(name, values[name])
     with numpyro.plate("row", len(table)):
         numpyro.sample(RESPONSE_SITE, response)
+
+
+def _record_thresholds(
+    family: Family, intercept_map: Any, latent: AnyArray, hyperparameters: AnyArray
+) -> None:
+    if family.threshold_names:
+        (base,), (row,) = intercept_map
+        numpyro.deterministic(
+            "cut", family.thresholds(base + row @ latent[: len(row)], hyperparameters)
+        )
 
 
 def _new_predictors(

@@ -1,8 +1,9 @@
 """The response: its values as numbers, its classes, and how much each row counts."""
 
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,21 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.base.records import record
 from bayesfound.data.selection import read_weights
+from bayesfound.data.streamed import SAMPLED_ROWS
 from bayesfound.data.table import Table, level_text, name_rows, whole
-from bayesfound.families.base import Family
+from bayesfound.families.base import Family, Values
 from bayesfound.families.links import LINKS
 from bayesfound.formula.expressions import Call, Expression, columns_in, numbers
+from bayesfound.model.censoring import Limits
 from bayesfound.terms.encoding import Levels, is_boolean, is_categorical
 
 _FIRST_ROWS = 1000  # They mostly show that a response has too many values, without a pass.
 
 
-@record("response", "expression family trials freq_weights var_weights classes common_weight")
+@record(
+    "response",
+    "expression family trials freq_weights var_weights classes common_weight errors constants",
+)
 @dataclass(frozen=True, eq=False)
 class Response:
     """`classes` numbers the labels. Of two outcomes, the event is the second."""
@@ -33,6 +39,8 @@ class Response:
     var_weights: str | None
     classes: Levels | None = None
     common_weight: float | None = None  # The variance weight, if every training row had the same.
+    errors: str | None = None  # The column of known standard errors.
+    constants: Mapping[str, float] = field(default_factory=dict)  # The family's own.
 
     def learned(self, table: Table, event: object) -> Response:
         """Return this response with the classes of the training rows, which it checks."""
@@ -46,39 +54,112 @@ class Response:
         if kind == "event":
             classes = self._outcomes(table, event)
         elif kind == "class":
-            classes = self._classes(table)
-            family = replace(family, locations=len(classes.values) - 1)
-        elif is_categorical(self.expression, table) and not _holds_numbers(self.expression, table):
+            classes = self._classes(table) if family.is_by_class else self._ordered_classes(table)
+            family = family.with_classes(
+                [*map(level_text, classes.values)], self._shares(classes, table)
+            )
+        elif (
+            not self.limits
+            and is_categorical(self.expression, table)
+            and not _holds_numbers(self.expression, table)
+        ):
             raise BayesfoundError(
                 f"{self.expression.text} must hold numbers for the {family.name} family. Correct "
-                "its values, or for labels use family='bernoulli' or 'categorical'. For a "
-                f"least-squares classifier, write I({self.expression.text} == 'label')."
+                "its values, or for labels use family='bernoulli', 'categorical' or 'ordinal'. "
+                f"For a least-squares classifier, write I({self.expression.text} == 'label')."
             )
         response = replace(self, family=family, classes=classes)
 
         def check(part: Table) -> set[float]:
-            response.observed(part)
+            response.given(part, with_censoring=True)
             weights = read_weights(self.var_weights, part)
             return {float(weights.min()), float(weights.max())} if self.var_weights else set()
 
         weights = table.fold(check, operator.or_, names=response.variables)
-        return replace(response, common_weight=weights.pop() if len(weights) == 1 else None)
+        response = replace(response, common_weight=weights.pop() if len(weights) == 1 else None)
+        if not family.has_baseline:
+            return response
+        some = table.sample(SAMPLED_ROWS)
+        ends = response.given(some, with_censoring=True)
+        is_exact = ends["to"] < np.inf if "to" in ends else np.ones(len(some), bool)
+        return replace(response, constants=family.constants(response.observed(some), is_exact))
+
+    @cached_property
+    def limits(self) -> Limits | None:
+        return Limits.of(self.expression)
+
+    @property
+    def value(self) -> Expression:
+        """What is predicted, without any censoring or truncation."""
+        return self.limits.value if self.limits else self.expression
+
+    @property
+    def is_censored(self) -> bool:
+        return bool(self.limits and not self.limits.is_truncation)
+
+    @property
+    def noise_columns(self) -> tuple[str, ...]:
+        """The columns, besides the predictors, that a new observation's distribution may read."""
+        bounds = self.limits.bound_columns if self.limits else ()
+        return *filter(None, [self.precision_column, self.errors]), *bounds
+
+    def require_uncensored(self, what: str) -> None:
+        if self.is_censored:
+            raise BayesfoundError(
+                f"{what} needs every true response, and {self.expression.text} is censored. Score "
+                "by loo() or log_density(), which allow for that."
+            )
+
+    def given(self, table: Table, with_censoring: bool = False) -> dict[str, Array]:
+        """Return the family's `inputs` in each row. Only a likelihood has those of censoring."""
+        given = {name: np.broadcast_to(x, len(table)) for name, x in self.constants.items()}
+        if self.errors:  # Without its column, a new study's true effect is predicted.
+            given["se"] = read_weights(self.errors, table) * (self.errors in table.columns)
+        given |= self.limits.bounds(table) if self.limits else {}
+        if with_censoring:
+            observed = self.observed(table)
+            given |= self.limits.censoring(table, observed) if self.limits else {}
+            if self.errors and not self.family.parameters and not given["se"].all():
+                raise BayesfoundError(
+                    f"With sigma at 0, each row needs a standard error above 0, and {self.errors} "
+                    f"is 0 or absent in {name_rows(table.index, given['se'] == 0)}."
+                )
+        return given
+
+    def arguments(
+        self, table: Table, predictors: Array, free: Array, with_censoring: bool = False
+    ) -> tuple[Array, Values, Array]:
+        """Return the family's η, values and precisions, for predictors of shape (K, rows, ...).
+
+        What is equal in all the rows is given once, which saves work.
+        """
+
+        def shaped(values: Array) -> Array:
+            own = values[:1] if (values == values[:1]).all() else values
+            return own.reshape(-1, *[1] * (predictors.ndim - 2))
+
+        given = {name: shaped(x) for name, x in self.given(table, with_censoring).items()}
+        return *self.family.unpack(predictors, free, given), shaped(self.precisions(table))
 
     @property
     def variables(self) -> list[str]:
         """The data columns that it reads."""
-        weights = self.trials, self.freq_weights, self.var_weights
+        weights = self.trials, self.freq_weights, self.var_weights, self.errors
         return [*columns_in(self.expression), *filter(None, weights)]
 
     @property
     def precision_column(self) -> str | None:
         """The column that a new observation's distribution depends on."""
-        return self.var_weights if self.family.is_continuous else self.trials
+        return self.var_weights if self._weighs_noise else self.trials
 
     def observed(self, table: Table) -> Array:
         if self.classes:
             return self.classes.codes(table).astype(float)
-        values = numbers(self.expression, table)
+        values = (
+            self.limits.observed(table, self.family)
+            if self.limits
+            else numbers(self.expression, table)
+        )
         values = values if self.family.is_continuous else whole(values)
         self._require(self.family.allows(values, self.precisions(table)), values, table)
         return values
@@ -113,7 +194,11 @@ class Response:
             originals = dict(zip(own.labels, own.originals, strict=False))
             return pd.Index([originals.get(label, label) for label in self.classes.values.tolist()])
         first = table.take(slice(_FIRST_ROWS))
-        if not self.family.is_continuous or len(self._levels(first).values) > max(most, 2):
+        if (
+            self.limits
+            or not self.family.is_continuous
+            or len(self._levels(first).values) > max(most, 2)
+        ):
             return None
         values = self._levels(table).values
         numbers = np.asarray(pd.to_numeric(values), float)
@@ -156,11 +241,51 @@ class Response:
 
     def powers(self, table: Table) -> Array:
         """Return the variance weights of a family with no scale: they multiply its log density."""
-        return read_weights(None if self.family.is_continuous else self.var_weights, table)
+        return read_weights(None if self._weighs_noise else self.var_weights, table)
 
     def weights(self, table: Table) -> Array:
         """Return each row's whole weight, relative to one observation of unit precision."""
         return self.counts(table) * self.precisions(table) * self.powers(table)
+
+    @property
+    def _weighs_noise(self) -> bool:
+        return self.family.is_continuous and self.family.has_scale
+
+    def _shares(self, classes: Levels, table: Table) -> Array:
+        def sums(part: Table) -> Array:
+            return np.bincount(classes.codes(part), self.counts(part), len(classes.values))
+
+        return (totals := table.fold(sums, names=self.variables)) / totals.sum()
+
+    def _ordered_classes(self, table: Table) -> Levels:
+        """The order is never guessed from words."""
+        text, own = self.expression.text, table.types.get(self.expression.text)
+        declared = self.family.declared_classes() or (own and own.declared)
+        seen = self._levels(table) if declared else self._classes(table)
+        if declared:
+            if unlisted := [x for x in map(level_text, seen.values) if x not in declared]:
+                raise BayesfoundError(
+                    f"{text} has {listing(unlisted)}, which the levels lack. Add them, or correct "
+                    "those rows."
+                )
+            if len(declared) > limits.CLASSES:
+                raise BayesfoundError(
+                    f"There are {len(declared):,} levels, and the limit is {limits.CLASSES}. "
+                    "Merge some."
+                )
+            values = pd.Index(declared)
+            is_numeric = seen.values.dtype.kind in "fiu"
+            return replace(
+                seen, values=pd.to_numeric(values, errors="coerce") if is_numeric else values
+            )
+        if seen.values.dtype.kind in "fiub" or (own and (own.is_ordered or own.codes)):
+            return seen
+        if (codes := pd.to_numeric(seen.values, errors="coerce")).hasnans:
+            raise BayesfoundError(
+                f"The classes of {text} have no order: {listing(seen.values)}. Give one, lowest "
+                "first, with family=bf.Ordinal([...]), or make the column an ordered categorical."
+            )
+        return replace(seen, values=seen.values[np.argsort(codes)])
 
     def _require(self, is_allowed: Array, values: Array | pd.Categorical, table: Table) -> None:
         if not is_allowed.all():

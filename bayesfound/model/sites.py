@@ -251,6 +251,8 @@ def site_values(
         if hyper.prior:
             sites[hyper.shown], sites[hyper.name] = shown[..., i], hyperparameters[..., i]
     sites["coef"] = model.coef(latent)
+    if model.family.threshold_names:
+        sites["cut"] = model.thresholds(latent, hyperparameters)
     for name, span, _ in _standardised_runs(model):
         sites[name] = latent[..., span] / model.latent.spreads[span]
     for j in model.latent.with_prior("given"):

@@ -125,7 +125,8 @@ def _family_hyperparameters(
     for parameter in family.free:
         default = parameter.prior or half_t(noise)
         choose = choices.for_scale if parameter.support == POSITIVE else choices.for_bounded
-        prior = choose(default, parameter.name)
+        is_kept = parameter.is_penalised and not choices.names(parameter.name)
+        prior = default if is_kept else choose(default, parameter.name)
         levels_off = not prior.is_proper and parameter.limit < np.inf
         yield Hyperparameter(
             parameter.name,

@@ -23,11 +23,11 @@ from bayesfound.priors.scalar import (
     Jeffreys,
     Prior,
     SymmetricBeta,
-    Unvalidated,
     above_zero,
     as_given,
     between,
     fixed_at,
+    uniform,
 )
 
 _SYMMETRIC = (dist.Cauchy, dist.Laplace, dist.Logistic, dist.Normal, dist.StudentT)
@@ -117,8 +117,7 @@ class PriorChoices:
         if choice is None:
             return default
         if _is_word(choice, "flat"):
-            uniform = Partial(Unvalidated(dist.Uniform), lower, upper)
-            return Prior("default", "uniform", uniform, bounds=default.bounds)
+            return uniform(lower, upper)
         prior = _given(name, choice, is_scale=False)
         if lower < prior.value < upper or lower <= prior.bounds[0] < prior.bounds[1] <= upper:
             return prior

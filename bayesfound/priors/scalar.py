@@ -168,3 +168,19 @@ def above_zero(distribution: Any) -> dist.Distribution:
 @record("prior/between")
 def between(distribution: Any, lower: float, upper: float) -> dist.Distribution:
     return dist.TruncatedDistribution(distribution, lower, upper)
+
+
+@record("prior/bounded_normal")
+def normal_within(sd: AnyArray, reach: AnyArray) -> dist.Distribution:
+    return dist.TruncatedNormal(0.0, sd, low=-reach, high=reach, validate_args=False)
+
+
+def bounded_normal(sd: float, reach: float) -> Prior:
+    """Return a default prior about 0 for a parameter that lies within ±`reach`."""
+    text = f"Normal(0, {sd:g}), within ±{reach:g}"
+    return Prior("default", text, Partial(normal_within, sd, reach), bounds=(-reach, reach))
+
+
+def uniform(lower: float, upper: float) -> Prior:
+    build = Partial(Unvalidated(dist.Uniform), lower, upper)
+    return Prior("default", "uniform", build, bounds=(lower, upper))

@@ -34,7 +34,7 @@ def plot_fit(
 ) -> Figure:
     chosen = kind or ("term" if isinstance(fit, Fit) else "mean")
     require_choice("kind", chosen, ("term", "mean", "boundary")[not isinstance(fit, Fit) :])
-    response, link = fit._response.expression.text, fit._response.family.scale_name
+    response, link = fit._response.value.text, fit._response.family.scale_name
     title, plane = f"The prediction of {response}, with {100 * prob:g}% intervals", []
     if isinstance(fit, Fit) and chosen == "term":
         panels = list(_term_panels(fit, names, prob))
@@ -145,8 +145,12 @@ def _draw_mean(fit: Forecaster, name: str, prob: float, axes: Axes) -> None:
     weights = (
         response.counts(rows) * trials if response.classes or response.trials else np.nan * trials
     )
-    dots = _dots(rows, values, observed / trials, weights) if fit._has_probabilities else None
-    quantity = "probability" if response.classes or response.trials else response.expression.text
+    dots = (
+        _dots(rows, values, observed / trials, weights)
+        if fit._has_probabilities and not response.is_censored
+        else None
+    )
+    quantity = "probability" if response.classes or response.trials else response.value.text
     draw_effect(axes, values, quantity if fit._has_probabilities else "margin", dots, is_term=False)
 
 

@@ -9,6 +9,7 @@ from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
 from bayesfound.data.table import sampled
 from bayesfound.report.canvas import DOTS, GREY, canvas
+from bayesfound.report.responses import draw_rootogram, draw_survival
 from bayesfound.results.checks.distribution import calibration
 from bayesfound.results.checks.findings import Checks
 
@@ -22,7 +23,16 @@ def plot_checks(checks: Checks) -> Figure:
         raise BayesfoundError("This fit has no residuals to draw. See the checks' table.")
     normal, some = own.normal, sampled(len(own.table), DOTS)
     style = {"s": 12 if len(some) < 300 else 5, "alpha": 0.5, "linewidths": 0}
-    with canvas(3, size=(3.7, 3.0)) as (figure, panel):
+    limits = own.response.limits
+    has_times, has_counts = (
+        bool(own.cdf and limits and "time" in limits.parts),
+        bool(own.cdf and own.counts),
+    )
+    with canvas(3 + has_times + has_counts, size=(3.7, 3.0)) as (figure, panel):
+        if has_times:
+            draw_survival(panel("Kaplan–Meier (steps) and the fit"), own)
+        if has_counts:
+            draw_rootogram(panel("Rootogram: bars should end at 0"), own)
         if own.forecasts:
             _draw_calibration(panel("Calibration"), *own.forecasts)
         else:

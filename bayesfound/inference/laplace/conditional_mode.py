@@ -47,6 +47,12 @@ class ConditionalMode:
         """The gradient of −½ log|ZᵀWZ + P| in the latent vector and in the family's parameters."""
         return self.passes.skew(self.latent, self.parameters, self.fit.covariance)
 
+    @cached_property
+    def shear(self) -> Array:
+        """The mode's derivatives in the family's parameters, shape (F, latent)."""
+        mixed = self.totals.mixed
+        return np.reshape([*map(self.fit.covariance_times, mixed)], mixed.shape)
+
     def is_within(self, tolerance: float) -> bool:
         """Among many rows the expansion is so good that more can be left to `step`."""
         allowance = np.clip(

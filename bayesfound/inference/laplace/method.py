@@ -149,9 +149,10 @@ class Laplace:
         own = self.others.excess(settled.marginal, settled.latent + settled.step)
         value = frozen.value + rows.value + in_latent @ settled.step + own
         tiny = near_zero(frozen) & ~space.is_family
-        hessian = (
-            frozen.hessian + to_theta @ rows.curvature @ to_theta.T + np.diag(2 * tiny * moved)
-        )
+        curvature = rows.curvature
+        if not space.model.family.is_orthogonal:
+            curvature = curvature + rows.mixed @ settled.shear.T
+        hessian = frozen.hessian + to_theta @ curvature @ to_theta.T + np.diag(2 * tiny * moved)
         expansion = Expansion(
             theta, value, frozen.gradient + to_theta @ rows.slope + moved, hessian
         )

@@ -59,7 +59,7 @@ def require_proper_posterior(space: UnconstrainedSpace, initial: Array | None) -
             f"With these flat priors the posterior is improper: it needs more than {needed} "
             f"observations and has {model.count:g}. Use proper priors, as the defaults are."
         )
-    if model.family.is_additive and not model.family.modelled:
+    if model.family.has_noise and not model.family.modelled:
         _require_residuals(model)
 
 
@@ -71,7 +71,7 @@ def require_no_separation(laplace: Laplace, consequence: str) -> None:
     """
     model, passes, theta = laplace.space.model, laplace.passes, laplace.space.typical
     flat, direction = model.latent.with_prior("flat"), np.zeros(model.latent.size)
-    if not flat or model.family.is_additive:
+    if not flat or (model.family.is_additive and not model.response.is_censored):
         return
     if laplace.of_sample and _pins_down(laplace.of_sample, flat):
         return

@@ -31,6 +31,9 @@ class SmoothMode:
     cornered: list[int]
     height: float  # The log marginal density, comparable between models that differ in a width.
     rivals: Sequence[float] = ()  # The heights of the coefficients' other modes.
+    shear: Array | None = (
+        None  # How the latent mode moves with the family's parameters, if that counts.
+    )
 
 
 def smooth_mode(space: UnconstrainedSpace, initial: Array | None, exact: bool) -> SmoothMode:
@@ -54,11 +57,20 @@ def smooth_mode(space: UnconstrainedSpace, initial: Array | None, exact: bool) -
         mode = replace(mode, hessian=peaks[0].laplace.measured(mode.point).hessian)
     latent, marginal = settled.latent + settled.step, settled.marginal
     is_working = not settled.totals.uncanonical and settled.gain < _NO_GAIN
-    if exact and not is_working and len(space.model.predictors) == space.model.family.locations:
+    family, shear = space.model.family, None
+    if not family.is_orthogonal:
+        shear = settled.shear
+    elif exact and not is_working and not family.modelled:
         # Standard errors come from the Fisher information, as in glm and mgcv.
         marginal = laplace.passes.working_marginal(space, latent, mode.point).with_priors(
             marginal.mean, marginal.precision
         )
     return SmoothMode(
-        marginal, mode, latent, settled.cornered, mode.value, [each.height for each in peaks[1:]]
+        marginal,
+        mode,
+        latent,
+        settled.cornered,
+        mode.value,
+        [each.height for each in peaks[1:]],
+        shear,
     )

@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError
-from bayesfound.families.links import LINKS
 from bayesfound.inference.laplace.method import Laplace
 from bayesfound.inference.laplace.robust import (
     RobustFit,
@@ -57,10 +56,7 @@ class RobustSearch:
             model.response.counts(rows),
         )
         self._fitted = self._columns @ latent[self.coordinates]
-        observed = model.response.transformed(rows)
-        if model.family.link == "log":
-            observed = np.maximum(observed, observed[observed > 0].min(initial=1) / 2)
-        linked = LINKS[model.family.link].forward(observed)
+        linked = model.family.linked(model.response.observed(rows), model.response.precisions(rows))
         self._targets = linked - columns.predictors(latent)[0] + self._fitted
         self._noise_columns = [
             column
@@ -105,7 +101,7 @@ def other_starts(
             hyperparameters[block.hyperparameters[0]] = max(
                 hyperparameters[block.hyperparameters[0]], size
             )
-        if model.family.is_additive and model.family.free[:1] == model.family.parameters[:1]:
+        if model.family.has_noise and model.family.free[:1] == model.family.parameters[:1]:
             hyperparameters[0] = fit.sd
         theta = space.inside(space.theta(hyperparameters))
         if model.family.modelled:

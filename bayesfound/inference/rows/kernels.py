@@ -1,9 +1,9 @@
 """The compiled code of the row pass. It sees predictors, and never the columns that make them.
 
 So it is compiled once for a family, whatever the formula and the number of rows. `data` holds the
-rows' responses, their precisions and the powers of their densities. `parameters` are the
-unconstrained coordinates of the family's free ones. Each row gets a copy of them, since XLA would
-compile a separate loop for every step that it could share.
+rows' responses, their precisions, the powers of their densities and the family's `inputs`.
+`parameters` are the unconstrained coordinates of the family's free ones. Each row gets a copy of
+them, since XLA would compile a separate loop for every step that it could share.
 """
 
 from functools import cache, partial
@@ -22,10 +22,15 @@ STRIP_ROWS = 512  # A tile is worked through in strips, so that few rows cost li
 
 def row_density(family: Family, eta: AnyArray, parameters: AnyArray, data: AnyArray) -> AnyArray:
     """Return the weighted log density of one row, or of several along the last axis."""
-    observed, precision, power = data
-    return power * family.at(eta, family.supports.constrained(parameters), precision).log_prob(
-        observed
-    )
+    return _weighted(family, eta, family.supports.constrained(parameters), data)
+
+
+def _given(family: Family, data: AnyArray) -> dict[str, AnyArray]:
+    return {name: data[i] for i, name in enumerate(family.inputs, 3)}
+
+
+def _weighted(family: Family, eta: AnyArray, values: AnyArray, data: AnyArray) -> AnyArray:
+    return data[2] * family.at(eta, values, data[1], _given(family, data)).log_prob(data[0])
 
 
 @partial(jax.jit, static_argnums=0)
@@ -47,11 +52,14 @@ def derivatives(family: Family, by_row: AnyArray, data: AnyArray, strips: AnyArr
         hessian, first = jax.jacfwd(gradient, has_aux=True)(eta)
         second = jax.jacfwd(jax.jacfwd(row_density, 2), 2)
         curvature = second(family, eta, parameters, own) if family.free else parameters
-        at = *family.unpack(eta, family.supports.constrained(parameters)), own[1]
+        at = (
+            *family.unpack(eta, family.supports.constrained(parameters), _given(family, own)),
+            own[1],
+        )
         working = own[2] * family.information(*at) * family.robustness_weight(own[0], *at)
         return jnp.hstack([first, hessian.ravel(), curvature.ravel(), working.ravel()])
 
-    outputs = 1 + size * (1 + count) + len(family.free) ** 2 + family.locations**2
+    outputs = 1 + size * (1 + count) + len(family.free) ** 2 + len(family.informed) ** 2
     return _by_strips(row, outputs, by_row, data, strips)
 
 
@@ -74,7 +82,10 @@ def skew(family: Family, by_row: AnyArray, data: AnyArray, strips: AnyArray) -> 
 @cache
 def compile_together(family: Family) -> None:
     """Compile the two kernels that Laplace's method needs, each on a core of its own."""
-    count, data = family.locations + len(family.modelled), np.ones((3, KERNEL_ROWS))
+    count, data = (
+        family.locations + len(family.modelled),
+        np.ones((3 + len(family.inputs), KERNEL_ROWS)),
+    )
 
     def run(kernel: Any) -> None:
         inputs = count + len(family.free) + count**2 * (kernel is skew)
@@ -87,11 +98,7 @@ def compile_together(family: Family) -> None:
 def totals(family: Family, parameters: AnyArray, predictors: AnyArray, data: AnyArray) -> AnyArray:
     """Sum over the rows, given parameters (draws, F) and predictors (K, rows, draws)."""
     values = jax.vmap(family.supports.constrained, out_axes=1)(parameters)
-
-    def row(eta: AnyArray, own: AnyArray) -> AnyArray:
-        return own[2] * family.at(eta, values, own[1]).log_prob(own[0])
-
-    return jax.vmap(row, 1)(predictors, data).sum(axis=0)
+    return jax.vmap(partial(_weighted, family), (1, None, 1))(predictors, values, data).sum(axis=0)
 
 
 def _by_strips(

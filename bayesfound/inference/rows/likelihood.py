@@ -19,15 +19,16 @@ from bayesfound.model.latent_model import LatentModel
 
 # So many rows in so many draws stay in a core's cache.
 _DRAWN_ROWS, _TILE_DRAWS = 512, 256
+_LEAST_WEIGHT = 1e-12  # Of the mean.
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """Some rows. `data` holds their responses, precisions and the powers of their densities."""
+    """Some rows. `data` is as the kernels take it."""
 
     columns: Columns
-    data: AnyArray  # (3, rows)
+    data: AnyArray  # (any, rows)
     family: Family = field(metadata={"static": True})
 
     def __call__(self, latent: AnyArray, parameters: AnyArray) -> AnyArray:
@@ -47,9 +48,13 @@ class Derivatives:
     score: Array  # (K, rows)
     observed: Array  # (K, K, rows) minus the Hessian
     working: Array  # (K, K, rows) positive in its place
-    slope: Array  # (F,)
+    slopes: Array  # (F, rows)
     curvature: Array  # (F, F)
     mixed: Array  # (F, K, rows) the score's derivatives
+
+    @property
+    def slope(self) -> Array:
+        return self.slopes.sum(axis=1)
 
     @cached_property
     def positive(self) -> Array:
@@ -75,7 +80,9 @@ class Likelihood:
         self.model, self.family, response = model, family, model.response
         self.columns, rows = block[::-1] if block else (model.training, model.rows.whole)
         powers = shares * response.counts(rows) * response.powers(rows)
-        self.data = np.stack([response.observed(rows), response.precisions(rows), powers])
+        given = response.given(rows, with_censoring=True) if family.inputs else {}
+        own = response.observed(rows), response.precisions(rows), powers
+        self.data = np.stack([*own, *(given[name] for name in family.inputs)])
         self._tiles = slices(len(rows), KERNEL_ROWS)
 
     def with_columns(self, columns: Columns) -> Likelihood:
@@ -94,11 +101,14 @@ class Likelihood:
         packed = self._by_tiles(kernels.derivatives, [*predictors, *parameters])
         ends = np.cumsum([size, size * count, len(parameters) ** 2])
         gradient, hessian, curvature, information = np.split(packed[1:], ends)
-        hessian, main = hessian.reshape(size, count, -1), self.family.locations
+        hessian, main = hessian.reshape(size, count, -1), self.family.informed
         working, powers = np.zeros((count, count, packed.shape[1])), self.data[2]
-        working[:main, :main] = information.reshape(main, main, -1)
+        working[np.ix_(main, main)] = information.reshape(len(main), len(main), -1)
         with np.errstate(all="ignore"):
-            for k in range(main, count):
+            if not self.family.has_information:
+                own = -hessian[0, 0]
+                working[0, 0] = np.maximum(own, _LEAST_WEIGHT * abs(own).mean() * (powers > 0))
+            for k in set(range(count)).difference(main):
                 # A log scale's Fisher information is about the same in every row.
                 variance = gradient[k] ** 2 @ (1 / np.where(powers > 0, powers, np.inf))
                 total = max(-hessian[k, k].sum(), min(variance, 2 * powers.sum()))
@@ -112,7 +122,7 @@ class Likelihood:
                 gradient[:count],
                 -hessian[:count],
                 working,
-                gradient[count:].sum(axis=1),
+                gradient[count:],
                 curvature.sum(axis=1).reshape(len(parameters), len(parameters)),
                 hessian[count:],
             )

@@ -76,6 +76,8 @@ class Profiles:
         self._follows = ~marginal.space.is_bounded[1:, None]  # Which axes are ratios to σ.
         directions = np.eye(size)
         directions[0, 1:] = self._has_noise * self._follows[:, 0]
+        self._turn = None if marginal.model.family.is_orthogonal else _uncorrelated(marginal, mode)
+        directions = directions if self._turn is None else self._turn
         curvature = -np.einsum("ai,ij,aj->a", directions, mode.hessian, directions)
         sd = 1 / np.sqrt(np.maximum(curvature, 1.0))
         reach = np.full(size, _REACH)
@@ -126,10 +128,11 @@ class Profiles:
         if self._has_noise:
             axes[0] += self._along(axes, self._noise_shift, 0.0)
             axes[1:] += self._follows * axes[0]
-        return self._centre + axes.T
+        return self._centre + (axes.T if self._turn is None else axes.T @ self._turn)
 
     def log_density(self, thetas: Array) -> Array:
         axes = (thetas - self._centre).T.copy()
+        axes = axes if self._turn is None else invert(self._turn).T @ axes
         if self._has_noise:
             axes[1:] -= self._follows * axes[0]
             axes[0] -= self._along(axes, self._noise_shift, 0.0)
@@ -139,6 +142,15 @@ class Profiles:
         """Sum over the axes a function that is tabulated on each one's grid."""
         rows = zip(axes, self._grid, table, strict=True)
         return np.sum([np.interp(x, grid, y, outside, outside) for x, grid, y in rows], axis=0)
+
+
+def _uncorrelated(marginal: MarginalPosterior, mode: Expansion) -> Array:
+    """Return directions in which the family's parameters are uncorrelated, with determinant 1."""
+    own, directions = slice(marginal.space.is_family.sum()), np.eye(len(mode.point))
+    values, vectors = np.linalg.eigh(-mode.hessian[own, own])
+    root = np.linalg.cholesky((vectors / np.maximum(values, _LEAST_CURVATURE)) @ vectors.T)
+    directions[own, own] = (root / np.diag(root)).T
+    return directions
 
 
 def _with_safe_tails(heights: Array, distances: Array) -> Array:

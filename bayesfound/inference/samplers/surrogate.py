@@ -5,13 +5,13 @@ The surrogate only proposes: each proposal is weighed by the true posterior dens
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesfound.base.arrays import Array
 from bayesfound.base.runtime import slices
-from bayesfound.inference.conditional import Quadratic
+from bayesfound.inference.conditional import Conditional, Quadratic
 from bayesfound.inference.laplace.conditional_mode import ConditionalMode
 from bayesfound.inference.marginal import MarginalPosterior
 from bayesfound.inference.optimise import Expansion
@@ -20,6 +20,7 @@ from bayesfound.inference.samplers.draws import Draws
 from bayesfound.inference.samplers.proposals import Proposal
 from bayesfound.inference.summaries import efficiency, log_mean_exp, normalised
 from bayesfound.inference.unconstrained import UnconstrainedSpace
+from bayesfound.linalg.factor import solve
 from bayesfound.model.latent_model import LatentModel
 
 _WANTED_EFFICIENCY = 0.7  # Less even weights get more proposals for each draw.
@@ -28,13 +29,18 @@ _VALUES_AT_ONCE = 2**23
 _RIVAL_DRAWS = 256
 _RIVAL_ERROR, _RIVAL_WEIGHT = 0.5, 1.0  # In log density.
 _LEAST_EFFICIENCY, _LEAST_ON_MANY, _MANY_ROWS = 0.45, 0.1, 100_000
+_FEW_PARAMETERS = 2
 _DIFFERENCE = 0.1  # In a log parameter.
 _FREEDOM_PER_COEFFICIENT = 4  # Of the t that proposes the coefficients.
 
 
 def least_efficiency(model: LatentModel) -> float:
-    """Below this, sweeps do better. On many rows a sweep costs as much as ten joint proposals."""
-    return _LEAST_ON_MANY if len(model.rows) > _MANY_ROWS else _LEAST_EFFICIENCY
+    """Below this, sweeps do better. On many rows a sweep costs as much as ten joint proposals.
+
+    And sweeps move slowly among many parameters that are tied to the coefficients.
+    """
+    is_tied = not model.family.is_orthogonal and len(model.family.free) > _FEW_PARAMETERS
+    return _LEAST_ON_MANY if len(model.rows) > _MANY_ROWS or is_tied else _LEAST_EFFICIENCY
 
 
 def noise_direction(
@@ -66,7 +72,23 @@ class Surrogate(MarginalPosterior):
         super().__init__(space, Quadratic.at(mode.latent, expansion.gram, slope + mode.skew[0]))
         direction = noise_direction(space, mode.passes, self.anchor, mode.theta)
         self.offset[0], self.spread[:, 0] = -direction @ mode.theta, direction
-        self._smoothed = mode.passes
+        self._smoothed, self._centre = mode.passes, mode.parameters
+        self._mixed = None if space.model.family.is_orthogonal else mode.totals.mixed
+
+    def _tilts(self, thetas: Array) -> Array:
+        """Return how the family's parameters change the likelihood's slope at the anchor."""
+        assert self._mixed is not None
+        return (self.space.parameters(thetas) - self._centre) @ self._mixed
+
+    def tilted(self, fit: Conditional, thetas: Array) -> Conditional:
+        if self._mixed is None:
+            return fit
+        with np.errstate(all="ignore"):
+            tilts = self._tilts(thetas)
+            shifts = fit.noise[:, None] ** 2 * solve(fit.factor, tilts)
+            gain = np.vecdot(tilts, self.to_latent(fit.mean) - self.anchor + shifts / 2)
+        density = np.nan_to_num(fit.log_density + gain, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        return replace(fit, mean=fit.mean + shifts, log_density=density)
 
     def point(self, theta: Array) -> Array:
         """Keep σ near 1: true weights level off, and a sharp quadratic would make a false mode."""
@@ -76,6 +98,10 @@ class Surrogate(MarginalPosterior):
 
     def evaluate(self, thetas: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
         """Add what the family's parameters do to the likelihood at the anchor."""
+        if self._mixed is not None:  # Then the anchor is far from the mode at other parameters.
+            centres = np.zeros((len(thetas), self.model.latent.size))
+            density, latent = self._true_density(thetas, centres)
+            return density, np.zeros(len(thetas)), latent
         density, misfit, draws = super().evaluate(thetas, noise)
         if self.space.is_family.any():
             distinct, places = np.unique(self.space.parameters(thetas), axis=0, return_inverse=True)
@@ -108,6 +134,12 @@ class Surrogate(MarginalPosterior):
         noise = rng.standard_normal((count, size))
         noise *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
         radius = np.einsum("ij,ij->i", noise, noise)
+        density, latent = self._true_density(thetas, noise)
+        own = proposal.log_density(thetas) - (freedom + size) / 2 * np.log1p(radius / freedom)
+        return Proposed(thetas, latent, density, density - own)
+
+    def _true_density(self, thetas: Array, noise: Array) -> tuple[Array, Array]:
+        """Return the log posterior density of θ and these whitened coefficients, and the latent."""
         integrated, _, latent = super().evaluate(thetas, noise)
         with np.errstate(all="ignore"):
             frozen = (
@@ -115,11 +147,12 @@ class Surrogate(MarginalPosterior):
                 / 2
                 * np.exp(-2 * self.point(thetas)[:, 0])
             )
+            if self._mixed is not None:
+                frozen += np.vecdot(self._tilts(thetas), latent - self.anchor)
             exact = self._exact.totals(latent, self.space.parameters(thetas))
-            density = integrated - radius / 2 - frozen + exact
+            density = integrated - np.vecdot(noise, noise) / 2 - frozen + exact
             density[~np.isfinite(density)] = -np.inf
-        own = proposal.log_density(thetas) - (freedom + size) / 2 * np.log1p(radius / freedom)
-        return Proposed(thetas, latent, density, density - own)
+        return density, latent
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,13 @@
 """Whether the responses have the distribution that the family gives them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from bayesfound.base.arrays import Array
+from bayesfound.families import FAMILIES
 from bayesfound.results.checks.findings import LEVEL, Finding
 from bayesfound.results.checks.residuals import MOST_SQUARE, Counts, Residuals, spread_ties
 
@@ -17,6 +19,13 @@ _DISPERSION_SHRINKAGE = 2 / 3  # With less, a close fit passes for underdispersi
 # With many rows any flaw is significant, so it must also be this large.
 _UNIFORM_GAP, _COVERAGE_GAP, _LOG_ODDS_GAP = 0.03, 0.05, 0.15
 _SKEWNESS, _EXCESS_KURTOSIS = 0.5, 1
+_TOO_FEW_ZEROS = 0.7
+_MORE_DISPERSED = {
+    "poisson": "negative_binomial",
+    "zero_inflated_poisson": "zero_inflated_negative_binomial",
+    "hurdle_poisson": "hurdle_negative_binomial",
+    "binomial": "beta_binomial",
+}
 _UNDERDISPERSION, _OVERDISPERSION, _EXCESS_ZEROS = 0.6, 1.15, 1.05
 
 
@@ -59,8 +68,30 @@ def _check_shape(residuals: Residuals) -> Finding:
         any(failed),
         f"The residuals are {' and '.join(np.compress(failed, ['skewed', 'heavy-tailed']))}, so "
         "intervals for new observations will miss.",
+        _shape_remedy(residuals),
+    )
+
+
+def _shape_remedy(residuals: Residuals) -> str:
+    response = residuals.response
+    if response.is_censored and response.family.ends[0] == 0:
+        return "Compare the families 'weibull', 'lognormal', 'loglogistic' and 'cox'."
+    observed = response.observed(residuals.table)
+    if observed.min() == 0 and np.count_nonzero(observed == 0) > 1:
+        return "For amounts with exact zeros use family='tweedie' or 'hurdle_gamma'."
+    return (
         "Look for outliers. For heavy tails use family='student_t'; for skewed amounts, "
-        "family='gamma' or log(y).",
+        "family='gamma' or log(y); for other skewed numbers 'sinh_arcsinh', and for maxima 'gev'."
+    )
+
+
+def _zeros_remedy(residuals: Residuals, prefix: str) -> str:
+    family = residuals.response.family
+    if family.zero_share:
+        return f"give {family.zero_share} a formula, or use a hurdle family."
+    name = f"{prefix}_{family.name}"
+    return (
+        f"use family={name!r}." if name in FAMILIES else "model the zeros apart, with 'bernoulli'."
     )
 
 
@@ -94,13 +125,12 @@ def _check_dispersion(residuals: Residuals, counts: Counts) -> Finding:
             "If they have an upper limit, use family='binomial'; or model them as numbers.",
         )
     family = residuals.response.family
-    is_plain = family.response == "count" and not family.parameters
+    wider = _MORE_DISPERSED.get(family.name)
     return finding.failing(
         p < LEVEL and total > _OVERDISPERSION * mean,
         f"The counts show overdispersion: their variance is {ratio:.1f} times the model's, so "
         "intervals are too narrow.",
-        "Use family='negative_binomial', or add" * is_plain
-        + "Add" * (not is_plain)
+        (f"Use family={wider!r}, or add" if wider else "Add")
         + " a term that explains it, such as (1|g) for rows that belong together.",
     )
 
@@ -111,12 +141,24 @@ def _check_zeros(residuals: Residuals, counts: Counts) -> Finding:
     # A Poisson count with the same variance has the right skewness when zeros are rare.
     excess = variance + seen - expected
     p = float(special.gammainc(excess, variance)) if excess > 0 else 1.0
-    return Finding("zeros", f"{seen:,} seen, {expected:,.1f} expected", p).failing(
+    finding = Finding("zeros", f"{seen:,} seen, {expected:,.1f} expected", p)
+    if seen < expected:
+        p = float(special.gammaincc(max(excess, 0) + 1, variance)) if excess > -1 else 0.0
+        p = max(p, float(special.ndtr((seen + 0.5 - expected) / variance**0.5)))
+        return replace(finding, p=min(1.0, 2 * p)).failing(
+            2 * p < LEVEL and seen < _TOO_FEW_ZEROS * expected * residuals.shrinkage,
+            f"There are too few zeros: {seen:,}, where the model expects {expected:,.0f}.",
+            "If a zero could not have been seen, write truncated(y, lower=1). Otherwise "
+            * (not seen)
+            + "Try to " * bool(seen)
+            + _zeros_remedy(residuals, "hurdle"),
+        )
+    return finding.failing(
         # Shrunken effects expect too few.
         p < LEVEL and seen * residuals.shrinkage > _EXCESS_ZEROS * expected,
         f"There are excess zeros: {seen:,}, where the model expects {expected:,.0f}.",
-        "If the counts are overdispersed too, deal with that first. Otherwise model whether a "
-        "count is zero with family='bernoulli', and the others apart.",
+        "If the counts are overdispersed too, deal with that first. Otherwise "
+        + _zeros_remedy(residuals, "zero_inflated"),
     )
 
 

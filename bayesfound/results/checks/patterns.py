@@ -19,12 +19,14 @@ _SMALL_BASIS = 20  # Below this, dependence along a term's column is blamed on t
 _LEAST_BIAS = 0.25
 _LEAST_CORRELATION = 0.1
 _LEAST_SPREAD_RATIO = 1.5
+_LEAST_DISPROPORTION = 0.15  # The range of the mean squared normal residual among cells, halved.
 _CELL_VARIABLES = 3  # In more dimensions, cells are too coarse to show anything.
 _LINEARITY_CELLS, _SPREAD_CELLS = (5, 20), 4
 _CELLS_PER_BASIS_COLUMN = 2, 8
 _ROWS_PER_CELL = 4
 _SORTED_ROWS = 50_000  # Enough to place the cells' edges.
 _ORDERING_COLUMNS = 10
+_LEAST_RANK = 1e-9
 _GREATEST_SIZE, _GREATEST_SCORE = 4, 5  # One outlier must not pass for a pattern.
 _NO_VARIANCE, _NO_PRODUCTS = 1e-30, 1e-12  # Below these, the scores are rounding error.
 
@@ -64,7 +66,9 @@ def check_patterns(residuals: Residuals) -> Iterator[Finding]:
             f"Let the fit bend more there, as with s({bent[0] if bent else ''}).",
         )
     family = residuals.response.family
-    if family.is_continuous and family.is_believed:
+    if family.has_baseline:
+        yield _check_proportionality(residuals, cells)
+    elif family.is_continuous and family.is_believed:
         yield _check_spread(residuals, cells, inputs)
     if not residuals.response.freq_weights:  # Tallied rows have lost their order.
         yield _check_dependence(residuals, [name for name in inputs if name not in explained])
@@ -149,7 +153,7 @@ def _worst(tests: dict[str, tuple[float, float]]) -> tuple[str, float, float]:
 
 def _check_level(residuals: Residuals) -> Finding:
     scores, response = residuals.scores[0], residuals.response
-    if response.family.is_believed and response.family.is_normalised:
+    if response.family.is_believed and response.family.is_normalised and not response.is_censored:
         # Under a link, only these have mean 0 exactly.
         scores = np.nan_to_num(response.targets(residuals.table) - residuals.fitted)[-1]
     bias = scores.mean() / (np.sqrt(np.mean(scores**2)) or 1)
@@ -182,18 +186,60 @@ def _check_basis(residuals: Residuals, basis: Basis, cells: _Cells) -> Finding:
 def _check_spread(residuals: Residuals, cells: _Cells, inputs: list[str]) -> Finding:
     sizes, level = np.abs(residuals.normal).clip(max=_GREATEST_SIZE), residuals.level
     splits = {"the fitted value": _binned(level, np.sort(level), _SPREAD_CELLS)}
-    splits |= {name: cells.of([name], _SPREAD_CELLS) for name in [*inputs, *cells.few_levelled()]}
+    splits |= {
+        name: cells.of([name], _SPREAD_CELLS)
+        for name in [*inputs, *cells.few_levelled()]
+        if name not in residuals.response.variables
+    }
     found = {}
     for name, own in splits.items():
         means = pd.Series(sizes).groupby(own).mean()
         ratio = means.max() / means.min() if means.min() > 0 else 1.0
         found[name] = cell_test(sizes - sizes.mean(), own, 0, 1), ratio
-    worst, p, ratio = _worst(found)
+    (worst, p, ratio), parameters = _worst(found), residuals.response.family.parameters
+    scale = parameters[0].name if parameters else "shape"
     return Finding("spread", f"varies {ratio:.2f}-fold along {worst}", p).failing(
         p < LEVEL and ratio > _LEAST_SPREAD_RATIO,
         f"The noise is not constant: its spread varies {ratio:.1f}-fold along {worst}.",
-        "Give the scale a formula, as in ['y ~ s(x)', 'sigma ~ s(x)'], or model log(y), or use "
-        "family='gamma'.",
+        f"Give the scale a formula, as in ['y ~ s(x)', '{scale} ~ s(x)']"
+        + (", or model log(y), or use family='gamma'." if scale == "sigma" else "."),
+    )
+
+
+def _check_proportionality(residuals: Residuals, cells: _Cells) -> Finding:
+    """If a column's effect changes over time, or from cut to cut, it changes the ranks' spread.
+
+    The score is E(z² − 1) for a standard normal z within the row's range of ranks.
+    """
+    low, high = special.ndtri(residuals.ranks.clip(_LEAST_RANK, 1 - _LEAST_RANK))
+    mass, edges = (
+        special.ndtr(high) - special.ndtr(low),
+        [z * np.exp(-(z**2) / 2) for z in (low, high)],
+    )
+    within = (edges[0] - edges[1]) / np.sqrt(2 * np.pi) / np.maximum(mass, _LEAST_RANK)
+    scores = np.where(mass > _LEAST_RANK, within, low**2 - 1).clip(max=_GREATEST_SIZE**2)
+    is_time, response = residuals.response.family.is_continuous, residuals.response
+    name, found = f"proportional {'hazards' if is_time else 'odds'}", {}
+    for column in dict.fromkeys([*residuals.inputs[:_MOST_COLUMNS], *cells.few_levelled()]):
+        if (
+            column not in response.variables
+            and len(np.unique(own := cells.of([column], _SPREAD_CELLS))) > 1
+        ):
+            means = pd.Series(scores).groupby(own).mean()
+            found[column] = cell_test(scores - scores.mean(), own, 0, 1), np.ptp(means) / 2
+    if not found:
+        return Finding(name, "there is no column to test")
+    worst, p, size = _worst(found)
+    remedy = (
+        "Compare the families 'lognormal' and 'loglogistic', or 'weibull' with a formula for shape."
+        if is_time
+        else "Try another link, or family='categorical', which gives each class its own effects."
+    )
+    return Finding(name, f"least plausible along {worst}", p).failing(
+        p < LEVEL and size > _LEAST_DISPROPORTION,
+        f"The {name.split()[1]} are not proportional: the effect of {worst} changes "
+        f"{'over time' if is_time else 'from one cut to the next'}.",
+        remedy,
     )
 
 

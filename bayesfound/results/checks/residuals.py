@@ -1,6 +1,6 @@
 """What the checks need to know of each observation."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -62,6 +62,8 @@ class Residuals:
     grouping: Array | None = None
     counts: Counts | None = None
     forecasts: tuple[Array, Array] | None = None  # Outcomes, and their chances when held out.
+    # Gives P(Y ≤ y) for some rows, by position, at some values: shape (rows, values).
+    cdf: Callable[[Array, Array], Array] | None = None
 
     @cached_property
     def uniform(self) -> Array:

@@ -92,7 +92,8 @@ def _corrected(
 def _by_row(average: RowAverage) -> Array:
     at, quantity, model = average.at, average.quantity, average.at.model
     read = [name for label in average.still for name in at.reads[label]]
-    noise = filter(None, [model.response.precision_column] * quantity.needs_noise)
+    rows = average.population.rows
+    noise = [x for x in model.response.noise_columns if quantity.needs_noise and x in rows.columns]
     cells = average.population.cells([*read, *average.shared, *noise])
     typical = crossed(average.points.take(_few_points(average)), cells.rows.spaced(_TYPICAL_ROWS))
     some = at.with_central(_TYPICAL_DRAWS)

@@ -15,6 +15,7 @@ from bayesfound.data.streamed import SAMPLED_ROWS, is_far
 from bayesfound.data.table import Table
 from bayesfound.inference.samplers.draws import Draws
 from bayesfound.linalg.columns import Columns
+from bayesfound.model.design import INTERCEPT
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.results.checks.residuals import Residuals, observations
 from bayesfound.results.estimands.curves import Curves
@@ -114,7 +115,11 @@ class Fit(Forecaster):
     @property
     def _parameter_names(self) -> list[str]:
         hyperparameters = self._model.hyperparameters
-        return [*self._model.coef.names, *(hyperparameters[i].shown for i in self._shown_places)]
+        return [
+            *self._model.coef.names,
+            *self._model.family.threshold_names,
+            *(hyperparameters[i].shown for i in self._shown_places),
+        ]
 
     def predict(  # type: ignore[override]
         self,
@@ -284,7 +289,7 @@ class Fit(Forecaster):
         return working_residuals(self._centre(), rows)
 
     def _replicates(self, positions: Array, count: int) -> Array | None:
-        if not self._has_probabilities:
+        if not self._has_probabilities or self._response.is_censored:
             return None
         mixture = self._few_draws().thinned(count)
 
@@ -314,7 +319,10 @@ class Fit(Forecaster):
 
     @property
     def _shown_places(self) -> list[int]:
-        return [i for i, hyper in enumerate(self._model.hyperparameters) if hyper.prior]
+        hidden = len(self._model.family.free) * self._model.family.has_baseline
+        return [
+            i for i, hyper in enumerate(self._model.hyperparameters) if hyper.prior and i >= hidden
+        ]
 
     def _lacks_moments(self, block: RowBlock, quantity: Quantity) -> Array:
         """Mark the rows whose prediction need have no mean."""
@@ -378,6 +386,8 @@ class Fit(Forecaster):
         require_choice("groups", groups, ("fitted", "zero", "new"))
         quantity = Quantity(self._model, kind, parameter, q, time)
         omitted = self._model.terms.find(exclude, "exclude").union(quantity.unused)
+        if kind == "link" and self._model.family.has_baseline:
+            omitted |= {INTERCEPT}
         rows = Rows.read(self._model, data, omitted, groups, noise=quantity.needs_noise)
         if data is not None:
             warn_of_extrapolation(self._model, rows.table, omitted)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesfound.base.arrays import Array
-from bayesfound.inference.map import Mode
+from bayesfound.inference.map import WIDEST_SD, Mode, correlation_root
 from bayesfound.linalg.arrowhead import Covariance
 from bayesfound.results.estimands.curves import DELTA_STEP, Curves
 from bayesfound.results.fits.evaluator import Evaluator, Form
@@ -18,8 +18,6 @@ from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock
 
 _MOST_ROOTED = 1000  # Group effects. With more, draws are far cheaper than a root.
-_JITTER = 1e-9  # Keeps a correlation matrix positive definite.
-_WIDEST_SD = 1.0  # Of the log of a parameter of the family.
 _FIXED_SCALES = (
     "A mode's intervals take the sds of groups and series as known, and so are too short if there "
     "are few. Those of sample() allow for them."
@@ -30,7 +28,8 @@ _FIXED_SCALES = (
 class DeltaMethod:
     """An sd comes from small steps along a root of the covariance, and an interval from draws.
 
-    The hyperparameters are independent of the coefficients, but for σ, which scales them.
+    The hyperparameters are independent of the coefficients, but for σ, which scales them, and
+    for those of a family that is not orthogonal.
     """
 
     mode: Mode
@@ -48,9 +47,9 @@ class DeltaMethod:
         if not np.isnan(self.freedom):
             steps, drawn = step * self._latent_root(form).T, self.draws().latent
             stepped, held = (np.tile(self.values, (len(x), 1)) for x in (steps, drawn))
-            if form.reads_parameters and len(steps):
+            if (form.reads_parameters or self._coupled) and len(steps):
                 stepped = np.vstack([stepped, self._family_steps(step)])
-                steps = np.pad(steps, [(0, len(stepped) - len(steps)), (0, 0)])
+                steps = np.vstack([steps, step * self._shifts.T])
             held = self.family_draws if form.reads_parameters else held
             latent, count = np.vstack([latent, latent + steps, drawn]), len(steps)
             hyperparameters = np.vstack([hyperparameters, stepped, held])
@@ -73,12 +72,25 @@ class DeltaMethod:
             with np.errstate(invalid="ignore"):
                 slopes = (self._shown(steps) - self._shown(-steps)).T / (2 * DELTA_STEP)
             root = model.coef.affine_map[1] @ self.covariance.shared[: model.latent.width]
-            roots = linalg.block_diag(root, slopes[shown])[places]
-            both = model.coef(self.draws().latent), self._shown(self._normals)[:, shown]
-            draws = np.hstack(both).T[places]
+            # The family's parameters share the last columns, if they are coupled.
+            start = root.shape[1] - self._coupled
+            roots = np.vstack(
+                [
+                    np.pad(
+                        np.vstack([root, self.threshold_root]),
+                        [(0, 0), (0, len(slopes) - self._coupled)],
+                    ),
+                    np.pad(slopes[shown], [(0, 0), (start, 0)]),
+                ]
+            )[places]
+            own = self.draws()
+            cuts = model.thresholds(own.latent, own.hyperparameters)
+            draws = np.hstack(
+                [model.coef(own.latent), cuts, self._shown(self._normals)[:, shown]]
+            ).T[places]
             roots[np.isnan(sd)] = draws[np.isnan(sd)] = np.nan
         return self._curves(
-            estimate[None], roots[None], draws[None], max(places) < len(model.coef.names)
+            estimate[None], roots[None], draws[None], max(places) < len(summary) - len(shown)
         )
 
     def predict(self, block: RowBlock, quantity: Quantity, prob: float) -> Array:
@@ -86,7 +98,7 @@ class DeltaMethod:
         columns, extra = block.given(self.values)
         eta, covariances = (
             columns.predictors(self.mode.latent),
-            columns.covariances(self.covariance),
+            columns.covariances(self._held),
         )
 
         def value(predictors: Array, values: Array = self.values) -> Array:
@@ -100,8 +112,9 @@ class DeltaMethod:
         step, unit = 1.0 if quantity.is_stepped else DELTA_STEP, np.eye(len(eta))[..., None]
         sds = np.sqrt(np.maximum(np.einsum("kki->ki", covariances), 0) + extra)
         along = np.array([value(eta + step * x) - value(eta - step * x) for x in unit * sds])
-        pairs = zip(self._family_steps(step), self._family_steps(-step), strict=True)
-        others = [value(eta, up) - value(eta, down) for up, down in pairs]
+        shifts = np.moveaxis(step * columns.times(self._shifts), 2, 0)
+        moves = zip(shifts, self._family_steps(step), self._family_steps(-step), strict=True)
+        others = [value(eta + shift, up) - value(eta - shift, down) for shift, up, down in moves]
         with np.errstate(all="ignore"):
             correlations = np.where(unit, 1, np.nan_to_num(covariances / (sds * sds[:, None])))
             variance = np.einsum("ki,kli,li->i", along, correlations, along)
@@ -116,6 +129,34 @@ class DeltaMethod:
         """The hyperparameters in each draw, with the family's drawn and the scales held."""
         return self._with_family(self._normals)
 
+    @property
+    def threshold_root(self) -> Array:
+        """Of the covariance of the family's thresholds, with the latent root's columns."""
+        model, steps = self.mode.model, DELTA_STEP * self.covariance.shared.T
+        values = np.tile(self.values, (len(steps), 1))
+        if self._coupled:
+            values[-self._coupled :] = self._family_steps(DELTA_STEP)
+        moved = model.thresholds(self.mode.latent + steps, values)
+        return (moved - model.thresholds(self.mode.latent, self.values)).T / DELTA_STEP
+
+    @property
+    def _coupled(self) -> int:
+        """How many of the latent root's last columns move the family's parameters too."""
+        return 0 if self.mode.coupling is None else len(self.mode.coupling)
+
+    @cached_property
+    def _held(self) -> Covariance:
+        """The latent covariance with the family's parameters held."""
+        shared = self.covariance.shared
+        return replace(self.covariance, shared=shared[:, : shared.shape[1] - self._coupled])
+
+    @cached_property
+    def _shifts(self) -> Array:
+        """How the latent vector moves with each of `_family_steps`."""
+        if self._coupled:
+            return self.covariance.shared[:, -self._coupled :]
+        return np.zeros((len(self.mode.latent), len(self.mode.model.family.free)))
+
     def _curves(self, estimate: Array, roots: Array, draws: Array, is_linear: bool) -> Curves:
         return Curves(
             estimate, roots, draws, self.freedom, is_linear, is_mode=True, chains=self.chains
@@ -123,12 +164,12 @@ class DeltaMethod:
 
     def _latent_root(self, form: Form) -> Array:
         """Return a root of the latent covariance, or no columns if only draws will do."""
-        shared, count = self.covariance.shared, self.covariance.count * form.has_groups
+        shared, count = self._held.shared, self.covariance.count * form.has_groups
         if form.needs_draws or count > _MOST_ROOTED:
             return shared[:, :0]
         if not count:
             return shared
-        own = self.covariance.root_times(np.zeros((count, shared.shape[1])), np.eye(count))
+        own = self._held.root_times(np.zeros((count, shared.shape[1])), np.eye(count))
         return np.hstack([shared, own.T])
 
     @cached_property
@@ -142,9 +183,8 @@ class DeltaMethod:
         """Of their covariance. It is lower triangular, so the family's own come first."""
         # Groups' sds trade off against σ, which its chi-squared distribution leaves out.
         sd = np.nan_to_num(free_sds(self.mode, None if self.mode.model.groups else self.noise))
-        unit, known = np.eye(len(sd)), self.mode.correlation
-        correlation = unit if known is None else known + _JITTER * (unit - known)
-        return sd[:, None] * np.linalg.cholesky(correlation)
+        known = self.mode.correlation
+        return np.diag(sd) if known is None else sd[:, None] * correlation_root(known)
 
     @cached_property
     def _normals(self) -> Array:
@@ -153,6 +193,12 @@ class DeltaMethod:
         normals = np.random.default_rng(1).standard_normal(drawn.shape)
         if self.noise and np.isfinite(self.freedom):
             normals[:, 0] = np.log(drawn[:, 0] / self.values[0]) * np.sqrt(2 * self.freedom)
+        if self.mode.coupling is not None:  # So have the families whose parameters are coupled.
+            own = slice(self._coupled)
+            free = self.mode.model.family.supports.unconstrained(drawn[:, own]) - self._centre[own]
+            is_moved = np.diag(self.mode.coupling) > 0
+            root = self.mode.coupling[np.ix_(is_moved, is_moved)]
+            normals[:, np.flatnonzero(is_moved)] = np.linalg.solve(root, free[:, is_moved].T).T
         return normals
 
     def _shown(self, normals: Array) -> Array:
@@ -164,7 +210,7 @@ class DeltaMethod:
         own, values = slice(len(family.free)), np.tile(self.values, (len(normals), 1))
         root = self._root[own, own]
         # Where the likelihood levels off, as toward a Poisson, a normal in the log runs wild.
-        root = root / np.maximum(1, np.linalg.norm(root, axis=1, keepdims=True) / _WIDEST_SD)
+        root = root / np.maximum(1, np.linalg.norm(root, axis=1, keepdims=True) / WIDEST_SD)
         values[:, own] = family.supports.constrained(self._centre[own] + normals[:, own] @ root.T)
         return values
 

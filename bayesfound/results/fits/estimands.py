@@ -86,7 +86,9 @@ def prediction_of(quantity: Quantity, spread: Spread, groups: str) -> Prediction
 
         def average(at: Evaluator) -> Array:
             at = replace(at, integrated=integrated, unseen=unseen)
-            return averaged(at, grid, population, quantity, left_out)
+            values = averaged(at, grid, population, quantity, left_out)
+            is_level = quantity.kind == "link" and not (grid.is_difference or grid.slope)
+            return values - model.coef.intercept(at.latent.T) if is_level else values
 
         drawn = [*unnamed, *(run for run in kept if run.label in unseen)]
         form = Form(
@@ -104,7 +106,6 @@ def prediction_of(quantity: Quantity, spread: Spread, groups: str) -> Prediction
             curves = replace(curves, notes=(_ROWS_QUANTILES, *curves.notes))
         return _only_estimable(curves, quantity, grid, replace(population, rows=rows))
 
-    noise = model.response.precision_column if quantity.needs_noise else None
     return Prediction(
         quantity.title,
         model.terms.variables(omitted),
@@ -112,7 +113,7 @@ def prediction_of(quantity: Quantity, spread: Spread, groups: str) -> Prediction
         evaluate,
         model.terms.factors,
         quantity.classes,
-        (noise,) if noise else (),
+        model.response.noise_columns * quantity.needs_noise,
         _ratio_remedy(quantity),
     )
 
@@ -121,7 +122,7 @@ def _ratio_remedy(quantity: Quantity) -> str:
     if quantity.kind == "link":
         return "" if replace(quantity, kind="mean").is_linear else "leave kind='link' out"
     is_as_written = quantity.kind in ("mean", "quantile") and not quantity.parameter
-    is_logged = is_as_written and is_log(quantity.model.response.expression)
+    is_logged = is_as_written and is_log(quantity.model.response.value)
     return "undo the log with kind='response'" * is_logged
 
 
@@ -239,7 +240,7 @@ def term_estimand(model: LatentModel, spread: Spread, name: str, data: object) -
         return spread(values, Form(True, bool(indexed), bool(unseen)))
 
     classes = None
-    if len(found) > 1 or (name != min(labels) and model.response.many_classes is not None):
+    if len(found) > 1 or (name != min(labels) and model.family.is_by_class):
         classes = pd.Index(model.response.many_classes)[[k + 1 for k, _ in found]]
     return Estimand(
         domain,

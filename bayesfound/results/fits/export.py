@@ -68,6 +68,13 @@ def _vectors(model: LatentModel, draws: Draws) -> Iterator[tuple[str, str, Seque
     varies = model.coef.affine_map[1].any(axis=1)
     yield "coef", "coefficient", model.coef.names[varies], model.coef(draws.latent)[..., varies]
 
+    yield (
+        "cut",
+        "threshold",
+        [x[4:-1] for x in model.family.threshold_names],
+        model.thresholds(draws.latent, draws.hyperparameters),
+    )
+
     shown = model.shown(draws.hyperparameters)
     for kind in dict.fromkeys(hyper.kind for hyper in model.hyperparameters if hyper.kind):
         own = [

@@ -1,7 +1,7 @@
 """Leave-one-out scores that need no draws, and the totals that all such scores share."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -73,6 +73,10 @@ def held_out_by_laplace(model: LatentModel, mode: Mode) -> Array:
     """
     whole, parameters = mode.covariance, model.family.unconstrained(mode.hyperparameters)
     assert whole is not None
+    coupling, shifts = mode.coupling, whole.shared[:, :0]
+    if coupling is not None:
+        held, shifts = np.split(whole.shared, [-len(coupling)], axis=1)
+        whole = replace(whole, shared=held)
 
     def by_row(table: Table) -> list[Array]:
         shares = 1 / (model.response.counts(table) * model.response.powers(table))
@@ -89,6 +93,11 @@ def held_out_by_laplace(model: LatentModel, mode: Mode) -> Array:
         is_decisive = leverage > _WHOLE_LEVERAGE
         hat[is_decisive] = 0
         density, predictors = _without(share, rows, covariance, hat)
+        if coupling is not None:  # To first order, a row has also pulled the family's parameters.
+            pull = rows.slopes.T @ coupling + np.einsum(
+                "ki,kif->if", rows.score, block.columns.times(shifts)
+            )
+            density -= share[:, 0, 0] * np.square(pull).sum(axis=1)
         density[is_decisive], leverage[is_decisive], predictors[is_decisive] = np.nan, 1, np.nan
         return [np.column_stack([density, fitted, leverage, predictors])]
 

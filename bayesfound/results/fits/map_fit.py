@@ -114,7 +114,7 @@ class MapFit(Fit):
             return self._plug_in(block, quantity).T
 
         return pd.DataFrame(
-            rows.map(plug_in, len(self._model.parts) + 1), rows.table.index, self._labels
+            rows.map(plug_in, len(self._response.many_classes)), rows.table.index, self._labels
         )
 
     def held_out(self) -> Array:
@@ -186,6 +186,11 @@ class MapFit(Fit):
             np.where(model.supports.is_bounded, 1, self._widening * stretch) * self._hyper_draws
         )
         hyperparameters[:, model.width_places] = self._hyper_draws[:, model.width_places]
+        if (root := self._mode.coupling) is not None:
+            free = (
+                model.family.unconstrained(self._hyper_draws[0]) + shared[:, -len(root) :] @ root.T
+            )
+            hyperparameters[:, : len(root)] = model.family.supports.constrained(free)
         draws = Draws.of(
             "laplace", _CHAINS, self._latent + stretch * noise, hyperparameters, *stretch.T[[0, 0]]
         )
@@ -242,10 +247,12 @@ class MapFit(Fit):
         sd[np.isnan(estimate) | model.coef.names.isin(cornered)] = np.nan
         noise = Noise(self._noise, self._freedom) if self._is_least_squares else None
         own = hyperparameter_summary(self._mode, self._hyper_draws[0], noise, prob)
-        values = np.vstack([self._interval(estimate, sd, prob), own[hyperparameters]])
+        cuts = model.thresholds(self._latent, self._hyper_draws[0])
+        cuts = self._interval(cuts, np.linalg.norm(self._delta.threshold_root, axis=1), prob)
+        values = np.vstack([self._interval(estimate, sd, prob), cuts, own[hyperparameters]])
         priors = {column.name: column.prior for column in model.latent.unpenalised.values()}
         shown = [
-            *map(priors.get, model.coef.names),
+            *map(priors.get, [*model.coef.names, *model.family.threshold_names]),
             *(model.hyperparameters[i].prior for i in hyperparameters),
         ]
         for row, prior in zip(values, shown, strict=True):
@@ -278,7 +285,10 @@ class MapFit(Fit):
         is_joint = quantity.classes is not None or (
             quantity.needs_noise and len(self._model.parts) > 1
         )
-        return _CHAINS * _DRAWS if (is_drawn or is_joint) and not quantity.reads_parameters else 0
+        return _CHAINS * _DRAWS if (is_drawn or is_joint) and not self._is_by_delta(quantity) else 0
+
+    def _is_by_delta(self, quantity: Quantity) -> bool:
+        return quantity.reads_parameters and quantity.classes is None
 
     def _summarise_block(self, columns: Columns, predictor: int, prob: float) -> Array:
         return self._interval(*self._moments(columns), prob)[predictor]
@@ -286,7 +296,7 @@ class MapFit(Fit):
     def _predict(self, block: RowBlock, quantity: Quantity, prob: float, seed: int) -> Array:
         if quantity.kind == "observation" and self._is_closed_form:
             return self._interval(*self._observation_moments(block), prob)[None]
-        if quantity.reads_parameters:
+        if self._is_by_delta(quantity):
             return self._delta.predict(block, quantity, prob)
         if not self._row_cost(quantity):
             moments, link = self._moments(*block.given(self._hyper_draws[0])), quantity.link
@@ -309,7 +319,7 @@ class MapFit(Fit):
         summary = np.full((*estimate.shape, 4), np.nan)
         if self._mode.covariance is not None:
             summary = self._mixture(seed).summary(block, quantity, prob)
-            if not quantity.is_linked:
+            if not quantity.is_linked and quantity.classes is None:
                 summary[..., 1] = self._steady_sd(block, quantity, seed)
         elif quantity.kind == "observation" and self._model.family.has_corner:
             # A quantile is not its distribution's mean.
@@ -323,8 +333,11 @@ class MapFit(Fit):
         variance, family = median_and_spread(means)[..., 1] ** 2, self._model.family
         if quantity.kind == "observation":
             predictors = block.given(self._hyper_draws[0])[0].predictors(self._latent)
-            at_mode = family.unpack(predictors, self._hyper_draws[0])
-            variance += family.moments(*at_mode, self._response.precisions(block.table))[1]
+            if self._response.trials:
+                variance *= self._response.precisions(block.table) ** 2
+            variance += family.moments(
+                *self._response.arguments(block.table, predictors, self._hyper_draws[0])
+            )[1]
         return np.sqrt(variance)
 
     def _median(self, block: RowBlock, quantity: Quantity, seed: int) -> Array:

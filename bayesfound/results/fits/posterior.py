@@ -109,7 +109,7 @@ class Sampled(Fit):
         return Curves.of_draws(np.concatenate(draws).T[None], len(draws))
 
     def _ratios(self, summaries: Array) -> Array:
-        return median_and_spread(np.exp(np.concatenate(self._parameter_draws([])).T))
+        return median_and_spread(np.exp(np.concatenate(self._model.coef(self._draws.latent)).T))
 
     @cached_property
     def _edf(self) -> Array:  # type: ignore[override]
@@ -119,7 +119,12 @@ class Sampled(Fit):
     def _parameter_draws(self, hyperparameters: list[int]) -> Array:
         shown = self._model.shown(self._draws.hyperparameters)
         return np.concatenate(
-            [self._model.coef(self._draws.latent), shown[..., hyperparameters]], axis=-1
+            [
+                self._model.coef(self._draws.latent),
+                self._model.thresholds(self._draws.latent, self._draws.hyperparameters),
+                shown[..., hyperparameters],
+            ],
+            axis=-1,
         )
 
     def _summary(self, prob: float, hyperparameters: list[int]) -> pd.DataFrame:

@@ -65,9 +65,18 @@ def facts_of(model: LatentModel) -> str:
     ]
     if response.classes:
         first, *rest = response.classes.values
-        is_event = family.response == "event"
-        event = f"the event is {response.expression.text} = {rest[0]}"
-        facts.append(event if is_event else f"the baseline class is {first}")
+        own = (
+            f"the baseline class is {first}"
+            if family.is_by_class
+            else f"classes from {first} up to {rest[-1]}"
+        )
+        facts.append(
+            f"the event is {response.expression.text} = {rest[0]}"
+            if family.response == "event"
+            else own
+        )
+    if response.errors:
+        facts.append(f"standard errors {response.errors}")
     if response.trials:
         facts.append(f"trials {response.trials}")
     if response.freq_weights:

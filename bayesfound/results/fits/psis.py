@@ -107,9 +107,12 @@ def pareto_smoothed(mixture: Mixture, efficiency: float, positions: Array) -> Le
         picks = np.array([np.searchsorted(own[:-1], levels) for own in weights.cumsum(axis=1)])
         ranks = model.family.ranks(
             response.observed(table),
-            np.take_along_axis(predictors, picks[None], axis=2),
-            mixture.parameters[:, picks],
-            response.precisions(table),
+            *response.arguments(
+                table,
+                np.take_along_axis(predictors, picks[None], axis=2),
+                mixture.parameters[:, picks],
+                True,
+            ),
         )
         if len(model.rows) <= SAMPLED_ROWS:
             totals[block.positions[0]] = response.counts(table) * response.powers(table) @ values

@@ -14,6 +14,7 @@ from bayesfound.base.runtime import padded, slices
 from bayesfound.data.table import Table
 from bayesfound.families.base import Family
 from bayesfound.model.latent_model import LatentModel
+from bayesfound.model.response import Response
 from bayesfound.results.checks.residuals import (
     MOST_SQUARE,
     Basis,
@@ -26,6 +27,7 @@ from bayesfound.results.prediction.mixture import Mixture
 from bayesfound.results.prediction.quantity import Quantity
 from bayesfound.results.prediction.rows import RowBlock, Rows
 
+_CDF_DRAWS = 8
 _TILE_ROWS = 1024  # Rows are padded to this, since each shape compiles.
 _SIMULATED, _FEWEST_REPEATS, _MOST_REPEATS = 10**6, 4, 200  # Counts in all, and for each row.
 
@@ -45,7 +47,7 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
     """Rows that were fitted are ranked at the draws' mean, since the draws have seen them."""
     model, quantity = mixture.model, Quantity(mixture.model, "mean")
     family, response, count = model.family, model.response, len(model.parts)
-    has_counts = family.is_counted and not response.var_weights
+    has_counts = family.is_counted and not (response.var_weights or response.is_censored)
     classes = 1 if quantity.classes is None else len(quantity.classes)
     sizes = [classes, count, count, count, 2, 4 * has_counts]
     repeats = int(np.clip(_SIMULATED // len(rows.table), _FEWEST_REPEATS, _MOST_REPEATS))
@@ -57,7 +59,10 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
         centre, powers = predictors.mean(axis=2, keepdims=True), response.powers(block.table)
 
         def expand(at: Array, free: Array) -> list[Array]:
-            both = _slopes_by_tiles(family, at, free, precision, observed)
+            given = response.given(block.table, with_censoring=True)
+            both = _slopes_by_tiles(
+                family, at, free, precision, observed, *map(given.__getitem__, family.inputs)
+            )
             return np.split(powers * both.mean(axis=2), 2)
 
         # A fit balances the slopes' mean over its draws; a forecast is right at its own mean.
@@ -77,17 +82,24 @@ def row_facts(mixture: Mixture, rows: Rows, is_fitted: bool) -> RowFacts:
                 slopes,
                 information,
                 np.nan_to_num(slopes / np.sqrt(variances), posinf=0, neginf=0),
-                family.ranks(observed, predictors, parameters, precision),
+                family.ranks(
+                    observed, *response.arguments(block.table, predictors, parameters, True)
+                ),
             ]
             if has_counts:
                 rng = np.random.default_rng([mixture.seed, block.positions[0]])
-                parts += [
-                    _counts(family, predictors, parameters, precision, observed, repeats, rng)
-                ]
+                parts += [_counts(response, block.table, predictors, parameters, repeats, rng)]
         return np.vstack(parts).T
 
     values = rows.map(run, sum(sizes), max(4 * len(mixture), repeats * has_counts))
-    return RowFacts(*np.split(values.T, np.cumsum(sizes)[:-1]))
+    facts = RowFacts(*np.split(values.T, np.cumsum(sizes)[:-1]))
+    # Where the information is only a guess, the scores' own variance sets its size.
+    for k in range(count):
+        if not family.has_information or (k not in family.informed and not family.is_orthogonal):
+            size = np.nanmean(facts.scores[k] ** 2) or 1.0
+            facts.information[k] *= size
+            facts.scores[k] /= size**0.5
+    return facts
 
 
 def residuals_of(
@@ -115,7 +127,18 @@ def residuals_of(
         pd.factorize(largest.term.keys(table))[0] if largest else None,
         Counts(*facts.counts) if len(facts.counts) else None,
         forecasts,
+        partial(_cdf, mixture, table),
     )
+
+
+def _cdf(mixture: Mixture, table: Table, positions: Array, values: Array) -> Array:
+    model, few = mixture.model, mixture.thinned(_CDF_DRAWS)
+
+    def run(block: RowBlock) -> Array:
+        at = model.response.arguments(block.table, few.predictors(block), few.parameters)
+        return np.column_stack([model.family.at_most(y, *at).mean(axis=1) for y in values])
+
+    return Rows(model, table).map(run, len(values), len(few), positions)
 
 
 def working_residuals(mixture: Mixture, rows: Table) -> tuple[Array, Array]:
@@ -127,7 +150,7 @@ def working_residuals(mixture: Mixture, rows: Table) -> tuple[Array, Array]:
     facts = row_facts(mixture, Rows(model, rows), is_fitted=True)
     weights = facts.information * model.response.counts(rows)
     residuals = np.nan_to_num(facts.slopes) / np.maximum(facts.information, 1e-300)
-    if model.family.is_additive:
+    if model.family.is_additive and not model.response.limits:
         weights[0] = np.nan
         if model.family.is_mean_linked:
             residuals[0] = model.response.observed(rows) - facts.fitted[0]
@@ -154,28 +177,28 @@ def _bases_of(model: LatentModel, edf: Array) -> list[Basis]:
 
 
 def _counts(
-    family: Family,
+    response: Response,
+    table: Table,
     predictors: Array,
     parameters: Array,
-    precision: Array,
-    observed: Array,
     repeats: int,
     rng: np.random.Generator,
 ) -> Array:
-    means, variances = family.moments(*family.unpack(predictors, parameters), precision[:, None])
+    family, observed = response.family, response.observed(table)
+    means, variances = family.moments(*(at := response.arguments(table, predictors, parameters)))
     mean = means.mean(axis=1, keepdims=True)
     variance = variances.mean(axis=1, keepdims=True) + means.var(axis=1, keepdims=True) + 1e-300
     draws = np.tile(np.arange(repeats) % predictors.shape[2], len(observed))
     rows = np.repeat(np.arange(len(observed)), repeats)
-    eta, values = family.unpack(predictors[:, rows, draws], parameters[:, draws])
-    simulated = family.simulate(rng, eta, values, precision[rows]).reshape(-1, repeats)
+    each = response.arguments(table.take(rows), predictors[:, rows, draws], parameters[:, draws])
+    simulated = family.simulate(rng, *each).reshape(-1, repeats)
     capped = np.minimum((simulated - mean) ** 2 / variance, MOST_SQUARE)
     return np.array(
         [
             ((observed[:, None] - mean) ** 2 / variance)[:, 0],
             capped.mean(axis=1),
             capped.var(axis=1, ddof=1) * (1 + 1 / repeats),
-            family.ranks(0 * observed, predictors, parameters, precision)[1],
+            family.ranks(0 * observed, *at)[1],
         ]
     )
 
@@ -194,10 +217,15 @@ def _slopes_by_tiles(family: Family, predictors: Array, parameters: Array, *by_r
 
 @partial(jax.jit, static_argnums=0)
 def _slopes(family: Family, *arrays: AnyArray) -> AnyArray:
-    def row(eta: AnyArray, free: AnyArray, precision: AnyArray, y: AnyArray) -> AnyArray:
-        score = jax.grad(lambda at: family.at(at, free, precision[0]).log_prob(y[0]))(eta)
-        own = jnp.atleast_2d(family.information(*family.unpack(eta, free), precision[0]))
-        # As for a Gaussian's log σ. The tests need only its rough size.
-        return jnp.hstack([score, jnp.diag(own), jnp.full(len(family.modelled), 2.0)])
+    def row(
+        eta: AnyArray, free: AnyArray, precision: AnyArray, y: AnyArray, *inputs: AnyArray
+    ) -> AnyArray:
+        given = {name: x[0] for name, x in zip(family.inputs, inputs, strict=True)}
+        score = jax.grad(lambda at: family.at(at, free, precision[0], given).log_prob(y[0]))(eta)
+        own = jnp.atleast_2d(family.information(*family.unpack(eta, free, given), precision[0]))
+        # The others' is as for a Gaussian's log σ. The tests need only its rough size.
+        return jnp.hstack(
+            [score, jnp.full(len(eta), 2.0).at[np.array(family.informed)].set(jnp.diag(own))]
+        )
 
     return jax.vmap(row)(*arrays)

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import listing, warn
 from bayesfound.data.table import Table, name_rows
+from bayesfound.model.design import INTERCEPT
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.terms.base import Term
 
@@ -28,6 +29,7 @@ def find_breaches(
     for predictor, layout, _ in model.parts:
         design, null = predictor.design, layout.unidentified
         dense = set(design.labels).difference(each.label for each in design.indexed)
+        dense -= {INTERCEPT} if model.family.has_baseline else set()
         if layout.aliased and set(exclude).isdisjoint(map(predictor.named, dense)):
             columns, typical = design.columns(table), np.linalg.norm(predictor.root, axis=0)
             sizes = _TOLERANCE * (np.abs(columns) + typical) + _ORIGIN_ROUNDING * np.abs(

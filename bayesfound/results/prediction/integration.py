@@ -61,7 +61,7 @@ def rule_for(quantity: Quantity, sums: Array) -> Rule:
     """Return a rule that suits some typical rows, given as a `Rule` takes them."""
     if len(sums) == len(quantity.model.parts) or quantity.exponent:
         return Rule()
-    if quantity.classes is not None:
+    if quantity.model.family.is_by_class:
         return Rule(is_shared=True)
     means, variances = np.split(sums, 2)
     has_corner = quantity.kind == "survival" and quantity.model.family.has_corner

@@ -11,7 +11,7 @@ from jax.scipy.special import ndtri
 
 from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.runtime import padded, slices
-from bayesfound.families.base import Family
+from bayesfound.families.base import Family, Values
 from bayesfound.inference.summaries import log_mean_exp, median_and_spread, summarise
 from bayesfound.model.latent_model import LatentModel
 from bayesfound.model.runs import add_nonlinear
@@ -61,8 +61,12 @@ class Mixture:
     ) -> Array:
         """Return shape (rows, draws); by default at the rows' own responses."""
         predictors = self.predictors(block) if predictors is None else predictors
-        observed = self.model.response.observed(block.table) if observed is None else observed
-        return self._by_rows(_log_likelihood, predictors, block, observed)
+        response = self.model.response
+        given = response.given(
+            block.table, with_censoring=observed is None and bool(response.limits)
+        )
+        observed = response.observed(block.table) if observed is None else observed
+        return self._by_rows(_log_likelihood, predictors, block, observed, given)
 
     def log_density(self, block: RowBlock, observed: Array | None = None) -> Array:
         return log_mean_exp(self.log_likelihood(block, observed))
@@ -100,7 +104,9 @@ class Mixture:
         """
         family, predictors = self.model.family, self.predictors(block)
         tails = np.full(len(block.table), (1 - prob) / 2)
-        exact = self._by_rows(_observation_summary, predictors, block, tails)
+        exact = self._by_rows(
+            _observation_summary, predictors, block, tails, self.model.response.given(block.table)
+        )
         if family.has_quick_cdf:
             return exact
         summary = summarise(self._simulate(predictors, block, None), prob)
@@ -113,42 +119,64 @@ class Mixture:
     def _simulate(self, predictors: Array, block: RowBlock, keys: Array | None) -> Array:
         family, result = self.model.family, np.empty(predictors.shape[1:])
         precisions = self.model.response.precisions(block.table)
+        given = self.model.response.given(block.table)
         generator = EvenGenerator if keys is None else np.random.Generator
         with np.errstate(all="ignore"):
             for i, key in enumerate([0] * len(result) if keys is None else keys.tolist()):
                 rng = generator(np.random.PCG64([self.seed, key]))
-                eta, values = family.unpack(predictors[:, i], self.parameters)
+                eta, values = family.unpack(
+                    predictors[:, i], self.parameters, {name: x[i] for name, x in given.items()}
+                )
                 result[i] = family.simulate(rng, eta, values, precisions[i])
         return result
 
-    def _by_rows(self, kernel: Any, predictors: Array, block: RowBlock, extra: Array) -> Array:
-        by_row = predictors.swapaxes(0, 1), self.model.response.precisions(block.table), extra
+    def _by_rows(
+        self, kernel: Any, predictors: Array, block: RowBlock, extra: Array, given: Values
+    ) -> Array:
+        by_row = (
+            predictors.swapaxes(0, 1),
+            self.model.response.precisions(block.table),
+            extra,
+            given,
+        )
         results = [
-            kernel(
-                self.model.family, self.parameters, *(padded(x[part], _KERNEL_ROWS) for x in by_row)
-            )
+            kernel(self.model.family, self.parameters, *jax.tree.map(partial(_tile, part), by_row))
             for part in slices(len(extra), _KERNEL_ROWS)
         ]
         return np.concatenate([np.asarray(result) for result in results])[: len(extra)]
 
 
+def _tile(part: slice, values: Array) -> Array:
+    return padded(values[part], _KERNEL_ROWS)
+
+
 @partial(jax.jit, static_argnums=0)
 def _log_likelihood(
-    family: Family, parameters: Any, predictor: AnyArray, precision: AnyArray, observed: AnyArray
+    family: Family,
+    parameters: Any,
+    predictor: AnyArray,
+    precision: AnyArray,
+    observed: AnyArray,
+    given: Values,
 ) -> AnyArray:
-    def row(eta: AnyArray, weight: AnyArray, y: AnyArray) -> AnyArray:
-        return family.at(eta, parameters, weight).log_prob(y)
+    def row(eta: AnyArray, weight: AnyArray, y: AnyArray, own: Values) -> AnyArray:
+        return family.at(eta, parameters, weight, own).log_prob(y)
 
-    return jax.vmap(row)(predictor, precision, observed)
+    return jax.vmap(row)(predictor, precision, observed, given)
 
 
 @partial(jax.jit, static_argnums=0)
 def _observation_summary(
-    family: Family, parameters: Any, predictor: AnyArray, precision: AnyArray, tails: AnyArray
+    family: Family,
+    parameters: Any,
+    predictor: AnyArray,
+    precision: AnyArray,
+    tails: AnyArray,
+    given: Values,
 ) -> AnyArray:
     def row(arguments: tuple[AnyArray, ...]) -> AnyArray:
-        eta, weight, tail = arguments
-        parts = family.at(eta, parameters, weight)
+        eta, weight, tail, own = arguments
+        parts = family.at(eta, parameters, weight, own)
         mean = parts.mean.mean()
         sd = jnp.sqrt(parts.variance.mean() + parts.mean.var())
         if not family.has_quick_cdf:
@@ -176,4 +204,4 @@ def _observation_summary(
 
         return jnp.stack([mean, sd, quantile(tail), quantile(1 - tail)])
 
-    return jax.lax.map(row, (predictor, precision, tails))
+    return jax.lax.map(row, (predictor, precision, tails, given))

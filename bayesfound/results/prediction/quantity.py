@@ -19,6 +19,7 @@ from bayesfound.results.prediction.back_transform import BackTransform
 
 AVERAGED_KINDS = "mean", "link", "response", "quantile", "survival"
 KINDS = *AVERAGED_KINDS, "observation"
+_OF_THE_NOISE = "response", "quantile", "survival"
 _DIFFERENCE = 1e-5  # In the predictor's units.
 _NARROW = 0.1  # The quantile of the rows' noise that a rule of integration must resolve.
 _MIDDLE = 0.31, 0.69  # The quantiles that are one sd apart in a normal.
@@ -58,23 +59,27 @@ class Quantity:
         if kind in ("observation", "quantile", "survival"):
             family.require_probabilities("new observations" if kind == "observation" else kind)
         if kind in ("quantile", "survival") and self.classes is not None:
-            raise BayesfoundError(f"Classes have no order, and so no {kind}. Use kind='mean'.")
+            raise BayesfoundError(
+                f"Classes have no order, and so no {kind}. Use kind='mean'."
+                if family.is_by_class
+                else f"Classes have no {kind}. Add up the probabilities of kind='mean'."
+            )
         if self.q is not None:
             require_share("q", self.q)
         if self.time is not None and not (isinstance(self.time, Real) and np.isfinite(self.time)):
             raise BayesfoundError(
-                f"time must be a value of {response.expression.text}, not {self.time!r}."
+                f"time must be a value of {response.value.text}, not {self.time!r}."
             )
-        if kind == "response" and (response.classes or isinstance(response.expression, Column)):
+        if kind == "response" and (response.classes or isinstance(response.value, Column)):
             object.__setattr__(self, "kind", "mean")
 
     @cached_property
     def back_transform(self) -> BackTransform:
-        return BackTransform.of(self.model.response.expression)
+        return BackTransform.of(self.model.response.value)
 
     @property
     def title(self) -> str:
-        response, text = self.model.response, self.model.response.expression.text
+        response, text = self.model.response, self.model.response.value.text
         if self.kind == "survival":
             return f"probability that {text} > {self.time:g}"
         if self.kind == "quantile":
@@ -91,7 +96,8 @@ class Quantity:
     @property
     def classes(self) -> pd.Index | None:
         """The classes, if there is a value for each."""
-        return self.model.response.many_classes
+        is_single = self.kind == "link" and not self.model.family.is_by_class
+        return None if is_single else self.model.response.many_classes
 
     @property
     def predictor(self) -> int:
@@ -118,14 +124,16 @@ class Quantity:
     @property
     def is_linked(self) -> bool:
         """Whether it is a function of its own predictors alone."""
-        if self.reads_parameters:
+        if self.kind in _OF_THE_NOISE:
             return False
         return self.kind == "link" or bool(self.parameter) or self.model.family.is_mean_linked
 
     @property
     def reads_parameters(self) -> bool:
-        """Whether it says as much about the noise as about the location."""
-        return self.kind in ("response", "quantile", "survival")
+        """Whether the uncertainty of the family's parameters counts, as for a quantile."""
+        if self.kind in _OF_THE_NOISE:
+            return True
+        return self.kind == "mean" and not (self.is_linked or self.model.family.is_orthogonal)
 
     @property
     def needs_noise(self) -> bool:
@@ -170,7 +178,8 @@ class Quantity:
         if self.kind == "response":
             is_plain = self.back_transform.function == "exp" and self.model.family.is_additive
             return self.back_transform.rate if is_plain else None
-        return 1.0 if self.is_exponential and self.kind != "quantile" else None
+        is_plain = self.kind != "quantile" and (self.is_linked or self.model.family.is_proportional)
+        return 1.0 if self.is_exponential and is_plain else None
 
     @property
     def ignores_groups(self) -> bool:
@@ -183,15 +192,19 @@ class Quantity:
         family = self.model.family
         link = LINKS[family.link_of(self.parameter) if self.parameter else family.scale_name]
         usual = 1.0 if link.is_unitless else np.inf
-        if self.kind != "survival":
+        if self.kind != "survival" and (
+            link.is_unitless or self.is_linked or family.is_proportional
+        ):
             return usual
         eta, values, precision = self._arguments(predictors)
         trials = 1 if family.is_continuous else precision
         with np.errstate(all="ignore"):
-            low, high = (
-                link.forward(family.quantile(q, eta, values, precision) / trials) for q in _MIDDLE
-            )
-            gaps = (high - low)[(high > low) & np.isfinite(high - low)]
+            if self.kind == "survival":
+                ends = (family.quantile(q, eta, values, precision) / trials for q in _MIDDLE)
+                gaps = -np.subtract(*map(link.forward, ends))
+            else:
+                gaps = np.sqrt(family.moments(eta, values, precision)[1])
+        gaps = gaps[(gaps > 0) & np.isfinite(gaps)]
         return min(usual, np.quantile(gaps, _NARROW)) if len(gaps) else usual
 
     def lacks_moments(self, predictor: int) -> bool:
@@ -199,8 +212,8 @@ class Quantity:
 
         Under a log link that gives exp(τ²/2), and τ's posterior has a heavier tail than that.
         """
-        if self.needs_noise and self.model.predictors[predictor].parameter:
-            return self.kind != "survival"
+        if self.needs_noise and (name := self.model.predictors[predictor].parameter):
+            return self.kind != "survival" and self.model.family.link_of(name) == "log"
         return self.is_exponential and predictor == self.predictor
 
     @property
@@ -223,7 +236,10 @@ class Quantity:
                 return family.survival(float(self.time), eta, values, precision)[None]
             if self.kind == "response":
                 return self.back_transform.mean(family, eta, values, precision)[None]
-            return family.mean(eta, values, precision if family.is_continuous else 1.0)[None]
+            mean = family.mean(eta, values, precision)
+            if self.classes is not None:
+                return mean
+            return (mean / precision if self.model.response.trials else mean)[None]
         if self.classes is None:
             return self.link.inverse(predictors[self.predictor])[None]
         if self.kind == "link":
@@ -231,14 +247,9 @@ class Quantity:
         return self.model.family.inverse_link(predictors)
 
     def _arguments(self, predictors: Array) -> tuple[Array, Values, Array]:
-        """Return the family's η, parameters and precisions. Equal precisions count as one."""
         assert self.hyperparameters is not None
         assert self.table is not None
-        precision = self.model.response.precisions(self.table)
-        precision = precision if np.ptp(precision) else precision[:1]
-        return *self.model.family.unpack(predictors, self.hyperparameters), precision.reshape(
-            -1, *[1] * (predictors.ndim - 2)
-        )
+        return self.model.response.arguments(self.table, predictors, self.hyperparameters)
 
     def slope(self, eta: Array) -> Array:
         """Return the size of its derivative in its only predictor."""

@@ -10,7 +10,7 @@ import numpy as np
 from bayesfound.base.arrays import Array
 from bayesfound.base.errors import BayesfoundError, listing
 from bayesfound.base.runtime import computing, in_parallel, slices
-from bayesfound.data.sources import open_source
+from bayesfound.data.sources import open_source, require_columns
 from bayesfound.data.table import Table
 from bayesfound.formula.expressions import columns_in
 from bayesfound.linalg.columns import Columns
@@ -99,7 +99,8 @@ class Rows:
         names += columns_in(own.expression) if response else ()
         names += [own.trials] if noise and own.trials else []
         optional = list(model.terms.variables(labels)) if groups == "new" else []
-        optional += [own.precision_column] if noise and own.precision_column else []
+        names += own.limits.bound_columns if noise and own.limits else ()
+        optional += own.noise_columns * noise
         optional += filter(None, [own.freq_weights, own.trials]) if counts else ()
         source = open_source(data, names or optional, optional)
         naming = set(names) - set(model.terms.variables(labels, levels=False)) - set(source.names)
@@ -171,6 +172,8 @@ class Rows:
 def with_noise(model: LatentModel, table: Table, is_needed: bool) -> Table:
     """Give rows that lack the column of variance weights the one that every training row had."""
     own, name = model.response, model.response.precision_column
+    if is_needed and own.limits:
+        require_columns(own.limits.bound_columns, list(table.columns))
     if not is_needed or name is None or name in table.columns:
         return table
     if own.trials or own.common_weight is None:
