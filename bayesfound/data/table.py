@@ -144,7 +144,7 @@ class Table:
         for name in names:
             values = self.columns[name]
             gaps = np.isnan(values) if isinstance(values, np.ndarray) else values.isna()
-            gaps = ~np.isfinite(ends).any(axis=0) if self.types[name].is_end else gaps
+            gaps = ~np.isfinite(np.array(ends)).any(axis=0) if self.types[name].is_end else gaps
             if gaps.any():
                 incomplete |= gaps
                 counts[name] = int(gaps.sum())

@@ -17,7 +17,7 @@ from bayesfound.families.binomial import Binomial
 from bayesfound.families.density import Density
 from bayesfound.families.links import PROBABILITY_LINKS, log_odds
 from bayesfound.families.quantile_search import summed_cdf
-from bayesfound.families.rising import log_rising
+from bayesfound.families.stirling import log_rising
 from bayesfound.priors.scalar import default_prior
 
 

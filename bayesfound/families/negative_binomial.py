@@ -14,7 +14,7 @@ from bayesfound.base.arrays import AnyArray, Array
 from bayesfound.base.records import record
 from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Tails, Values, are_counts
 from bayesfound.families.poisson import COUNTS, draw_counts
-from bayesfound.families.rising import log_rising
+from bayesfound.families.stirling import log_rising
 from bayesfound.families.tails import beta_tails
 from bayesfound.priors.scalar import default_prior
 

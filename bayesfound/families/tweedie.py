@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
 from numpyro.distributions import Distribution
 from scipy import special
 
@@ -17,6 +16,7 @@ from bayesfound.families.base import FAMILY_FIELDS, Family, Parameter, Values
 from bayesfound.families.density import Density
 from bayesfound.families.poisson import draw_counts
 from bayesfound.families.quantile_search import continuous_quantile
+from bayesfound.families.stirling import log_gamma
 from bayesfound.priors.scalar import default_prior, uniform
 
 # Terms of the series about its largest. Where they vary slowly, every few stand for the rest.
@@ -38,7 +38,7 @@ def log_series(y: AnyArray, phi: AnyArray, p: AnyArray) -> AnyArray:
     shape, peak = (2 - p) / (p - 1), y ** (2 - p) / (phi * (2 - p))
     counts, step = jax.lax.stop_gradient(_counts(peak, jnp.sqrt(peak * (p - 1))))
     log_z = shape * jnp.log(y / (p - 1)) - jnp.log(2 - p) - (1 + shape) * jnp.log(phi)
-    terms = counts * log_z[..., None] - gammaln(counts + 1) - gammaln(counts * shape[..., None])
+    terms = counts * log_z[..., None] - log_gamma(counts + 1) - log_gamma(counts * shape[..., None])
     return jax.nn.logsumexp(terms, axis=-1) + jnp.log(step / y)
 
 

@@ -142,7 +142,7 @@ def _difference(first: Forecaster, second: Forecaster) -> str:
         ends = [
             [own[x] for x in ("from", "to", "entry", "lower", "upper") if x in own] for own in given
         ]
-        if not np.array_equal(*ends):
+        if not np.array_equal(ends[0], ends[1]):
             return "their censoring or their bounds differ"
     if not np.array_equal(_weights(first), _weights(second)):
         return "their weights differ"

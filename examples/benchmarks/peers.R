@@ -43,6 +43,18 @@ results <- switch(task,
     if (nrow(data) < 1e5) fitters$`gam(REML)` <- function() gam(formula, family, data, method = "REML")
     lapply(names(fitters), function(name) measure(name, fitters[[name]], 5))
   },
+  family = { # Each answer is the linear predictor, less its mean.
+    centred <- function(fit) as.vector(scale(head(predict(fit), 200), scale = FALSE))
+    list(switch(arguments[4],
+      ordinal = measure("`gam`, `ocat`", function() gam(formula, ocat(R = 5), data, method = "REML"), 2, centred),
+      tweedie = measure("`bam`, `tw`", function() bam(formula, tw(), data, discrete = TRUE), 2, centred),
+      cox = measure("`gam`, `cox.ph`", function() gam(formula, cox.ph(), data, weights = event), 2, centred),
+      {
+        suppressMessages(library(glmmTMB))
+        measure("glmmTMB", function() glmmTMB(as.formula(text), data, nbinom2(), ~a), 1, centred)
+      }
+    ))
+  },
   lmer = {
     suppressMessages(library(lme4))
     control <- lmerControl(calc.derivs = FALSE)

@@ -2,8 +2,8 @@
 
     python examples/benchmarks/run.py --peers PYTHON [SECTION ...]
 
-PYTHON has requirements.txt installed. R needs mgcv, lme4, rstanarm, MASS and jsonlite. Standard
-output is a Markdown table, and standard error has the other peers and the checks.
+PYTHON has requirements.txt installed. R needs mgcv, lme4, glmmTMB, rstanarm, MASS and jsonlite.
+Standard output is a Markdown table, and standard error has the other peers and the checks.
 """
 
 import argparse
@@ -17,6 +17,7 @@ SECTIONS = {
     "first_calls": ["ten_models"],
     "posteriors": ["gaussian", "families", "own_program"],
     "modes": ["reml", "groups", "least_squares"],
+    "responses": ["response_modes", "response_posteriors"],
     "learners": ["neighbours", "lasso", "machine", "local"],
     "interfaces": ["predict", "command", "report"],
     "estimands": ["contrast", "poststratify"],

@@ -20,6 +20,8 @@ def additive(rows, family="gaussian", groups=0, seed=0):
     if groups:
         table["g"] = np.arange(rows) % groups
         effect += rng.normal(0, 0.5, groups)[table["g"]]
+    if family == "effect":
+        return table.assign(y=effect)
     if family == "bernoulli":
         return table.assign(y=(rng.random(rows) < special.expit(1.5 * effect)).astype(int))
     if family == "poisson":
@@ -87,3 +89,26 @@ def catalogue(rows, seed=0, default_k=False):
         for term in ["s(a)", "s(a, by=C(h)) + C(h)", "rbf(a, b)", "gp(a, b)", "nn(a, b)"]:
             models[term] = f"y ~ x0 + {term}", {}
     return table, models
+
+
+def other_family(rows, family, seed=0):
+    """Return the formulas and the table for ordinal, Tweedie, Cox or zero-inflated responses."""
+    rng, has_groups = np.random.default_rng([seed, 1]), family.startswith("zero")
+    table = additive(rows, "effect", 100 * has_groups, seed)
+    e = table["y"]
+    if family == "ordinal":
+        return [ADDITIVE], table.assign(
+            y=1 + np.searchsorted([-2, -0.7, 0.7, 2], 1.5 * e + rng.logistic(size=rows))
+        )
+    mean = np.exp(0.5 + 0.6 * e)
+    if family == "tweedie":  # With φ = 1 and p = 1.5.
+        return [ADDITIVE], table.assign(y=rng.gamma(rng.poisson(2 * mean**0.5), mean**0.5 / 2))
+    if family == "cox":
+        time, end = rng.weibull(1.5, rows) * np.exp(-0.4 * e), rng.exponential(2.2, rows)
+        return [ADDITIVE.replace("y ~", "Surv(y, event) ~")], table.assign(
+            y=np.minimum(time, end), event=1 * (time < end)
+        )
+    counts = rng.poisson(mean * rng.gamma(3, 1 / 3, rows)) * (
+        rng.random(rows) > special.expit(table["a"] - 1.5)
+    )
+    return ["y ~ a + b + c + d + (1|g)", "zi ~ a"], table.assign(y=counts)

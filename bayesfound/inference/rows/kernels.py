@@ -18,6 +18,7 @@ from bayesfound.base.runtime import KERNEL_ROWS, in_parallel
 from bayesfound.families.base import Family
 
 STRIP_ROWS = 512  # A tile is worked through in strips, so that few rows cost little.
+_FEW_PARAMETERS = 2  # With more, reverse mode repays its longer compilation.
 
 
 def row_density(family: Family, eta: AnyArray, parameters: AnyArray, data: AnyArray) -> AnyArray:
@@ -50,7 +51,8 @@ def derivatives(family: Family, by_row: AnyArray, data: AnyArray, strips: AnyArr
             return jnp.hstack(slopes), jnp.hstack([value, *slopes])
 
         hessian, first = jax.jacfwd(gradient, has_aux=True)(eta)
-        second = jax.jacfwd(jax.jacfwd(row_density, 2), 2)
+        inner = jax.jacfwd if len(family.free) <= _FEW_PARAMETERS else jax.grad
+        second = jax.jacfwd(inner(row_density, 2), 2)
         curvature = second(family, eta, parameters, own) if family.free else parameters
         at = (
             *family.unpack(eta, family.supports.constrained(parameters), _given(family, own)),

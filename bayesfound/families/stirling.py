@@ -1,4 +1,4 @@
-"""The log of a rising factorial, which keeps its digits when its base is huge."""
+"""Logs of factorials, from Stirling's series."""
 
 import math
 
@@ -10,6 +10,19 @@ from bayesfound.base.arrays import AnyArray
 _SHIFT = 8
 
 
+def _remainder(x: AnyArray) -> AnyArray:
+    """Of Stirling's series."""
+    square = x**-2
+    return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
+
+
+def log_gamma(x: AnyArray) -> AnyArray:
+    """Return log Γ(x) to 1e-10, in a form whose derivatives are far cheaper than JAX's own."""
+    raised, ends = x + 6, x * (x + 5)
+    stirling = (raised - 0.5) * jnp.log(raised) - raised + math.log(2 * math.pi) / 2
+    return stirling + _remainder(raised) - jnp.log(ends * (ends + 4) * (ends + 6))
+
+
 @jax.custom_jvp
 def log_rising(theta: AnyArray, count: AnyArray) -> AnyArray:
     """Return log Γ(θ + y)/(Γ(θ)·θʸ), which tends to 0 as θ grows.
@@ -18,13 +31,9 @@ def log_rising(theta: AnyArray, count: AnyArray) -> AnyArray:
     where Stirling's series is good to 1e-11, and its leading terms are subtracted by hand.
     """
 
-    def remainder(x: AnyArray) -> AnyArray:
-        square = x**-2
-        return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / x
-
     raised = theta + _SHIFT
     total = (raised + count - 0.5) * jnp.log1p(count / raised) - count
-    total += count * jnp.log1p(_SHIFT / theta) + remainder(raised + count) - remainder(raised)
+    total += count * jnp.log1p(_SHIFT / theta) + _remainder(raised + count) - _remainder(raised)
     ratios = [1 + count / (theta + i) for i in range(_SHIFT)]
     return total - jnp.log(math.prod(ratios[::2])) - jnp.log(math.prod(ratios[1::2]))
 
