@@ -69,8 +69,8 @@ def _band(count, prob):
 
 def _simulations(case, rows, count, rng):
     """Yield tables whose response is from the prior, each with the truth behind it."""
-    table = predictors(rows).assign(y=placeholder(case.family, rows))
-    total = count * (400 if case.family == "hinge" else 2)
+    table = case.observed(predictors(rows), placeholder(case.family, rows))
+    total = count * {"hinge": 400, "ordinal": 6}.get(case.family, 2)
     prior = case.model(table).sample_prior(total, 1, seed=int(rng.integers(2**32)))
     parameters, means = _parameters(prior), _means(prior)
     if case.family == "hinge":
@@ -80,14 +80,18 @@ def _simulations(case, rows, count, rng):
         # Choosing by the response alone leaves each posterior, and so the ranks, as they are.
         is_usable = np.array([_is_usable(case.family, y) for y in responses])
     for i in np.flatnonzero(is_usable)[:count]:
-        own = table.assign(y=responses[i])
+        own = case.observed(table, responses[i])
         yield own, _quantities(parameters.iloc[[i]], means[[i]], own).iloc[0]
 
 
 def _is_usable(family, y):
     if family == "categorical":
         return len(set(y)) == 3
-    return family != "beta" or ((y > 0) & (y < 1)).all()
+    if family == "ordinal":  # The intercept is at the cut nearest the median: here, the first.
+        return (y.astype(int) == 0).sum() > (y.astype(int) == 2).sum()
+    if family == "hurdle_beta":
+        y = y[y > 0]
+    return not family.endswith("beta") or ((y > 0) & (y < 1)).all()
 
 
 def _hinge_responses(margins, rng):
@@ -103,7 +107,8 @@ def _parameters(fit):
     sites = {name: x for name, x in fit.samples().items() if not name.startswith(_INTERNAL)}
     columns = dict(zip(fit.coef.index, sites.pop("coef").T, strict=True))
     for name, values in sites.items():
-        columns[name] = values[:, 0, -1] if name.startswith("effects[") else values
+        values = values[:, 0] if name.startswith("effects[") else values
+        columns[name] = values[:, -1] if values.ndim > 1 else values
     return pd.DataFrame(columns)
 
 

@@ -55,8 +55,72 @@ def test_densities_and_simulation_match_scipy(name):
     np.testing.assert_allclose(ours, exact.cdf(points))
 
 
+OTHERS = {
+    "weibull": ([1.7], stats.weibull_min(1.7, scale=MEAN)),
+    "loglogistic": ([5], stats.fisk(5, scale=MEAN)),
+    "exponential": ([], stats.expon(scale=MEAN)),
+    "gev": ([0.7, 0.15], stats.genextreme(-0.15, 0.4, 0.7)),
+    "sinh_arcsinh": ([0.7, 0, 1], stats.norm(0.4, 0.7)),
+    "beta_binomial": ([2], stats.betabinom(WEIGHT, 2 * CHANCE, 2 * (1 - CHANCE))),
+}
+# Their parameters. SciPy lacks these, so their draws are held to their own formulas.
+UNMATCHED = {
+    "tweedie": [0.8, 1.4],
+    "sinh_arcsinh": [0.7, 0.5, 0.8],
+    "zero_inflated_poisson": [0.3],
+    "zero_inflated_negative_binomial": [0.7, 0.3],
+    "zero_inflated_binomial": [0.3],
+    "hurdle_poisson": [0.3],
+    "hurdle_negative_binomial": [0.7, 0.3],
+    "hurdle_gamma": [2, 0.3],
+    "hurdle_lognormal": [0.5, 0.3],
+    "hurdle_beta": [2, 0.3],
+}
+
+
+def arguments(family, parameters, count):
+    predictors, parameters = np.full((1, count), 0.4), np.outer(parameters, np.ones(count))
+    return predictors, parameters, WEIGHT if family.response == "successes" else 1.0
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_densities_match_scipy(name):
+    family, (parameters, exact) = FAMILIES[name](), OTHERS[name]
+    y, (*given, weight) = exact.ppf([0.05, 0.3, 0.6, 0.95]), arguments(family, parameters, 4)
+
+    with runtime.computing(0):
+        densities = family.at(*given, float(weight)).log_prob(y)
+
+    expected = exact.logpdf(y) if hasattr(exact, "logpdf") else exact.logpmf(y)
+    np.testing.assert_allclose(densities, expected, atol=1e-8)
+    np.testing.assert_allclose(family.cdf(y, *family.unpack(*given), weight), exact.cdf(y))
+    moments = np.array(family.moments(*family.unpack(*given), weight))[:, 0]
+    np.testing.assert_allclose(moments, exact.stats(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", UNMATCHED)
+def test_draws_density_moments_and_distribution_function_agree(name):
+    family, rng = FAMILIES[name](), np.random.default_rng(0)
+    *given, weight = arguments(family, UNMATCHED[name], 100_000)
+    drawn = family.simulate(rng, *family.unpack(*given), weight)
+    y = np.quantile(drawn, [0.05, 0.5, 0.7, 0.95], method="lower").astype(float)
+    *given, weight = arguments(family, UNMATCHED[name], 4)
+    values = *family.unpack(*given), weight
+
+    with runtime.computing(0):
+        densities = np.exp(family.at(*given, float(weight)).log_prob(y))
+
+    moments = np.array(family.moments(*values))[:, 0]
+    np.testing.assert_allclose(moments, [drawn.mean(), drawn.var()], rtol=0.04)
+    below = family.cdf(y, *values)
+    np.testing.assert_allclose(below, (drawn[:, None] <= y).mean(axis=0), atol=0.006)
+    step = np.where((y == 0) | (family.response != "number"), 1, 1e-6)
+    np.testing.assert_allclose((below - family.cdf(y - step, *values)) / step, densities, rtol=1e-3)
+
+
 def test_every_family_of_numbers_is_compared():
-    assert {*SCIPY, "categorical", "hinge"} == {*FAMILIES, "quantile"}
+    tested_apart = "categorical", "hinge", "ordinal", "cox"
+    assert {*SCIPY, *OTHERS, *UNMATCHED, *tested_apart} == {*FAMILIES, "quantile"}
 
 
 @pytest.mark.parametrize("name", sorted(SCIPY.keys() - {"laplace", "quantile", "student_t"}))

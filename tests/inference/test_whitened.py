@@ -30,6 +30,10 @@ MODELS = {
     "sigma": ([f"fanned ~ {SOME}", "sigma ~ s(z, k=4) + (1|g)"], {}),
     "series": ("count ~ x + ar1(trials, by=h) + (1|g)", {"family": "poisson"}),
     "lognormal": (["amount ~ x + (1|g)", "sigma ~ u"], {"family": "lognormal"}),
+    "ordinal": ("trials ~ x + (1|g)", {"family": "ordinal"}),
+    "zero-inflated": ([f"bursts ~ {SOME}", "zi ~ x"], {"family": "zero_inflated_poisson"}),
+    "tweedie": ("bursts ~ x + (1|g)", {"family": "tweedie"}),
+    "cox": ("Surv(amount, event) ~ x + (1|g)", {"family": "cox"}),
     "lasso": ("y ~ x + lasso('v*') + (1|g)", {}),
     "lasso with lam": ("y ~ lasso('v*', lam=10)", {}),
     "horseshoe": ("event ~ x + horseshoe('v*')", {"family": "bernoulli", "link": "probit"}),
@@ -71,7 +75,7 @@ def test_the_sweeps_target_the_programs_density(responses, case):
     assert np.ptp(gaps) < 1e-7
 
 
-@pytest.mark.parametrize("case", ["bernoulli", "poisson", "gamma", "student t"])
+@pytest.mark.parametrize("case", ["bernoulli", "poisson", "gamma", "student t", "ordinal"])
 def test_joint_proposals_are_weighed_by_the_programs_density(responses, case):
     class Nearby:
         def sample(self, rng, count):
