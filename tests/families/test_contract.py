@@ -115,7 +115,9 @@ def test_draws_density_moments_and_distribution_function_agree(name):
     below = family.cdf(y, *values)
     np.testing.assert_allclose(below, (drawn[:, None] <= y).mean(axis=0), atol=0.006)
     step = np.where((y == 0) | (family.response != "number"), 1, 1e-6)
-    np.testing.assert_allclose((below - family.cdf(y - step, *values)) / step, densities, rtol=1e-3)
+    np.testing.assert_allclose(
+        (below - family.at_most(y - step, *values)) / step, densities, rtol=1e-3
+    )
 
 
 def test_every_family_of_numbers_is_compared():

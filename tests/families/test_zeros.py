@@ -25,7 +25,7 @@ def test_the_mean_includes_the_zeros(family, share, value):
 
 def test_an_offset_stays_out_of_the_zeros():
     data = {"y": Y, "days": [1, 2, 1, 4, 1, 2, 1, 2, 4, 4]}
-    fit = flat("y ~ offset(log(days))", data, family="zero_inflated_poisson")
+    fit = flat(["y ~ offset(log(days))", "zi ~ 1"], data, family="zero_inflated_poisson")
 
     np.testing.assert_allclose(fit.predict({"days": [1, 10]}).estimate, [0.563, 5.6302], rtol=1e-3)
 
