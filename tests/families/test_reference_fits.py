@@ -22,6 +22,7 @@ def model_of(reference, name, **options):
     return entry, bf.Model(entry["formula"], data, family=entry["family"], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_mode_matches_r(reference, name):
     entry, model = model_of(reference, name, priors="flat")
@@ -37,7 +38,7 @@ def test_the_mode_matches_r(reference, name):
         np.testing.assert_allclose(fit.predict().estimate[:20], entry["mean"], rtol=0.02)
 
 
-@pytest.mark.parametrize("name", long_except(["wine_logit", "lung_weibull", "bcg"], NAMES))
+@pytest.mark.parametrize("name", long_except(["lung_weibull"], NAMES))
 def test_default_priors_sample_cleanly(reference, name):
     entry, model = model_of(reference, name)
     post, (estimates, errors) = model.sample(seed=0), np.array(list(entry["coef"].values())).T

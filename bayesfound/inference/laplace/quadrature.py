@@ -83,7 +83,7 @@ def integrated_mode(
 
         _, slope, curvature = space.expand_prior(theta)
         own = np.diag(2 * (shares * squares).sum() - curvature[axes])
-        flat = scores.reshape(-1, scores.shape[2])
+        flat = scores.reshape(nodes.size, scores.shape[2])
         root = _inverse_root(linalg.block_diag(gram + np.diag(precision), own) - flat.T @ flat)
         gradient = expected.sum(axis=0) + np.append(precision * (mean[:width] - dense), slope[axes])
         # As REML does, count the part of the effects' variance that is the coefficients'.

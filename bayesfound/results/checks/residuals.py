@@ -78,9 +78,11 @@ class Residuals:
 
     @property
     def level(self) -> Array:
-        """The fitted mean, or of several classes the probability of the one that occurred."""
+        """The fitted mean, or mean rank, or the probability of the class that occurred."""
         if len(self.fitted) == 1:
             return self.fitted[0]
+        if not self.response.family.is_by_class:
+            return np.arange(1, len(self.fitted) + 1) @ self.fitted
         return (self.fitted * self.response.targets(self.table)).sum(axis=0)
 
     @property
