@@ -66,10 +66,10 @@ class Truncated(Wrapper):
             np.minimum(np.floor(mean), np.floor(upper)) - np.ceil(_SDS * variance**0.5), 0
         )
         start, (first, second) = np.maximum(start, lower + 1), np.zeros((2, *mass.shape))
+        is_resolved = mass > _REMOTE**2 * below  # If not, all of it is at the lower bound.
         for k in range(_MOST_COUNTS):
-            above = np.clip(1 - (self.base.cdf(start + k, *at) - below) / mass, 0, 1) * (
-                mass > _REMOTE**2
-            )
+            above = np.clip(1 - (self.base.cdf(start + k, *at) - below) / mass, 0, 1)
+            above = above * (is_resolved & (start + k + 1 <= upper))
             first, second = first + above, second + (2 * k + 1) * above
             if not (above > _REMOTE).any():
                 break

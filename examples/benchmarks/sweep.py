@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from measure import peak_bytes, timed
-from workloads import catalogue, linear, many_smooths
+from workloads import catalogue, linear, many_smooths, other_responses
 
 import bayesfound as bf
 
@@ -54,6 +54,12 @@ def fits(formula, table, **options):
 
 def of_catalogue(name, rows):
     table, models = catalogue(rows, default_k=True)
+    formula, options = models[name]
+    fits(formula, table, **options)
+
+
+def of_other_response(name, rows):
+    table, models = other_responses(rows)
     formula, options = models[name]
     fits(formula, table, **options)
 
@@ -103,6 +109,7 @@ def wide(formula, rows, **options):
 
 CASES = {
     **{name: partial(of_catalogue, name) for name in catalogue(10, default_k=True)[1]},
+    **{f"family {name}": partial(of_other_response, name) for name in other_responses(10)[1]},
     "20 smooths": lambda rows: fits(*many_smooths(rows)),
     "20 smooths, binary": lambda rows: fits(*many_smooths(rows, True), family="bernoulli"),
     "1,000 columns": partial(wide, "y ~ ."),

@@ -91,6 +91,34 @@ def catalogue(rows, seed=0, default_k=False):
     return table, models
 
 
+def other_responses(rows):
+    """Return a table, and each further family's formula and options, by name."""
+    rng, table = np.random.default_rng(2), additive(rows, "effect", 0, 0)
+    e, is_kept = table["y"].to_numpy(), rng.random(rows) > 0.25
+    mean, chance = np.exp(0.5 + 0.6 * e), special.expit(e)
+    amount, hits = mean * rng.gamma(3, 1 / 3, rows), rng.binomial(10, chance)
+    share = rng.beta(1 + 8 * chance, 9 - 8 * chance)
+    counts = rng.poisson(amount) * is_kept
+    responses = {
+        "ordinal": np.digitize(e + rng.logistic(size=rows), [-1, 0, 1]),
+        **dict.fromkeys(["zero_inflated_poisson", "hurdle_poisson"], rng.poisson(mean) * is_kept),
+        **dict.fromkeys(["zero_inflated_negative_binomial", "hurdle_negative_binomial"], counts),
+        **dict.fromkeys(["hurdle_gamma", "hurdle_lognormal", "tweedie"], amount * is_kept),
+        **dict.fromkeys(["weibull", "loglogistic", "exponential", "cox"], amount),
+        **dict.fromkeys(["gev", "sinh_arcsinh"], e + rng.gumbel(size=rows)),
+        "zero_inflated_binomial": hits * is_kept,
+        "hurdle_beta": share * is_kept,
+        "beta_binomial": rng.binomial(10, share),
+    }
+    models = {}
+    for name in responses:
+        is_time = responses[name] is amount
+        trials = {"trials": "n"} if name in ("zero_inflated_binomial", "beta_binomial") else {}
+        response = f"Surv({name}, event)" if is_time else name
+        models[name] = f"{response} ~ b + s(a, k=10)", {"family": name, **trials}
+    return table.assign(**responses, n=10, event=is_kept), models
+
+
 def other_family(rows, family, seed=0):
     """Return the formulas and the table for ordinal, Tweedie, Cox or zero-inflated responses."""
     rng, has_groups = np.random.default_rng([seed, 1]), family.startswith("zero")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import flat
-from scipy import stats
+from scipy import special, stats
 from statsmodels.duration.hazard_regression import PHReg
 
 import bayesfound as bf
@@ -53,6 +53,17 @@ def test_a_bound_is_inclusive():
     assert np.exp(fit.coef["Intercept"]) == pytest.approx(1.5936, abs=1e-4)
     assert fit.predict().estimate[0] == pytest.approx(2, abs=1e-4)
     assert fit.predict_draws(kind="observation").min() == 1
+
+
+@pytest.mark.parametrize("rate", [1e-20, 0.01, 3, 100, 1000])
+def test_a_truncated_mean_holds_far_from_its_bounds(rate):
+    counts, priors = np.arange(1, 5), {"Intercept": np.log(rate)}
+    formula = "truncated(y, lower=1, upper=4) ~ x"
+    data = {"y": counts, "x": [-1, 1, 1, -1]}
+    fit = bf.Model(formula, data, family="poisson", priors=priors | {"x": 0}).map()
+
+    exact = counts @ special.softmax(stats.poisson.logpmf(counts, rate))
+    assert fit.predict().estimate[0] == pytest.approx(exact, rel=2e-3)
 
 
 def survival_table(rows, shape_slope=0.0):

@@ -41,9 +41,10 @@ def test_the_mode_matches_r(reference, name):
 @pytest.mark.parametrize("name", long_except(["lung_weibull"], NAMES))
 def test_default_priors_sample_cleanly(reference, name):
     entry, model = model_of(reference, name)
-    post, (estimates, errors) = model.sample(seed=0), np.array(list(entry["coef"].values())).T
+    post, estimates = model.sample(seed=0), np.array(list(entry["coef"].values()))[:, 0]
 
     summary = post.summary()
     assert post.engine == "whitened"
     assert summary.ess_bulk.min() > 400
-    np.testing.assert_array_less(abs(summary.estimate[list(entry["coef"])] - estimates), errors)
+    ours = summary.loc[list(entry["coef"])]
+    assert ((ours.lower < estimates) & (estimates < ours.upper)).all()
