@@ -14,17 +14,17 @@ from bayesfound.data.table import NAMED_ROWS, Table, name_rows
 NO_ROWS = "The data has no rows. Pass a table with at least one."
 
 
-def read_weights(name: str | None, table: Table) -> Array:
+def read_weights(name: str | None, table: Table, kind: str = "weights") -> Array:
     """Return a column of weights, or ones if there is none."""
     if name is None or name not in table.columns:
         return np.broadcast_to(1.0, len(table))
     weights = table.columns[name]
     if not isinstance(weights, np.ndarray):
-        raise BayesfoundError(f"The weights {name!r} hold text. Convert them to numbers.")
+        raise BayesfoundError(f"The {kind} {name!r} hold text. Convert them to numbers.")
     if (weights < 0).any():
         raise BayesfoundError(
-            f"The weights {name!r} are negative in {name_rows(table.index, weights < 0)}. "
-            "Weights must be 0 or more."
+            f"The {kind} {name!r} are negative in {name_rows(table.index, weights < 0)}. "
+            f"{kind.capitalize()} must be 0 or more."
         )
     return weights
 

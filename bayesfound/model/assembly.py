@@ -77,7 +77,7 @@ def assemble(
     )
     if family.has_baseline:  # It takes the place of an intercept, whatever the formula says.
         expanded[0] = observed, True, expanded[0][2]
-    notes += _notes_on_zeros(response, table)
+    notes += _notes_on_zeros(response, table) + _notes_on_events(response, table)
     designs = tuple(
         learn_design(formula, intercept, listed, training)
         for formula, (_, intercept, listed) in zip(formulas, expanded, strict=True)
@@ -152,6 +152,18 @@ def _notes_on_zeros(response: Response, table: Table) -> list[str]:
         f"{response.expression.text} has no zeros, so the data put {share} at 0. If a zero could "
         f"not have been seen, write truncated({response.expression.text}, lower=1) with a plain "
         "family."
+    ]
+
+
+def _notes_on_events(response: Response, table: Table) -> list[str]:
+    def events(part: Table) -> int:
+        return int(np.isfinite(response.given(part, with_censoring=True)["to"]).sum())
+
+    if not response.is_censored or table.fold(events, names=response.variables):
+        return []
+    return [
+        f"Every row of {response.expression.text} is censored, so the estimates come mostly from "
+        "the priors. Check how the events are coded."
     ]
 
 

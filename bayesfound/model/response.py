@@ -114,7 +114,9 @@ class Response:
         """Return the family's `inputs` in each row. Only a likelihood has those of censoring."""
         given = {name: np.broadcast_to(x, len(table)) for name, x in self.constants.items()}
         if self.errors:  # Without its column, a new study's true effect is predicted.
-            given["se"] = read_weights(self.errors, table) * (self.errors in table.columns)
+            given["se"] = read_weights(self.errors, table, "standard errors") * (
+                self.errors in table.columns
+            )
         given |= self.limits.bounds(table) if self.limits else {}
         if with_censoring:
             observed = self.observed(table)

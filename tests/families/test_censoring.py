@@ -22,6 +22,11 @@ def test_an_exponential_mean_is_the_time_at_risk_for_each_event(call, mean):
     assert fit.predict().estimate[0] == pytest.approx(mean, rel=1e-4)
 
 
+def test_times_with_no_event_warn():
+    with pytest.warns(bf.BayesfoundWarning, match="Every row"):
+        bf.Model("Surv(t, event) ~ 1", TIMES.assign(event=0), family="weibull")
+
+
 def test_a_status_of_one_and_two_is_refused():
     with pytest.raises(bf.BayesfoundError, match="event == 2"):
         bf.Model("Surv(t, event) ~ 1", TIMES.assign(event=TIMES.event + 1), family="weibull")

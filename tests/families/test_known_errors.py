@@ -18,3 +18,8 @@ def test_a_common_effect_is_the_precision_weighted_mean():
 
     found = summary.loc["Intercept", ["estimate", "sd"]]
     np.testing.assert_allclose(found, [0.3266, 0.0619], atol=1e-4)
+
+
+def test_a_negative_error_is_named():
+    with pytest.raises(bf.BayesfoundError, match="standard errors 'se' are negative in row 0"):
+        bf.Model("y ~ 1", STUDIES | {"se": [-1, 1, 1, 1, 1]}, se="se")

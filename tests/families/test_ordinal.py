@@ -66,3 +66,9 @@ def test_the_check_finds_odds_that_are_not_proportional(spread):
     check = bf.Model("y ~ x", {"x": x, "y": y}, family="ordinal").map().check()
 
     assert ("not proportional" in str(check)) == bool(spread)
+
+
+def test_separated_classes_have_no_flat_mode():
+    x = np.linspace(-1, 1, 60)
+    with pytest.raises(bf.BayesfoundError, match="separation"):
+        flat("y ~ x", {"x": x, "y": np.digitize(x, [-0.4, 0.4])}, family="ordinal")

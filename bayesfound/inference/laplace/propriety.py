@@ -115,6 +115,16 @@ def require_finite_scales(space: UnconstrainedSpace, theta: Array) -> None:
                 "can predict some rows perfectly, so its scale grows without end. Use the default "
                 "priors."
             )
+    if model.family.threshold_names and (space.is_family & (theta >= space.bounds[1])).any():
+        response = model.response
+        counts = model.rows.fold(
+            lambda part: response.targets(part).sum(axis=1), names=response.variables
+        )
+        if counts[0] and counts[-1]:  # An empty class at an end sends its own cut away.
+            raise BayesfoundError(
+                "The posterior has no mode because of separation: the classes can be predicted "
+                "perfectly, so their cuts move apart without end. Use the default priors."
+            )
 
 
 def require_repeated_groups(model: LatentModel) -> None:
