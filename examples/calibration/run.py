@@ -11,7 +11,7 @@ from cases import CASES
 from faults import FAULTS
 from ranks import calibrate, departures
 
-# Of each quantity's band. Of some 480 right quantities, one falls outside in about 9% of runs.
+# Of each quantity's band. Of some 500 right quantities, one falls outside in about 10% of runs.
 PROB = 0.9998
 ROWS = [(case, None) for case in CASES] + [(case, name) for name, (case, _) in FAULTS.items()]
 

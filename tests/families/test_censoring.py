@@ -32,6 +32,7 @@ def test_a_status_of_one_and_two_is_refused():
         bf.Model("Surv(t, event) ~ 1", TIMES.assign(event=TIMES.event + 1), family="weibull")
 
 
+@pytest.mark.slow
 def test_intervals_may_start_at_zero_or_be_open():
     data = {"lo": [0, 1, 2, 2, 4, 6], "hi": [2, 3, 4, 5, np.inf, np.nan]}
     priors = {"*": "flat", "sigma": 0.7658}
@@ -58,6 +59,9 @@ def test_a_bound_is_inclusive():
     assert np.exp(fit.coef["Intercept"]) == pytest.approx(1.5936, abs=1e-4)
     assert fit.predict().estimate[0] == pytest.approx(2, abs=1e-4)
     assert fit.predict_draws(kind="observation").min() == 1
+    priors = {"Intercept": np.log(1.5936)}
+    fixed = bf.Model("truncated(y, lower=1) ~ 1", data, family="poisson", priors=priors).map()
+    assert fixed.log_density(data).sum() == pytest.approx(-8.7806, abs=1e-4)
 
 
 @pytest.mark.parametrize("rate", [1e-20, 0.01, 3, 100, 1000])
@@ -90,6 +94,7 @@ def test_a_censored_weibull_matches_scipy():
     np.testing.assert_allclose(ours[["Intercept", "shape"]], [np.log(scale), shape], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_cox_matches_the_partial_likelihood():
     data = survival_table(1000)
     theirs = PHReg(data.t, data[["x"]], data.dead).fit()
@@ -100,6 +105,7 @@ def test_cox_matches_the_partial_likelihood():
     assert ours.sd == pytest.approx(theirs.bse[0], rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape_slope", [0, 0.7])
 def test_the_check_finds_hazards_that_are_not_proportional(shape_slope):
     fit = bf.Model("Surv(t, dead) ~ x", survival_table(1500, shape_slope), family="cox").map()
@@ -118,6 +124,7 @@ def test_fits_with_other_censoring_are_not_ranked():
         bf.compare(fits)
 
 
+@pytest.mark.slow
 def test_a_streamed_and_saved_fit_is_the_same(tmp_path):
     data, formula = survival_table(1000), "Surv(t, dead) ~ s(x, k=5)"
     data.to_parquet(tmp_path / "times.parquet")

@@ -10,6 +10,7 @@ import bayesfound as bf
 ANGLES = bf.Family(lambda mu, kappa: dist.VonMises(mu, kappa), mu="identity", kappa="log")
 
 
+@pytest.mark.slow
 def test_angles_match_scipy_and_need_their_family_to_load(tmp_path):
     y = np.random.default_rng(0).vonmises(0.5, 4, 2000)
     kappa, mu, _ = stats.vonmises.fit(y, fscale=1)

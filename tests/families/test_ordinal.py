@@ -34,6 +34,7 @@ def test_unordered_text_is_refused():
         bf.Model("y ~ x", {"x": X, "y": WORDS}, family="ordinal")
 
 
+@pytest.mark.slow
 def test_a_declared_class_with_no_rows_has_almost_no_chance():
     fit = flat("y ~ 1", {"y": [1, 1, 2, 2, 2, 4]}, family=bf.Ordinal([1, 2, 3, 4]))
     chances = fit.predict()["estimate"].iloc[0]
@@ -43,6 +44,7 @@ def test_a_declared_class_with_no_rows_has_almost_no_chance():
     assert chances.iloc[2] < 1e-6
 
 
+@pytest.mark.slow
 def test_five_classes_match_statsmodels():
     rng = np.random.default_rng(0)
     x = rng.normal(3, 1, 2000)
@@ -57,6 +59,7 @@ def test_five_classes_match_statsmodels():
     assert ours.sd["x"] == pytest.approx(theirs.bse[0], rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [0, 0.7])
 def test_the_check_finds_odds_that_are_not_proportional(spread):
     rng = np.random.default_rng(1)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from helpers import long_except
 
 import bayesfound as bf
 
@@ -38,7 +37,8 @@ def test_the_mode_matches_r(reference, name):
         np.testing.assert_allclose(fit.predict().estimate[:20], entry["mean"], rtol=0.02)
 
 
-@pytest.mark.parametrize("name", long_except(["lung_weibull"], NAMES))
+@pytest.mark.long
+@pytest.mark.parametrize("name", NAMES)
 def test_default_priors_sample_cleanly(reference, name):
     entry, model = model_of(reference, name)
     post, estimates = model.sample(seed=0), np.array(list(entry["coef"].values()))[:, 0]

@@ -52,6 +52,7 @@ def test_the_tweedie_series(y, mean, power, phi, expected):
         assert float(found.log_prob(np.array([1.0 * y]))[0]) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_check_names_the_family_to_try():
     rng = np.random.default_rng(0)
     counts = rng.poisson(1.5, 2000)
@@ -63,6 +64,7 @@ def test_the_check_names_the_family_to_try():
     assert bf.Model("y ~ 1", {"y": inflated}, family="zero_inflated_poisson").map().check()
 
 
+@pytest.mark.slow
 def test_a_density_at_zero_is_not_ranked_against_a_probability():
     rng = np.random.default_rng(0)
     data = {"y": rng.gamma(2, size=100) * (rng.random(100) > 0.3)}
