@@ -4,6 +4,7 @@ python examples/classification.py [PICTURE.png]
 """
 
 import sys
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,8 @@ import bayesfound as bf
 data = pd.read_csv(Path(__file__).parent / "data" / "diabetes.csv")
 held_out = data.sample(frac=0.25, random_state=0)
 training = data.drop(held_out.index)
+# One held-out adult has a larger waist than any in training.
+warnings.filterwarnings("ignore", "Extrapolating")
 
 formulas = {
     "lines": "diabetes ~ sex + age + waist",

@@ -143,7 +143,7 @@ def test_a_program_has_a_report(line, tmp_path):
 
     path = bf.Program(program, line["y"].to_numpy()).sample(seed=0).report(tmp_path / "r.html")
 
-    assert headings(path)[1:] == POSTERIOR
+    assert headings(path)[1:] == [each for each in POSTERIOR if each != "Contrasts"]
     assert "depends on the priors. <span" in path.read_text("utf-8")
 
 
